@@ -1,0 +1,5 @@
+"""`python -m fmridecode`."""
+
+from fmridecode.cli.main import main
+
+main()

@@ -1,0 +1,124 @@
+"""The window rule. This is its only implementation; docs/inputs.md states it in words."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from fmridecode.records import Event, Run, Timing, Window
+from fmridecode.sources.events import REST
+
+# A time within 1 ms of a boundary is on it. The last digit absorbs floating-point error.
+TOLERANCE_S = 1e-3 + 1e-9
+
+
+@dataclass(frozen=True)
+class Rule:
+    delay_s: float
+    block: int
+    merge_gap_s: float | None = None
+    rest: bool = False
+    # Whether an event shorter than the block gives one window, or none.
+    keep_short: bool = True
+
+
+@dataclass
+class Cut:
+    """A run's windows, the events that their numbers refer to, and what was dropped."""
+
+    events: list[Event]
+    windows: list[Window] = field(default_factory=list)
+    dropped: Counter[str] = field(default_factory=Counter)
+
+
+def cut_run(run: Run, rule: Rule) -> Cut:
+    events = merged(run.events, rule.merge_gap_s)
+    if rule.rest:
+        labelled = [*events, *merged(run.other_events, rule.merge_gap_s)]
+        events = _in_order([*events, *_rest(labelled, run.timing, rule)])
+    cut = Cut(events)
+    censored, block = run.confounds.censored, rule.block
+    for number, event in enumerate(events):
+        span = covered(event, run.timing, rule.delay_s)
+        count = len(span) // block or int(rule.keep_short)
+        # Only the windows inside the run are listed, however long the event claims to be.
+        inside = range(
+            max(0, -(span.start // block)), min(count, (run.n_volumes - span.start) // block)
+        )
+        cut.dropped["outside_run"] += count - len(inside)
+        for first in (span.start + index * block for index in inside):
+            if censored.isdisjoint(range(first, first + block)):
+                leeway = _leeway(first, block, span, run)
+                cut.windows.append(Window(run.name, number, event.condition, first, block, leeway))
+            else:
+                cut.dropped["censored"] += 1
+    return cut
+
+
+def covered(event: Event, timing: Timing, delay_s: float) -> range:
+    """The volumes with `onset + delay <= t < end + delay`, on a grid that has no ends."""
+
+    def first_at_or_after(time_s: float) -> int:
+        return math.ceil((time_s + delay_s - timing.start_s - TOLERANCE_S) / timing.tr_s)
+
+    return range(first_at_or_after(event.onset_s), first_at_or_after(event.end_s))
+
+
+def merged(events: Iterable[Event], gap_s: float | None) -> list[Event]:
+    """Join successive events of one condition. Another class between them keeps them apart."""
+    joined: list[Event] = []
+    latest: dict[str, int] = {}
+    for event in _in_order(events):
+        index = latest.get(event.condition)
+        if gap_s is not None and index is not None:
+            last = joined[index]
+            pause_s = event.onset_s - last.end_s
+            interrupted = any(
+                other.onset_s < event.onset_s and other.end_s >= last.end_s
+                for other in joined[index + 1 :]
+            )
+            if pause_s <= TOLERANCE_S or (pause_s <= gap_s + TOLERANCE_S and not interrupted):
+                length_s = max(last.end_s, event.end_s) - last.onset_s
+                joined[index] = Event(last.onset_s, length_s, last.condition)
+                continue
+        latest[event.condition] = len(joined)
+        joined.append(event)
+    return joined
+
+
+def count_overlaps(windows: Sequence[Window]) -> int:
+    """How many of a run's windows share a volume with another one."""
+    starts = sorted((window.first_volume, window.n_volumes) for window in windows)
+    pairs = enumerate(itertools.pairwise(starts))
+    return len({i + k for i, ((a, n), (b, _)) in pairs if b < a + n for k in (0, 1)})
+
+
+def _in_order(events: Iterable[Event]) -> list[Event]:
+    return sorted(events, key=lambda event: (event.onset_s, event.duration_s, event.condition))
+
+
+def _rest(labelled: Sequence[Event], timing: Timing, rule: Rule) -> list[Event]:
+    """Stretches of at least one block that no event covers and no window uses."""
+    free = [True] * timing.n_volumes
+    for event in labelled:
+        span = covered(event, timing, rule.delay_s)
+        for volume in range(max(span.start, 0), min(max(span.stop, span.start + rule.block), len(free))):
+            free[volume] = False
+    events, first = [], 0
+    for is_free, stretch in itertools.groupby(free):
+        count = len(list(stretch))
+        if is_free and count >= rule.block:
+            onset_s = timing.start_s + first * timing.tr_s - rule.delay_s
+            events.append(Event(onset_s, count * timing.tr_s, REST))
+        first += count
+    return events
+
+
+def _leeway(first: int, block: int, span: range, run: Run) -> range:
+    censored = run.confounds.censored
+    low = max(span.start, 0, *(volume + 1 for volume in censored if volume < first))
+    high = min(span.stop, run.n_volumes, *(volume for volume in censored if volume > first))
+    return range(low, max(first, high - block) + 1)

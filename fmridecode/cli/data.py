@@ -1,0 +1,178 @@
+"""The commands that look at, make, clean or hand out data."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fmridecode.cli import options as opt
+from fmridecode.cli.printing import say, study_summary
+from fmridecode.errors import InputError
+
+if TYPE_CHECKING:
+    from fmridecode.config.settings import Settings
+
+Destination = Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Where to write; the same as --out.")]
+_FOR_MODEL = opt.only(opt.NET, "from_model")
+_BATCHES = opt.only(opt.NET, "cnn", "batch_size")
+
+
+def _settings(options: dict[str, Any]) -> Settings:
+    from fmridecode.config.loading import load_settings
+
+    return load_settings(**opt.given(options))
+
+
+def _destination(folder: Path | None, out: str | None) -> Path:
+    if (folder is None) == (out is None):
+        raise InputError("Name the folder to write, once: as DIR or with --out DIR.")
+    return Path(folder or str(out)).absolute()
+
+
+@opt.taking(opt.STUDY, opt.FEED)
+def inspect(
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    windows: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a TSV of all windows.")] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw events, windows and motion.")] = None,
+    **options: Any,
+) -> None:
+    """Show what was found and how it will be cut, without reading any voxel.
+
+    Example: fmridecode inspect --data bids --task objects --plot runs.png
+    """
+    from fmridecode.workflows import inspect
+    from fmridecode.workflows.prepare import open_for_feeding
+
+    study = open_for_feeding(_settings(options))
+    if windows is not None:
+        inspect.write_windows(study, windows)
+    if plot is not None:
+        inspect.write_plot(study, plot)
+    if as_json:
+        print(json.dumps(inspect.describe(study), indent=2))
+    else:
+        study_summary(inspect.describe(study))
+
+
+@opt.taking(opt.SIMULATION, opt.OUT)
+def simulate(folder: Destination = None, **options: Any) -> None:
+    """Write a simulated study, with its true maps.
+
+    Example: fmridecode simulate --out simulated --subjects 6 --resolution 6
+    """
+    from fmridecode.workflows.simulate import simulate
+
+    folder = simulate(_destination(folder, options.pop("out")), **opt.given(options))
+    say(f"Wrote a simulated study. See it with: fmridecode inspect --data {shlex.quote(str(folder))}")
+
+
+@opt.taking(opt.STUDY, opt.SPARK, _FOR_MODEL)
+def prepare(
+    shard: Annotated[str | None, typer.Option(metavar="I/N", help="Clean only share I of N, from 1.")] = None,
+    **options: Any,
+) -> None:
+    """Clean the runs into the cache, ahead of training.
+
+    Example: fmridecode prepare --data hcp --task motor --resolution 4
+    """
+    from fmridecode.blocks.cache import Cache
+    from fmridecode.workflows.prepare import prepare
+
+    study = prepare(_settings(options), shard)
+    say(f"{len(study.runs)} {'simulated ' * study.simulated}runs are ready in {Cache.of(study.settings).root}.")
+    say(f"Each has {study.space.n_voxels} brain voxels on a grid of {study.space.grid}.")
+
+
+@opt.taking(opt.STUDY, _FOR_MODEL, opt.OUT)
+def export(
+    folder: Destination = None,
+    shard_mb: Annotated[float, typer.Option(min=0.001, help="About how large each shard is.")] = 4096,
+    **options: Any,
+) -> None:
+    """Write the cleaned study as an LMDB store, which --data then takes.
+
+    Example: fmridecode export --data hcp --task motor --out motor-store
+    """
+    from fmridecode.study.sharing import export
+    from fmridecode.workflows.prepare import open_for_feeding
+
+    folder = _destination(folder, options["out"])
+    study = open_for_feeding(_settings(options))
+    count = export(study, folder, int(shard_mb * 1e6), study.settings.overwrite)
+    say(f"Wrote {len(study.runs)} {'simulated ' * study.simulated}runs in {count} shard(s).")
+    say(f"Train on them with: fmridecode train --data {shlex.quote(str(folder))}")
+
+
+@opt.taking(opt.STUDY, opt.SPLIT, opt.only(opt.FEED, "keys"), _FOR_MODEL)
+def serve(
+    bind: Annotated[str, typer.Option(metavar="tcp://HOST:PORT", help="Where to listen.")] = "tcp://127.0.0.1:5555",
+    port: Annotated[int | None, typer.Option(help="Change only the port; 0 takes a free one.")] = None,
+    **options: Any,
+) -> None:
+    """Clean the study, then serve it to 'train --from' until Ctrl-C.
+
+    Example: fmridecode serve --data hcp --task motor --bind tcp://0.0.0.0:5555 --keys keys
+    """
+    from fmridecode.study.sharing import serve_study
+    from fmridecode.workflows.prepare import open_for_feeding
+
+    address = bind if port is None else f"{bind.rpartition(':')[0]}:{port}"
+    study = open_for_feeding(_settings(options))
+    serve_study(study, address, lambda at: say(f"Serving {study!r} at {at}"), lambda: False)
+
+
+@opt.taking(opt.STUDY, opt.FEED, _BATCHES, opt.only(opt.SPLIT, "seed"))
+def speed(
+    seconds: Annotated[float, typer.Option(min=0, help="How long to measure.")] = 5.0,
+    show: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw a batch with its labels.")] = None,
+    **options: Any,
+) -> None:
+    """Measure how fast a local or remote flow delivers batches.
+
+    Example: fmridecode speed --from tcp://127.0.0.1:5555 --show batch.png
+    """
+    from fmridecode.workflows.prepare import open_for_feeding
+    from fmridecode.workflows.speed import measure
+
+    study = open_for_feeding(_settings(options))
+    samples, megabytes = measure(study, seconds, show)
+    say(f"{samples:,.0f} {'simulated ' * study.simulated}samples/s, {megabytes:,.1f} MB/s as float32 batches")
+
+
+def keys(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder for the two key files.")]) -> None:
+    """Make the CURVE keys that a feed between machines needs.
+
+    Example: fmridecode keys keys
+    """
+    from fmridecode.flow.keys import make_keys
+
+    make_keys(folder)
+    say(f"Servers need {folder / 'server.key'} and trainers {folder / 'client.key'}. Keep both secret.")
+    say(f"Give each end: --keys {shlex.quote(str(folder))}")
+
+
+@opt.taking(opt.only(opt.MACHINE, "cache", "cache_limit_gb"))
+def cache(
+    action: Annotated[str, typer.Argument(metavar="[show|clear]", help="Default: show.")] = "show",
+    clear: Annotated[bool, typer.Option("--clear", help="The same as 'clear'.")] = False,
+    **options: Any,
+) -> None:
+    """Show or clear the cache of cleaned runs.
+
+    Example: fmridecode cache clear
+    """
+    from fmridecode.blocks.cache import Cache
+
+    if action not in ("show", "clear"):
+        raise InputError(f"The cache can 'show' or 'clear', not '{action}'.")
+    found = Cache.of(_settings(options))
+    if clear or action == "clear":
+        found.clear()
+    sizes = [size for _, size in found.entries()]
+    say(f"Cache: {found.root}")
+    say(f"{len(sizes)} cleaned runs take {sum(sizes) / 1e9:.3g} GB of at most {found.limit_bytes / 1e9:g} GB.")
+    say(f"Simulated studies, and images that were given in memory, take {found.other_bytes() / 1e9:.3g} GB.")

@@ -1,0 +1,57 @@
+"""The `fmridecode` command, and its exit statuses."""
+
+from __future__ import annotations
+
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from fmridecode import __version__
+from fmridecode.cli import data, modelling
+from fmridecode.errors import FmridecodeError, InputError
+from fmridecode.progress import announced, printable
+from fmridecode.termination import Terminated, on_sigterm, terminate
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"fmridecode {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")] = False,
+) -> None:
+    """Tell from task fMRI what a person was doing.
+
+    Example: fmridecode train --task motor --cnn 3d
+    """
+
+
+for _command in (
+    modelling.train, data.inspect, data.simulate, data.prepare, modelling.evaluate, modelling.predict,
+    modelling.explain, modelling.report, modelling.models, data.export, data.serve, data.keys, data.speed,
+    data.cache,
+):  # fmt: skip
+    app.command()(_command)
+
+
+def main() -> None:
+    try:
+        with announced(), on_sigterm(terminate):
+            app(prog_name="fmridecode")
+    except FmridecodeError as error:
+        _leave(f"Error: {error}", 2 if isinstance(error, InputError) else 1)
+    except MemoryError:
+        _leave("Error: out of memory. Lower --batch-size or --threads, or use a coarser --resolution.", 1)
+    except Terminated:
+        _leave("Stopped by SIGTERM. Training continues from its checkpoint with --resume.", 143)
+
+
+def _leave(message: str, status: int) -> NoReturn:
+    print(printable(message), file=sys.stderr)
+    sys.exit(status)

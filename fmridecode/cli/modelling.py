@@ -1,0 +1,134 @@
+"""The commands that train or apply a model."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fmridecode.cli import options as opt
+from fmridecode.cli.printing import result_summary, say, table
+from fmridecode.progress import log
+
+ResultFolder = Annotated[Path, typer.Argument(metavar="RESULT", help="A folder that 'train' wrote.")]
+_NEW_DATA = (
+    opt.DATA
+    + opt.only(opt.LABELS, "conditions", "rename", "label_column", "hrf_delay", "merge_gap", "tr")
+    + opt.only(opt.CLEANING, "confounds", "scrub", "motion_format")
+    + opt.only(opt.NET, "batch_size")
+    + opt.FEED
+    + opt.MACHINE
+    + opt.OWN_LAYERS
+)
+
+
+@opt.taking(opt.STUDY, opt.SPLIT, opt.NET, opt.EVIDENCE, opt.CLUSTER, opt.FEED, opt.OUT, opt.RESUME)
+def train(**options: Any) -> None:
+    """Train and test a net, from a data folder to a result folder.
+
+    Example: fmridecode train --data hcp --task motor --cnn 3d
+    """
+    from fmridecode.config.loading import load_settings
+    from fmridecode.workflows.train import run_training
+
+    outcome = run_training(load_settings(**opt.given(options)))
+    if isinstance(outcome, str):
+        say(outcome)
+    else:
+        result_summary(outcome)
+
+
+@opt.taking(_NEW_DATA, opt.SPARK, opt.OUT)
+def evaluate(result: ResultFolder, **options: Any) -> None:
+    """Score a trained model on labelled runs; by default, its own test runs.
+
+    Example: fmridecode evaluate results/motor-3d --data new_subjects
+    """
+    from fmridecode.report.words import accuracy_sentence
+    from fmridecode.workflows.evaluate import evaluate
+
+    found = evaluate(result, **opt.given(options))
+    for warning in found.metrics["warnings"]:
+        log.warning("%s", warning)
+    say(accuracy_sentence(found.metrics, f"{found.predictions['run'].nunique()} runs"))
+    say(f"Results: {found.folder}")
+
+
+_PREDICTING = (
+    opt.Option("confounds", "FILE", "The run's confounds, or none. Default: found beside the image."),
+    opt.Option("events", "FILE", "True events, only to score the detected episodes."),
+    *opt.only(opt.LABELS, "tr"),
+    *opt.only(opt.CLEANING, "motion_format"),
+)
+
+
+@opt.taking(_PREDICTING, opt.MACHINE, opt.SPARK, opt.OWN_LAYERS, opt.OUT)
+def predict(
+    result: ResultFolder,
+    bold: Annotated[list[Path], typer.Argument(metavar="BOLD...", help="One or more 4D images.")],
+    threshold: Annotated[float | None, typer.Option(help="The probability that an episode needs.")] = None,
+    **options: Any,
+) -> None:
+    """Decode unlabelled runs: each volume's probabilities, and the episodes.
+
+    Example: fmridecode predict results/motor-3d new_run.nii.gz
+    """
+    from fmridecode.errors import InputError
+    from fmridecode.results.result import open_result
+    from fmridecode.workflows.predict import predict_many
+
+    if len(bold) > 1 and (options["events"] or options["confounds"] not in (None, "none")):
+        raise InputError("--events and --confounds FILE belong to one run. Give one image.")
+    shared = {**opt.given(options), "threshold": threshold}
+    for path, found in zip(bold, predict_many(open_result(result), [{"bold": b} for b in bold], shared), strict=True):
+        say(f"{path}{' (simulated)' * found.simulated}: {len(found.episodes)} episodes")
+        rows = found.episodes.itertuples(index=False)
+        table(("Onset", "Duration", "Task", "Confidence"), ((f"{a:.1f}", f"{b:.1f}", c, f"{d:.2f}") for a, b, c, d in rows))
+        if found.overlap and found.overlap["n_true"]:
+            say(f"Mean overlap (IoU) with the {found.overlap['n_true']} true events: {found.overlap['mean_iou']:.3f}")
+        say(f"Results: {found.folder}")
+
+
+@opt.taking(_NEW_DATA)
+def explain(result: ResultFolder, **options: Any) -> None:
+    """Write a brain map per class, and add the maps to the report.
+
+    Example: fmridecode explain results/motor-3d
+    """
+    from fmridecode.text import read_json
+    from fmridecode.workflows.explain import explain
+
+    folder = explain(result, **opt.given(options))
+    about = read_json(folder / "maps.json")
+    check = about["randomisation"]
+    say(f"Maps by {about['method']}{', of simulated data' * about['simulated']}: {folder}")
+    say(f"With random weights they correlate {check['mean_absolute']:.2f}: the check {'passes' if check['passed'] else 'FAILS'}.")
+    say(f"Report: {folder.parent / 'report.html'}")
+
+
+def report(result: ResultFolder) -> None:
+    """Build a result's page and figures again.
+
+    Example: fmridecode report results/motor-3d
+    """
+    from fmridecode.report.page import write_report
+    from fmridecode.results.result import open_result
+
+    say(f"Report: {write_report(open_result(result))}")
+
+
+def models() -> None:
+    """List the built-in networks and their sizes.
+
+    Example: fmridecode models
+    """
+    from fmridecode.nets.catalogue import NETS, build_net
+
+    shapes = {"2d": (38, 46, 8), "3d": (38, 46, 40, 8)}
+    rows = (
+        (name, *(f"{build_net(cnn, shape, 5, name).count_params():,}" for cnn, shape in shapes.items()), about)
+        for name, (_, about) in NETS.items()
+    )
+    table(("Model", "2D weights", "3D weights", "What it is"), rows)
+    say("\nSizes are for a brain at 4 mm (38×46×40), blocks of 8 volumes and 5 classes.")

@@ -1,0 +1,84 @@
+"""Settings from a TOML file and from flags, and back to TOML."""
+
+from __future__ import annotations
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import tomli_w
+from pydantic import ValidationError
+
+from fmridecode.config.settings import Augment, FeedSettings, Group, Settings
+from fmridecode.errors import InputError, did_you_mean
+from fmridecode.text import read_text
+
+G = TypeVar("G", bound=Group)
+
+_PATHS = ("data", "derivatives", "groups", "mask", "from_model", "cache", "keys", "out")
+
+
+def load_settings(config: str | os.PathLike[str] | None = None, **flags: Any) -> Settings:
+    """Flags override the file. A flag that is `None` was not given."""
+    values = _read(Path(config)) if config is not None else {}
+    return validated(values | {name: value for name, value in flags.items() if value is not None})
+
+
+def validated(values: Mapping[str, Any], where: object = None) -> Settings:
+    return checked(Settings, values, where)
+
+
+def checked(group: type[G], values: Mapping[str, Any], where: object = None) -> G:
+    try:
+        return group.model_validate(values)
+    except ValidationError as error:
+        faults = {str(fault["loc"][0]): _describe(fault, group) for fault in reversed(error.errors())}
+        prefix = f"{where}: " if where else ""
+        raise InputError(prefix + " ".join(reversed(faults.values()))) from None
+
+
+def to_toml(settings: Settings) -> str:
+    """Everything that repeats a run. Where it was written, and on what machine, is left out."""
+    values = settings.outcome() | (settings.values(FeedSettings) if settings.servers else {})
+    unset = "".join(f"# {name} is not set\n" for name, value in values.items() if value is None)
+    return unset + "\n" + tomli_w.dumps({k: v for k, v in values.items() if v is not None})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def differences(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:
+    """Name each of our settings that has another value among theirs."""
+    return [
+        f"{name} ({flag(name)}) is {value!r} here and {theirs[name]!r} there"
+        for name, value in ours.items()
+        if name in theirs and theirs[name] != value
+    ]
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        content = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+    values = {name.replace("-", "_"): value for name, value in content.items()}
+    for name in _PATHS:
+        if isinstance(values.get(name), str):
+            values[name] = path.parent / Path(values[name]).expanduser()
+    if isinstance(model := values.get("model"), str) and ":" in model:
+        values["model"] = os.path.abspath(path.parent / model)
+    validated(values, path)
+    return values
+
+
+def _describe(fault: Mapping[str, Any], group: type[Group]) -> str:
+    name = str(fault["loc"][0])
+    if fault["type"] == "extra_forbidden":
+        unknown = str(fault["loc"][-1])
+        known = group.model_fields if unknown == name else Augment.model_fields
+        return f"There is no setting '{unknown}'.{did_you_mean(unknown, known)}"
+    reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    return f"The setting {name} ({flag(name)}) cannot be {fault['input']!r}: {reason}."

@@ -1,0 +1,67 @@
+"""The exceptions that fmridecode raises on purpose."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+_MOST_LISTED = 40
+
+
+class FmridecodeError(Exception):
+    """A failure whose message is written for the user, who needs no traceback."""
+
+
+class InputError(FmridecodeError, ValueError):
+    """A fault in the input or the call. The command line exits with status 2."""
+
+
+class FeedError(FmridecodeError, RuntimeError):
+    """The prefetch process, a server or a loader stopped delivering data."""
+
+
+class LoaderError(FmridecodeError):
+    """A custom loader raised, or returned something that is not one sample per window."""
+
+
+class TrainingError(FmridecodeError, RuntimeError):
+    """Training could not go on."""
+
+
+class Problems:
+    """Gathers input faults, so that one message can report all of them."""
+
+    def __init__(self) -> None:
+        self._messages: dict[str, None] = {}
+
+    def add(self, message: str) -> None:
+        self._messages[message] = None
+
+    @contextmanager
+    def collect(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self.add(str(error))
+
+    def raise_any(self) -> None:
+        messages = list(self._messages)
+        if len(messages) == 1:
+            raise InputError(messages[0])
+        if messages:
+            lines = "\n".join(f"- {message}" for message in messages)
+            raise InputError(f"The study has {len(messages)} problems:\n{lines}")
+
+
+def listed(names: Iterable[object], most: int = _MOST_LISTED) -> str:
+    """Join names for a message, and count the ones that do not fit."""
+    texts = [str(name) for name in names]
+    more = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more if texts else "none"
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence suggesting the nearest choice, with a space before it, or nothing."""
+    near = difflib.get_close_matches(word, list(choices), n=1)
+    return f" Did you mean '{near[0]}'?" if near else ""

@@ -1,0 +1,137 @@
+"""Writing files so that a reader finds the whole of one or none of it."""
+
+from __future__ import annotations
+
+import csv
+import errno
+import itertools
+import json
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from fmridecode.errors import InputError
+
+PARTIAL_PREFIX = ".partial-"
+_FORMULA = re.compile(r"'*[=+\-@]")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn the operating system's refusal to write under `path` into a message with a fix."""
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        cause = "the disk or your quota is full" if full else error.strerror or str(error)
+        fix = "Free some space, or choose" if full else "Choose"
+        raise InputError(
+            f"Cannot write {path}: {cause}. {fix} another place with --out or --cache."
+        ) from error
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path with the same ending, which becomes `path` if the block succeeds."""
+    scratch = path.with_name(f"{PARTIAL_PREFIX}{secrets.token_hex(4)}-{path.name}")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            os.replace(scratch, path)
+        finally:
+            with suppress(OSError):
+                scratch.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def write_tsv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as stream:
+        writer = csv.writer(stream, delimiter="\t", lineterminator="\n")
+        writer.writerow(map(_cell, header))
+        writer.writerows(map(_cell, row) for row in rows)
+
+
+def _cell(value: Any) -> str:
+    if value is None or value != value:
+        return "n/a"
+    if not isinstance(value, str):
+        return f"{value:.8g}" if isinstance(value, float) else str(value)
+    # A spreadsheet would run this cell as a formula; an apostrophe keeps it text.
+    return f"'{value}" if _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
+
+
+def unguarded(cell: str) -> str:
+    """Undo the apostrophe that `write_tsv` puts before text that looks like a formula."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def file_name(text: str) -> str:
+    """A user's label as a file name: distinct for distinct labels, and inside its folder."""
+    unsafe = r'[\x00-\x1f<>:"/\\|?*%]|^[.\-]|[. ]$'
+    return re.sub(unsafe, lambda found: f"%{ord(found[0]):02X}", text)
+
+
+def check_format(found: Any, known: int, where: object) -> None:
+    """Refuse stored data whose format version this release does not know."""
+    if type(found) is not int or found < 1:
+        raise InputError(f"{where} has no valid format version. Write it again with fmridecode.")
+    if found > known:
+        raise InputError(
+            f"{where} has format version {found}, and this release reads up to {known}. "
+            "Upgrade fmridecode to open it."
+        )
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yield a scratch folder, which replaces `path` only if the block succeeds."""
+    scratch = path.with_name(f"{PARTIAL_PREFIX}{secrets.token_hex(4)}-{path.name}")
+    with writing(path):
+        (scratch / "new").mkdir(parents=True)
+        try:
+            yield scratch / "new"
+            if path.exists():
+                os.rename(path, scratch / "old")
+            os.rename(scratch / "new", path)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def require_free(folder: Path, mark: str, overwrite: bool) -> None:
+    """Only a folder that holds `mark`, and so is ours, may be overwritten, and only when asked."""
+    ours = (folder / mark).exists()
+    if folder.exists() and not (ours and overwrite) and (not folder.is_dir() or any(folder.iterdir())):
+        fix = ", or add --overwrite to replace it" if ours else ""
+        raise InputError(f"{folder} already exists and is not empty. Choose another --out{fix}.")
+
+
+def numbered(path: Path) -> Iterator[Path]:
+    """`name`, `name-2`, `name-3` and so on."""
+    yield path
+    yield from (path.with_name(f"{path.name}-{number}") for number in itertools.count(2))
+
+
+def fresh_folder(path: Path) -> Path:
+    """Create the first of `numbered(path)` that is not there. Two jobs never get the same one."""
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        for candidate in numbered(path):
+            with suppress(FileExistsError):
+                candidate.mkdir()
+                break
+    return candidate

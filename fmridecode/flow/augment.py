@@ -1,0 +1,44 @@
+"""Random changes to training samples, keyed by seed, epoch and sample so that timing is no input."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fmridecode.config.settings import Augment
+from fmridecode.records import Array, Window
+
+_JITTER, _VALUES = 11, 12
+
+
+def jittered(window: Window, index: int, most_volumes: int, seed: int, epoch: int) -> int:
+    """A first volume near the window's own that keeps it inside clean volumes of its event."""
+    if not most_volumes or len(window.leeway) < 2:
+        return window.first_volume
+    low = max(window.leeway.start, window.first_volume - most_volumes)
+    high = min(window.leeway.stop, window.first_volume + most_volumes + 1)
+    return int(np.random.default_rng([seed, _JITTER, epoch, index]).integers(low, high))
+
+
+def augment_in_place(x: Array, ids: Array, augment: Augment, seed: int, epoch: int) -> None:
+    """The last axis of a sample is time, and the others are space."""
+    if not (augment.noise or augment.scale or augment.shift_voxels):
+        return
+    for sample, index in zip(x.reshape(len(x), *x.shape[1:] or (1,)), ids.tolist(), strict=True):
+        random = np.random.default_rng([seed, _VALUES, epoch, index])
+        if augment.scale:
+            sample *= 1 + random.uniform(-augment.scale, augment.scale)
+        if augment.noise:  # the background stays zero, as it is in test samples
+            brain = sample != 0
+            sample[brain] += augment.noise * random.standard_normal(brain.sum(), np.float32)
+        for axis in range(sample.ndim - 1 if augment.shift_voxels else 0):
+            most = min(augment.shift_voxels, sample.shape[axis] - 1)
+            _shift(np.moveaxis(sample, axis, 0), int(random.integers(-most, most + 1)))
+
+
+def _shift(rows: Array, step: int) -> None:
+    """Move along the first axis. Nothing wraps around to the other side of the head."""
+    if step < 0:
+        rows, step = rows[::-1], -step
+    if step:
+        rows[step:] = rows[:-step].copy()
+        rows[:step] = 0

@@ -1,0 +1,150 @@
+"""`Flow`: batches of a study, as a tensorpack `DataFlow` and in the forms that Keras takes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import weakref
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+
+from fmridecode import resources
+from fmridecode.errors import InputError
+from fmridecode.flow.augment import augment_in_place
+from fmridecode.flow.dataflow import DataFlow
+from fmridecode.flow.options import FlowOptions
+from fmridecode.flow.order import epoch_length, epoch_order
+from fmridecode.flow.readers import Reader
+from fmridecode.records import Array, Window
+from fmridecode.threads import ordered_map
+
+Batch = tuple[Array, Array]
+_PREFETCH_SHARE_OF_MEMORY = 0.1
+
+
+class Flow(DataFlow):
+    """Batches `(x, y)`. Each `for` loop is one whole epoch, in that epoch's own order.
+
+    Close it, or use it in a `with` block, to end its threads and its process at once.
+    """
+
+    def __init__(self, reader: Reader, classes: Sequence[str], options: FlowOptions) -> None:
+        self.classes = list(classes)
+        self.batch_size = options.batch_size
+        self._reader, self._options = reader, options
+        number = {name: index for index, name in enumerate(classes)}
+        labels = np.array([number.get(window.condition, 0) for window in reader.windows], int)
+        runs = np.unique([window.run for window in reader.windows], return_inverse=True)[1]
+        self._labels = labels = np.repeat(labels, reader.per_window)
+        runs = np.repeat(runs, reader.per_window)
+        self._order = lru_cache(maxsize=4)(
+            lambda epoch: epoch_order(labels, options, epoch, runs, reader.runs_at_once)
+        )
+        self.n_samples = epoch_length(labels, options)
+        self._epochs = itertools.count()
+        self._passes: weakref.WeakSet[Generator[Batch, None, None]] = weakref.WeakSet()
+        weakref.finalize(self, reader.close)
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        return self._reader.sample_shape
+
+    @property
+    def windows(self) -> Sequence[Window]:
+        """The flow's windows. Sample `i` is of `windows[i // samples_per_window]`."""
+        return self._reader.windows
+
+    @property
+    def samples_per_window(self) -> int:
+        return self._reader.per_window
+
+    def __len__(self) -> int:
+        return math.ceil(self.n_samples / self.batch_size)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self.stream(self.plan(next(self._epochs)))
+
+    def generator(self) -> Iterator[Batch]:
+        """Epoch after epoch without end, for `model.fit(..., steps_per_epoch=len(flow))`."""
+        if not self.n_samples:
+            raise InputError("The flow has no samples, so it cannot feed a model. Check the split.")
+        return self.stream(itertools.chain.from_iterable(map(self.plan, self._epochs)))
+
+    def keras_dataset(self) -> Any:
+        """A `keras.utils.PyDataset`."""
+        from fmridecode.flow.keras_feeds import FlowDataset
+
+        return FlowDataset(self, self._threads, self._depth)
+
+    def tf_dataset(self) -> Any:
+        """A `tf.data.Dataset` of known length, which gives the next epoch on each pass."""
+        from fmridecode.flow.keras_feeds import tf_dataset
+
+        return tf_dataset(self)
+
+    def order(self, epoch: int) -> Array:
+        """The sample numbers of an epoch."""
+        return self._order(epoch).copy()
+
+    def plan(self, epoch: int) -> Iterator[tuple[int, Array]]:
+        """An epoch's batches as `(epoch, sample numbers)`, with nothing loaded."""
+        order, size = self._order(epoch), self.batch_size
+        return ((epoch, order[start : start + size]) for start in range(0, len(order), size))
+
+    def batch(self, index: int, epoch: int = 0) -> Batch:
+        """One batch of one epoch, in any order."""
+        if not 0 <= index < len(self):
+            raise IndexError(f"The flow has {len(self)} batches, and none numbered {index}.")
+        start = index * self.batch_size
+        (batch,) = self.stream([(epoch, self._order(epoch)[start : start + self.batch_size])])
+        return batch
+
+    def stream(self, plan: Iterable[tuple[int, Array]]) -> Generator[Batch, None, None]:
+        """Load the batches of a plan in the loader threads, ahead of the caller and in order."""
+        batches = self._stream(plan)
+        self._passes.add(batches)
+        return batches
+
+    def close(self) -> None:
+        for batches in list(self._passes):
+            if not batches.gi_running:  # type: ignore[attr-defined]
+                batches.close()
+        self._reader.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        order = "shuffled" if self._options.shuffle else "in order"
+        return f"Flow({self.n_samples} samples in {len(self)} batches of {self.batch_size}, {order})"
+
+    @property
+    def _threads(self) -> int:
+        return self._options.threads or resources.default_threads()
+
+    @property
+    def _depth(self) -> int:
+        if self._options.prefetch is not None:
+            return max(1, self._options.prefetch)
+        batch_bytes = 4 * self.batch_size * math.prod(self.sample_shape)
+        return resources.how_many_fit(batch_bytes, _PREFETCH_SHARE_OF_MEMORY, self._threads + 1)
+
+    def _stream(self, plan: Iterable[tuple[int, Array]]) -> Generator[Batch, None, None]:
+        if self.n_samples:
+            self._reader.open()
+            timeout_s = self._options.timeout_s
+            yield from ordered_map(self._load, plan, self._threads, self._depth, timeout_s)
+
+    def _load(self, planned: tuple[int, Array]) -> Batch:
+        epoch, ids = planned
+        x = self._reader.load(ids, epoch)
+        augment_in_place(x, ids, self._options.augment, self._options.seed, epoch)
+        y = np.zeros((len(ids), len(self.classes)), np.float32)
+        y[np.arange(len(ids)), self._labels[ids]] = 1
+        return x, y

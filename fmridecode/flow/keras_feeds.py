@@ -1,0 +1,35 @@
+"""A flow as a Keras `PyDataset` or a `tf.data.Dataset`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+
+from fmridecode.records import Array
+
+
+class FlowDataset(keras.utils.PyDataset):
+    def __init__(self, flow: Any, threads: int, depth: int) -> None:
+        super().__init__(workers=threads, max_queue_size=depth)
+        self._flow, self._epoch = flow, 0
+
+    def __len__(self) -> int:
+        return len(self._flow)
+
+    def __getitem__(self, index: int) -> tuple[Array, Array]:
+        return self._flow.batch(index, self._epoch)
+
+    def on_epoch_end(self) -> None:
+        self._epoch += 1
+
+
+def tf_dataset(flow: Any) -> Any:
+    import tensorflow as tf
+
+    signature = (
+        tf.TensorSpec((None, *flow.sample_shape), tf.float32),
+        tf.TensorSpec((None, len(flow.classes)), tf.float32),
+    )
+    dataset = tf.data.Dataset.from_generator(flow.__iter__, output_signature=signature)
+    return dataset.apply(tf.data.experimental.assert_cardinality(len(flow)))

@@ -1,0 +1,115 @@
+"""Our own samples: windows of cleaned voxels, as 3D blocks or as axial slices."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from fmridecode.blocks.cleaning import as_float
+from fmridecode.blocks.space import Space
+from fmridecode.errors import FeedError
+from fmridecode.flow.augment import jittered
+from fmridecode.flow.options import FlowOptions
+from fmridecode.flow.voxels import Remembering, Voxels, pieces
+from fmridecode.records import Array, Window
+
+_VALUES_AT_ONCE = 2**22
+
+
+class Reader(Protocol):
+    """Turns sample numbers into arrays. Sample `i` is of window `i // per_window`."""
+
+    windows: Sequence[Window]
+    per_window: int
+    # How many runs a shuffle may mix, if loading a sample means loading its whole run.
+    runs_at_once: int | None
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]: ...
+
+    def open(self) -> None:
+        """Do the slow work, such as cleaning runs, in the caller's thread."""
+
+    def load(self, ids: Array, epoch: int) -> Array: ...
+
+    def close(self) -> None: ...
+
+
+class BlockReader:
+    """Only brain voxels travel, as int16. They are put in their places here, at the last moment."""
+
+    runs_at_once: int | None = None
+
+    def __init__(
+        self,
+        windows: Sequence[Window],
+        run_index: Mapping[str, int],
+        space: Space,
+        block: int,
+        connect: Callable[[], Voxels],
+        options: FlowOptions,
+    ) -> None:
+        self.windows, self._run_index, self._block = windows, run_index, block
+        self._connect, self._options = connect, options
+        self._voxels: Voxels | None = None
+        self._lock = threading.Lock()
+        # For each place of a sample, its column counted from 1, or 0 for the background.
+        places = space.unmask(np.arange(1, space.n_voxels + 1))
+        if options.cnn == "3d":
+            self._columns, self._places = [(0, space.n_voxels)], [places]
+        else:
+            self._columns = [(low, high) for _, low, high in space.slices.tolist()]
+            self._places = [np.maximum(places[:, :, z] - low, 0) for z, low, _ in space.slices]
+        self.per_window = len(self._columns)
+        self._step = max(1, _VALUES_AT_ONCE * self.per_window // (space.n_voxels * block))
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        return (*self._places[0].shape, self._block)
+
+    def open(self) -> None:
+        with self._lock:
+            if self._voxels is None:
+                voxels = self._connect()
+                self._voxels = Remembering(voxels) if self._options.cache else voxels
+
+    def load(self, ids: Array, epoch: int) -> Array:
+        if (voxels := self._voxels) is None:
+            raise FeedError("The flow was closed while it was being read.")
+        x = _aligned((len(ids), *self.sample_shape))
+        padded: Array | None = None
+        for start in range(0, len(ids), self._step):
+            chosen = ids[start : start + self._step].tolist()
+            spans = np.array([self._span(sample, epoch) for sample in chosen])
+            values = voxels.read(spans)
+            if padded is None:
+                widest = max(high - low for low, high in self._columns)
+                padded = np.zeros((widest + 1, self._block), np.float32)
+            for out, sample, piece in zip(x[start:], chosen, pieces(spans, values), strict=False):
+                as_float(piece, out=padded[1 : len(piece) + 1])
+                padded.take(self._places[sample % self.per_window], axis=0, out=out, mode="clip")
+        return x
+
+    def close(self) -> None:
+        with self._lock:
+            voxels, self._voxels = self._voxels, None
+        if voxels is not None:
+            voxels.close()
+
+    def _span(self, sample: int, epoch: int) -> tuple[int, ...]:
+        index, part = divmod(sample, self.per_window)
+        window, options = self.windows[index], self._options
+        first = jittered(window, index, options.augment.jitter_volumes, options.seed, epoch)
+        return self._run_index[window.run], first, window.n_volumes, *self._columns[part]
+
+
+def _aligned(shape: tuple[int, ...]) -> Array:
+    """An empty float32 array on a 64-byte boundary, which TensorFlow can use without a copy."""
+    size = math.prod(shape)
+    room = np.empty(size + 16, np.float32)
+    start = -room.ctypes.data % 64 // 4
+    return room[start : start + size].reshape(shape)

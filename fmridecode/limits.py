@@ -1,0 +1,12 @@
+"""The largest inputs that are read. Each is far above any real study; docs/inputs.md lists them."""
+
+MAX_TEXT_BYTES = 64 * 2**20
+MAX_TABLE_ROWS = 500_000
+MAX_TABLE_COLUMNS = 20_000
+MAX_TABLE_CELLS = 10_000_000
+MAX_FOLDER_DEPTH = 12
+MAX_AXIS_VOXELS = 2048
+MAX_VOLUME_VOXELS = 2**27
+MAX_VOLUMES = 100_000
+MAX_IMAGE_BYTES = 2**38
+MAX_EVENT_SECONDS = 1e10

@@ -1,0 +1,12 @@
+"""Architectures in backend-neutral Keras. Importing this lets Keras load our saved models.
+
+Every net takes `(batch, X, Y[, Z], block)` and gives class probabilities `(batch, K)`.
+"""
+
+from fmridecode.quiet import import_keras
+
+import_keras()
+
+from fmridecode.nets.catalogue import build_model  # noqa: E402
+
+__all__ = ["build_model"]

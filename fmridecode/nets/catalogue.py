@@ -1,0 +1,146 @@
+"""Nets by name, users' own nets, and the contract that all of them meet."""
+
+from __future__ import annotations
+
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from fmridecode.errors import InputError, did_you_mean, listed
+from fmridecode.nets import compact, deep, parts
+from fmridecode.nets.layers import MainOutput
+from fmridecode.text import require_content
+
+Builder = Callable[..., Any]
+AUXILIARY_WEIGHT = 0.3
+
+NETS: dict[str, tuple[Builder, str]] = {
+    "default": (compact.default, "A shallow CNN beside a linear discriminant"),
+    "linear": (compact.linear, "Multinomial logistic regression"),
+    "hcp": (compact.hcp, "The published CNN for HCP tasks"),
+    "gru": (compact.gru, "A CNN on each volume, then a GRU over them"),
+    "vgg": (deep.vgg, "VGG with 11, 13, 16 or 19 layers"),
+    "resnet18": (deep.resnet, "ResNet-18"),
+    "resnet50": (partial(deep.resnet, depth=50), "ResNet-50"),
+    "inception": (deep.inception, "Inception v1 with two auxiliary heads"),
+}
+_ALIASES: dict[str, Builder] = {
+    "resnet": deep.resnet,
+    **{f"vgg{depth}": partial(deep.vgg, depth=depth) for depth in (11, 13, 16, 19)},
+}
+
+
+def build_model(
+    cnn: str, sample_shape: Sequence[int], n_classes: int, model: str = "default", **options: Any
+) -> keras.Model:
+    """A compiled Keras model for samples of this shape, ready for `model.fit`.
+
+    `model` is a name from `fmridecode models`, or `FILE.py:FUNCTION`. The options are `width`,
+    `depth`, `dropout` and `time_filters`.
+    """
+    net = build_net(cnn, sample_shape, n_classes, model, **options)
+    if isinstance(net.layers[-1], MainOutput):  # `fit` has one target, and so cannot train the others
+        net = keras.Model(net.inputs[0], net.layers[-1].input[0], name=net.name)
+    net.compile(keras.optimizers.Adam(1e-3), "categorical_crossentropy", metrics=["accuracy"])
+    return net
+
+
+def build_net(
+    cnn: str, sample_shape: Sequence[int], n_classes: int, model: str, **options: Any
+) -> keras.Model:
+    shape = tuple(int(size) for size in sample_shape)
+    if str(cnn).lower() not in ("2d", "3d"):
+        raise InputError(f"cnn is '2d' or '3d', not {cnn!r}.")
+    builder = builder_of(model)
+    if len(shape) != int(cnn[0]) + 1 and model != "linear" and ":" not in model:
+        raise InputError(
+            f"A {cnn} net takes samples of {int(cnn[0]) + 1} axes, the last being time, not the shape "
+            f"{shape}. Give the flow the same cnn, or use model='linear', which takes any shape."
+        )
+    options = {name: value for name, value in options.items() if value is not None}
+    try:
+        inspect.signature(builder).bind(shape, n_classes, **options)
+    except TypeError as error:
+        raise InputError(
+            f"The model {model} cannot be built as f(sample_shape, n_classes, **{options}): "
+            f"{error}. Drop the setting, or add it to the function."
+        ) from None
+    return _under_contract(builder(shape, n_classes, **options), shape, n_classes, model)
+
+
+def builder_of(model: str) -> Builder:
+    if ":" in model:
+        return _users_builder(model)
+    known = {name: builder for name, (builder, _) in NETS.items()} | _ALIASES
+    if model.lower() not in known:
+        raise InputError(
+            f"No model '{model}'.{did_you_mean(model, known)} "
+            f"Choose --model from {listed(known)}, or give FILE.py:FUNCTION."
+        )
+    return known[model.lower()]
+
+
+def all_heads(model: keras.Model) -> keras.Model:
+    """The same weights with a list of outputs: the main head's, then any auxiliary ones'."""
+    last = model.layers[-1]
+    return keras.Model(model.inputs[0], last.input if isinstance(last, MainOutput) else model.outputs)
+
+
+def class_scores(model: keras.Model) -> keras.Model:
+    """The same weights, giving logarithms of the probabilities, up to a constant."""
+    output = all_heads(model).outputs[0]
+    last = keras.Model(model.inputs[0], output).layers[-1]
+    if isinstance(last, keras.layers.Activation) and last.activation is keras.activations.softmax:
+        return keras.Model(model.inputs[0], keras.ops.cast(last.input, "float32"))
+    return keras.Model(model.inputs[0], keras.ops.log(keras.ops.maximum(output, 1e-30)))
+
+
+def _users_builder(model: str) -> Builder:
+    name, _, function = model.rpartition(":")
+    path = Path(name).expanduser()
+    require_content(path)
+    spec = importlib.util.spec_from_file_location(f"user_model_{path.stem}", path)
+    if spec is None or spec.loader is None:
+        raise InputError(f"{path} is not a Python file. Write --model as FILE.py:FUNCTION.")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise InputError(f"{path} cannot be imported: {error!r}. Correct the file.") from error
+    if not callable(builder := getattr(module, function, None)):
+        names = [name for name, value in vars(module).items() if inspect.isfunction(value)]
+        raise InputError(f"{path} has no function '{function}'. It has: {listed(names)}.")
+    return builder  # type: ignore[no-any-return]
+
+
+def _under_contract(net: Any, shape: tuple[int, ...], n_classes: int, model: str) -> keras.Model:
+    """One input and one output of probabilities, whatever heads the builder returned."""
+    if not isinstance(net, keras.Model):
+        raise InputError(f"The model {model} returned {type(net).__name__}. Return a keras.Model.")
+    probe = np.random.default_rng(0).standard_normal((2, *shape), np.float32)
+    try:
+        tried = [keras.ops.convert_to_numpy(y) for y in keras.tree.flatten(net(probe))]
+    except ValueError as error:
+        raise InputError(f"The model {model} does not take samples of shape {shape}: {error}") from None
+    if any(y.shape != (2, n_classes) for y in tried):
+        raise InputError(
+            f"The model {model} gives the shape {listed(y.shape[1:] for y in tried)} for a sample. "
+            f"It must give one value for each of the {n_classes} classes."
+        )
+    if getattr(net, "inputs", None):
+        sample, outputs = net.inputs[0], list(net.outputs)
+    else:  # a subclassed model has no graph of its own
+        sample = parts.sample_input(shape)
+        outputs = keras.tree.flatten(net(sample))
+    for index, y in enumerate(tried):
+        if (y < 0).any() or not np.allclose(y.astype(float).sum(axis=1), 1, atol=0.02):
+            outputs[index] = parts.probabilities(outputs[index])
+    output = outputs[0] if len(outputs) == 1 else MainOutput()(outputs)
+    return keras.Model(sample, output, name=net.name)

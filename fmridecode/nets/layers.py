@@ -1,0 +1,107 @@
+"""Our own layers. Their names are stored in saved models, so they must never change."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+register = keras.saving.register_keras_serializable(package="fmridecode")
+Shape = tuple[Any, ...]
+
+
+@register
+class Discriminant(keras.layers.Layer):
+    """Class scores that are linear in the window's mean. They are fitted in closed form."""
+
+    def __init__(self, units: int, **keywords: Any) -> None:
+        super().__init__(**{**keywords, "dtype": "float32"})
+        self.units = units
+
+    def build(self, shape: Shape) -> None:
+        self.kernel = self.add_weight((math.prod(shape[1:-1]), self.units), "zeros", trainable=False)
+        self.bias = self.add_weight((self.units,), "zeros", trainable=False)
+
+    def call(self, x: Any) -> Any:
+        mean = ops.reshape(ops.mean(x, axis=-1), (-1, self.kernel.shape[0]))
+        return ops.matmul(mean, self.kernel) + self.bias
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "units": self.units}
+
+
+@register
+class Denoise(keras.layers.Layer):
+    """Damps the training runs' strongest noise patterns in each volume. It starts as the identity."""
+
+    def __init__(self, components: int, **keywords: Any) -> None:
+        super().__init__(**keywords)
+        self.components = components
+
+    def build(self, shape: Shape) -> None:
+        size = (self.components, math.prod(shape[1:-1]))
+        self.patterns = self.add_weight(size, "zeros", trainable=False)
+
+    def call(self, x: Any) -> Any:
+        flat = ops.reshape(x, (-1, self.patterns.shape[1], x.shape[-1]))
+        noise = ops.matmul(ops.transpose(self.patterns), ops.matmul(self.patterns, flat))
+        return x - ops.reshape(noise, (-1, *x.shape[1:]))
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "components": self.components}
+
+
+@register
+class Blend(keras.layers.Layer):
+    """A weighted sum of the linear and the convolutional scores. It starts as the latter alone."""
+
+    def __init__(self, **keywords: Any) -> None:
+        super().__init__(**{**keywords, "dtype": "float32"})
+
+    def build(self, _: Any) -> None:
+        self.shares = self.add_weight((2,), keras.initializers.Constant([0.0, 1.0]), trainable=False)
+
+    def call(self, scores: list[Any]) -> Any:
+        return self.shares[0] * scores[0] + self.shares[1] * scores[1]
+
+
+@register
+class MainOutput(keras.layers.Layer):
+    """Passes on its first input. The others are auxiliary heads, which only training reads."""
+
+    def __init__(self, **keywords: Any) -> None:
+        super().__init__(**{**keywords, "dtype": "float32"})
+
+    def call(self, outputs: list[Any]) -> Any:
+        return ops.copy(outputs[0])
+
+
+@register
+class VolumesToBatch(keras.layers.Layer):
+    """(batch, ..., block) becomes (batch × block, ..., 1), so one CNN sees each volume alone."""
+
+    def call(self, x: Any) -> Any:
+        return ops.reshape(ops.moveaxis(x, -1, 1), (-1, *x.shape[1:-1], 1))
+
+    def compute_output_shape(self, shape: Shape) -> Shape:
+        return (None, *shape[1:-1], 1)
+
+
+@register
+class BatchToSequence(keras.layers.Layer):
+    """(batch × block, features) becomes (batch, block, features)."""
+
+    def __init__(self, block: int, **keywords: Any) -> None:
+        super().__init__(**keywords)
+        self.block = block
+
+    def call(self, x: Any) -> Any:
+        return ops.reshape(x, (-1, self.block, x.shape[-1]))
+
+    def compute_output_shape(self, shape: Shape) -> Shape:
+        return (None, self.block, shape[-1])
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "block": self.block}

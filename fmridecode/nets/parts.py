@@ -1,0 +1,54 @@
+"""Building blocks that work in 2D and 3D, on any grid, one slice thick too."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import keras
+from keras import layers
+
+HEAD = "head"
+
+
+def positions(x: Any) -> int:
+    return math.prod(x.shape[1:-1])
+
+
+def _per_axis(x: Any, size: int) -> tuple[int, ...]:
+    return tuple(size if length > 1 else 1 for length in x.shape[1:-1])
+
+
+def conv(x: Any, filters: int, size: int = 3, stride: int = 1, **keywords: Any) -> Any:
+    layer = layers.Conv3D if len(x.shape) == 5 else layers.Conv2D
+    # One stride for all axes: TensorFlow's kernels for unequal strides are incomplete.
+    return layer(max(1, filters), _per_axis(x, size), stride, "same", **keywords)(x)
+
+
+def normalised(x: Any, filters: int, size: int = 3, stride: int = 1, **norm: Any) -> Any:
+    x = conv(x, filters, size, stride, use_bias=False, kernel_initializer="he_normal")
+    # Studies give few steps per epoch, and the usual 0.99 would lag far behind the weights.
+    return layers.BatchNormalization(momentum=0.9, **norm)(x)
+
+
+def unit(x: Any, filters: int, size: int = 3, stride: int = 1) -> Any:
+    return layers.ReLU()(normalised(x, filters, size, stride))
+
+
+def pool(x: Any, size: int = 2, stride: int = 2) -> Any:
+    layer = layers.MaxPooling3D if len(x.shape) == 5 else layers.MaxPooling2D
+    return layer(_per_axis(x, size), _per_axis(x, stride), "same")(x)
+
+
+def scores(x: Any, n_classes: int, dropout: float, name: str = HEAD) -> Any:
+    """Flatten rather than pool: in a registered brain, position is the signal."""
+    x = layers.Dropout(dropout)(layers.Flatten()(x))
+    return layers.Dense(n_classes, kernel_initializer="zeros", name=name)(x)
+
+
+def probabilities(x: Any) -> Any:
+    return layers.Activation("softmax", dtype="float32")(x)
+
+
+def sample_input(sample_shape: tuple[int, ...]) -> Any:
+    return keras.Input(sample_shape, name="sample")

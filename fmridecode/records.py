@@ -1,0 +1,164 @@
+"""The frozen records that pass between layers, validated where they are made."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fmridecode.errors import InputError
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One interval of one condition, in seconds from the first stored volume."""
+
+    onset_s: float
+    duration_s: float
+    condition: str
+
+    def __post_init__(self) -> None:
+        if not (math.isfinite(self.onset_s) and 0 <= self.duration_s < math.inf):
+            raise InputError(
+                "An event needs a finite onset and a duration of 0 or more, "
+                f"not {self.onset_s} and {self.duration_s}."
+            )
+
+    @property
+    def end_s(self) -> float:
+        return self.onset_s + self.duration_s
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """Consecutive volumes of one event. `run` is the run's name; `event` is unique within it."""
+
+    run: str
+    event: int
+    condition: str
+    first_volume: int
+    n_volumes: int
+    # The first volumes that this window could take and still lie in clean volumes of its event.
+    leeway: range = field(default=range(0), repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if self.first_volume < 0 or self.n_volumes < 1:
+            raise ValueError(f"A window cannot lie outside its run: {self}")
+
+    @property
+    def volumes(self) -> slice:
+        return slice(self.first_volume, self.first_volume + self.n_volumes)
+
+
+@dataclass(frozen=True, slots=True)
+class Grid:
+    """A voxel grid: its shape, and the affine from voxel indices to millimetres."""
+
+    shape: tuple[int, ...]
+    rows: tuple[tuple[float, ...], ...] = field(repr=False)
+
+    @classmethod
+    def of(cls, shape: Any, affine: Any) -> Grid:
+        # Rounding makes grids equal whose headers differ only by float32 noise.
+        rows = (np.round(np.asarray(affine, dtype=float), 5) + 0.0).tolist()
+        return cls(tuple(int(n) for n in shape[:3]), tuple(map(tuple, rows)))
+
+    @property
+    def affine(self) -> Array:
+        return np.array(self.rows)
+
+    @property
+    def voxel_mm(self) -> Array:
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    def __str__(self) -> str:
+        sizes = "×".join(f"{size:.3g}" for size in self.voxel_mm)
+        return f"{'×'.join(map(str, self.shape))} voxels of {sizes} mm"
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    """Where a run's volumes are: one 4D file, a stretch of one, or a series of 3D files."""
+
+    files: tuple[Path, ...]
+    grid: Grid
+    n_volumes: int
+    first_volume: int = 0
+    simulated: bool = False
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Confounds:
+    """A run's chosen regressors, one row per volume, and the volumes that are censored."""
+
+    path: Path | None = None
+    columns: tuple[str, ...] = ()
+    values: Array | None = None
+    censored: frozenset[int] = frozenset()
+    motion: Array | None = None
+    displacement_mm: Array | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """Volume `i` of a run is at `start_s + i * tr_s`."""
+
+    tr_s: float
+    n_volumes: int
+    start_s: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not (0 < self.tr_s < math.inf and self.n_volumes > 0 and math.isfinite(self.start_s)):
+            raise InputError(f"A run needs a positive TR and at least one volume, not {self}.")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run:
+    """One BOLD series. A run from a store or a server has no `image`."""
+
+    name: str
+    subject: str
+    timing: Timing
+    events: tuple[Event, ...] = ()
+    image: Image | None = None
+    confounds: Confounds = field(default_factory=Confounds)
+    # Time that is labelled, but with no class of the study, and so is not rest either.
+    other_events: tuple[Event, ...] = ()
+    events_path: Path | None = None
+    mask: Path | None = None
+    group: str | None = None
+    task: str | None = None
+
+    @property
+    def bold(self) -> Path:
+        """The image's path; for a series of 3D files, the first of `run.image.files`."""
+        return self.source.files[0]
+
+    @property
+    def source(self) -> Image:
+        if self.image is None:
+            raise InputError(
+                f"Run {self.name} comes from a store or a server, which holds no images. "
+                "Use its cleaned data, or open the original data folder."
+            )
+        return self.image
+
+    @property
+    def tr(self) -> float:
+        return self.timing.tr_s
+
+    @property
+    def n_volumes(self) -> int:
+        return self.timing.n_volumes
+
+    def __repr__(self) -> str:
+        return (
+            f"Run({self.name!r}, subject={self.subject!r}, {self.n_volumes} volumes, "
+            f"TR {self.tr:g} s, {len(self.events)} events)"
+        )

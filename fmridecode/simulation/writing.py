@@ -1,0 +1,116 @@
+"""Writing a simulated study in HCP or BIDS layout."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from fmridecode import resources
+from fmridecode.config.presets import HCP_TR_S, presets
+from fmridecode.files import new_folder, require_free, write_json, write_tsv
+from fmridecode.progress import progress
+from fmridecode.records import Array, Event, Grid
+from fmridecode.simulation.brain import Scan, anatomy, response_map
+from fmridecode.simulation.design import N_VOLUMES, Design, events_of
+from fmridecode.sources.hcp import DIRECTIONS, RESULTS
+from fmridecode.sources.images import SIMULATED_MARK, gzip
+from fmridecode.sources.motion import MOTION, displacement_mm
+from fmridecode.threads import ordered_map
+
+RECORD = "simulation.json"
+
+
+def truth_folder(design: Design, root: Path) -> Path:
+    return root / ("truth" if design.layout == "hcp" else "derivatives/truth")
+
+
+def simulate(design: Design, folder: Path, threads: int | None = None, overwrite: bool = False) -> None:
+    require_free(folder, RECORD, overwrite)
+    head = anatomy(design.resolution, design.orientation)
+    runs = list(itertools.product(range(design.subjects), design.tasks, DIRECTIONS))
+    stop = threading.Event()
+    with new_folder(folder) as root, threadpool_limits(1), progress("Simulating runs", len(runs)) as advance:
+        write_json(root / RECORD, {"simulated": True, **design.model_dump()})
+        truth_folder(design, root).mkdir(parents=True)
+        for condition in (name for task in design.tasks for name in presets()[task].conditions):
+            values = response_map(head, condition).reshape(head.grid.shape, order="F")
+            image = nib.Nifti1Image(values * np.float32(design.effect), head.grid.affine)
+            image.to_filename(truth_folder(design, root) / f"{condition}.nii.gz")
+        if design.layout == "bids":
+            _write_bids_top(design, root)
+        threads = threads or resources.default_threads()
+        with closing(ordered_map(lambda run: _write_run(design, root, *run, stop), runs, threads)) as done:
+            try:
+                for _ in done:
+                    advance()
+            finally:
+                stop.set()
+
+
+def _write_run(
+    design: Design, root: Path, subject: int, task: str, direction: str, stop: threading.Event
+) -> None:
+    number = DIRECTIONS.index(direction) + 1
+    random = np.random.default_rng([design.seed, subject, list(N_VOLUMES).index(task), number])
+    events = events_of(task, direction, random if design.order == "random" else None)
+    scan = Scan(design, subject, events, N_VOLUMES[task], random)
+    if design.layout == "hcp":
+        folder = root / str(900001 + subject) / RESULTS / f"tfMRI_{task.upper()}_{direction}"
+        bold = _write_hcp_text(folder, events, scan.motion)
+    else:
+        name = f"sub-{subject + 1:02d}"
+        bold = _write_bids_text(root / name / "func", f"{name}_task-{task}_run-{number}", events, scan.motion)
+    header = nifti_header(anatomy(design.resolution, design.orientation).grid, N_VOLUMES[task], np.int16)
+    with gzip.GzipFile(bold, "wb", compresslevel=1, mtime=0) as stream:
+        stream.write(header)
+        for volume in itertools.takewhile(lambda _: not stop.is_set(), scan.volumes()):
+            stream.write(volume.tobytes())
+
+
+def nifti_header(grid: Grid, n_volumes: int, dtype: type) -> bytes:
+    """What comes before the voxels in a NIfTI file, which is marked as simulated."""
+    header = nib.Nifti1Header(endianness="<")
+    header.set_data_shape((*grid.shape, n_volumes))
+    header.set_data_dtype(dtype)
+    header.set_sform(grid.affine, "mni")
+    header.set_qform(grid.affine, "mni")
+    header.set_zooms((*grid.voxel_mm, HCP_TR_S))
+    header.set_xyzt_units("mm", "sec")
+    header["descrip"], header["vox_offset"] = SIMULATED_MARK, 352
+    return bytes(header.binaryblock) + bytes(4)
+
+
+def _write_hcp_text(folder: Path, events: list[Event], motion: Array) -> Path:
+    (folder / "EVs").mkdir(parents=True)
+    for condition in {event.condition for event in events}:
+        rows = [(e.onset_s, e.duration_s, 1) for e in events if e.condition == condition]
+        np.savetxt(folder / "EVs" / f"{condition}.txt", rows, "%g", "\t")
+    six = np.hstack([motion[:, :3], np.degrees(motion[:, 3:])])
+    twelve = np.hstack([six, np.diff(six, axis=0, prepend=six[:1])])
+    np.savetxt(folder / "Movement_Regressors.txt", twelve, "%10.6f")
+    return folder / f"{folder.name}.nii.gz"
+
+
+def _write_bids_text(folder: Path, stem: str, events: list[Event], motion: Array) -> Path:
+    # BIDS has no preset to set the cue aside, so it is left out.
+    rows = sorted((e.onset_s, e.duration_s, e.condition) for e in events if e.condition != "cue")
+    write_tsv(folder / f"{stem}_events.tsv", ("onset", "duration", "trial_type"), rows)
+    table = np.column_stack([motion, displacement_mm(motion)])
+    table[0, -1] = np.nan
+    columns = (*MOTION, "framewise_displacement")
+    write_tsv(folder / f"{stem}_desc-confounds_timeseries.tsv", columns, table.tolist())
+    return folder / f"{stem}_bold.nii.gz"
+
+
+def _write_bids_top(design: Design, root: Path) -> None:
+    about = {"Name": "Simulated by fmridecode", "BIDSVersion": "1.9.0"}
+    write_json(root / "dataset_description.json", about)
+    (root / ".bidsignore").write_text(f"{RECORD}\n*_timeseries.tsv\n")
+    for task in design.tasks:
+        write_json(root / f"task-{task}_bold.json", {"TaskName": task, "RepetitionTime": HCP_TR_S})

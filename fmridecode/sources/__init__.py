@@ -1,0 +1,1 @@
+"""From files to runs, reading headers and text only."""

@@ -1,0 +1,182 @@
+"""Runs in a BIDS folder, with or without fMRIPrep derivatives."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+from fmridecode.config.settings import SourceSettings
+from fmridecode.errors import InputError, did_you_mean, listed
+from fmridecode.sources.bids_names import BidsFile, BidsTree
+from fmridecode.sources.folders import contents
+from fmridecode.sources.listing import Findings, RunFiles, plain_label, relative_name
+
+_VOLUMES = (".nii.gz", ".nii")
+_SURFACES = (".dtseries.nii", ".func.gii")
+# Files that differ only in these entities are versions of one acquisition.
+_VARIANTS = {"space", "cohort", "res", "den", "desc", "echo", "part", "rec", "variant", "hemi"}
+_PREFERENCES: tuple[Callable[[dict[str, str]], bool], ...] = (
+    lambda entities: entities.get("desc", "preproc") == "preproc" and "variant" not in entities,
+    lambda entities: "echo" not in entities,
+    lambda entities: entities.get("part", "mag") == "mag",
+    lambda entities: entities.get("space", "").startswith("MNI"),
+)
+
+
+def is_bids(root: Path) -> bool:
+    return any(folder.name.startswith("sub-") for folder in contents(root)[0])
+
+
+def list_bids(root: Path, settings: SourceSettings, findings: Findings) -> list[RunFiles]:
+    raw = BidsTree(root)
+    images = _image_tree(raw, settings, findings)
+    acquisitions = _acquisitions(images, settings)
+    if images is not raw:
+        tasks = {dict(key)["task"] for key in acquisitions}
+        for key, files in _group(_bolds(raw)).items():
+            if key not in acquisitions and dict(key)["task"] in tasks:
+                findings.warn("Skipped: it has no derivative.", relative_name(files[0].path, root))
+    runs, spaces = [], set()
+    for files in acquisitions.values():
+        with findings.problems.collect():
+            if (bold := _choose_variant(files, settings.space)) is None:
+                findings.warn(f"Skipped: not in space {settings.space}.", files[0].path.name)
+                continue
+            spaces.add(bold.entities.get("space", "native"))
+            runs.append(_pair(bold, raw, images))
+    if not spaces and settings.space:
+        offered = {f.entities.get("space", "native") for fs in acquisitions.values() for f in fs}
+        raise InputError(
+            f"{images.root} has no images in space {settings.space}. "
+            f"Choose --space from: {listed(sorted(offered))}."
+        )
+    if len(spaces) > 1:
+        findings.problems.add(
+            f"The runs of {images.root} are in different spaces: {listed(sorted(spaces))}. "
+            "Choose one with --space."
+        )
+    return runs
+
+
+def _image_tree(raw: BidsTree, settings: SourceSettings, findings: Findings) -> BidsTree:
+    if settings.derivatives is not None:
+        for folder in (settings.derivatives, settings.derivatives / "fmriprep"):
+            if is_bids(folder):
+                return BidsTree(folder)
+        raise InputError(
+            f"{settings.derivatives} has no sub-* folders. "
+            "Point --derivatives at the folder that fMRIPrep wrote."
+        )
+    if is_bids(nearby := raw.root / "derivatives" / "fmriprep"):
+        if not _bolds(raw):
+            findings.warn(f"There are no raw images, so those in {nearby} are used.")
+            return BidsTree(nearby)
+        findings.warn(f"Raw images are used. For fMRIPrep's, add --derivatives {nearby}.")
+    return raw
+
+
+def _bolds(tree: BidsTree) -> list[BidsFile]:
+    return [
+        file
+        for file in tree.with_suffix("bold", "bold_preproc")
+        if file.extension in _VOLUMES + _SURFACES and {"sub", "task"} <= file.entities.keys()
+    ]
+
+
+Key = tuple[tuple[str, str], ...]
+
+
+def _key(file: BidsFile) -> Key:
+    return tuple(sorted(item for item in file.entities.items() if item[0] not in _VARIANTS))
+
+
+def _group(files: list[BidsFile]) -> dict[Key, list[BidsFile]]:
+    groups = defaultdict(list)
+    for file in files:
+        groups[_key(file)].append(file)
+    return groups
+
+
+def _acquisitions(tree: BidsTree, settings: SourceSettings) -> dict[Key, list[BidsFile]]:
+    bolds = _bolds(tree)
+    if not bolds:
+        raise InputError(
+            f"{tree.root} has no images named sub-*_task-*_bold.nii.gz. "
+            "Check the folder, or describe the runs in a manifest."
+        )
+    present = sorted({file.entities["task"] for file in bolds})
+    tasks = settings.tasks
+    if tasks == ["all"] or (not tasks and (len(present) == 1 or settings.tasks_as_classes)):
+        tasks = present
+    if not tasks:
+        raise InputError(f"Choose a task of {tree.root} with --task. It has: {listed(present)}.")
+    for task in tasks:
+        if task not in present:
+            raise InputError(
+                f"No task '{task}' in {tree.root}.{did_you_mean(task, present)} "
+                f"Choose --task from: {listed(present)}."
+            )
+    return _group([file for file in bolds if file.entities["task"] in tasks])
+
+
+def _choose_variant(files: list[BidsFile], space: str | None) -> BidsFile | None:
+    """Using two versions of one acquisition would put the same data on both sides of a split."""
+    files = [file for file in files if file.extension in _VOLUMES] or files
+    for word in space.replace("_", ":").split(":") if space else ():
+        key, _, value = word.partition("-")
+        if key not in _VARIANTS:
+            key, value = "space", word
+        files = [f for f in files if plain_label(f.entities.get(key, "native")) == plain_label(value)]
+    for preferred in _PREFERENCES:
+        files = [file for file in files if preferred(file.entities)] or files
+    if len(files) > 1 and files[0].extension in _VOLUMES:
+        raise InputError(
+            f"One acquisition has several versions in {files[0].path.parent}: "
+            f"{listed(file.path.name for file in files)}. Choose one with --space, "
+            "as in --space T1w, --space MNI152NLin6Asym:res-2 or --space echo-2."
+        )
+    return files[0] if files else None
+
+
+def _pair(bold: BidsFile, raw: BidsTree, images: BidsTree) -> RunFiles:
+    folder = bold.path.parent.relative_to(images.root)
+    trees = (raw,) if images is raw else (raw, images)
+
+    def inherited(suffix: str, extension: str) -> list[Path]:
+        return [p for t in trees for p in t.inherited(folder, bold.entities, suffix, extension)]
+
+    events = inherited("events", ".tsv")
+    confounds, mask = companions(bold, images.inside(folder, *COMPANION_SUFFIXES))
+    return RunFiles(
+        name=relative_name(bold.path, raw.root),
+        subject=bold.entities["sub"],
+        bold=(bold.path,),
+        events=events[-1] if events else None,
+        confounds=confounds,
+        mask=mask,
+        sidecars=tuple(inherited("bold", ".json")),
+        task=bold.entities["task"],
+        session=bold.entities.get("ses"),
+        run_label=bold.entities.get("run"),
+    )
+
+
+# Confounds from the newest generation of fMRIPrep to the oldest, then masks.
+COMPANION_SUFFIXES = ("timeseries", "regressors", "bold_confounds", "mask", "bold_brainmask")
+
+
+def companions(bold: BidsFile, beside: list[BidsFile]) -> tuple[Path | None, Path | None]:
+    """The confounds and the brain mask of an image, among the files beside it."""
+    confounds, masks = [], []
+    for file in sorted(beside, key=lambda file: COMPANION_SUFFIXES.index(file.suffix)):
+        entities = dict(file.entities)
+        kind = entities.pop("desc", None) or file.suffix
+        if _key(file) != _key(bold) or not entities.items() <= bold.entities.items():
+            continue
+        if file.extension == ".tsv" and kind in ("confounds", "bold_confounds"):
+            confounds.append(file.path)
+        same_space = entities.get("space") == bold.entities.get("space")
+        if file.extension in _VOLUMES and kind in ("brain", "bold_brainmask") and same_space:
+            masks.append(file.path)
+    return next(iter(confounds), None), next(iter(masks), None)

@@ -1,0 +1,160 @@
+"""Which confounds to regress out, and which volumes to censor."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from pathlib import Path
+
+import numpy as np
+
+from fmridecode.config.settings import CleaningSettings
+from fmridecode.errors import InputError, listed
+from fmridecode.records import Array, Confounds
+from fmridecode.sources.confound_table import ConfoundTable, current_name
+from fmridecode.sources.listing import Findings, natural_key
+from fmridecode.sources.motion import MOTION, displacement_mm
+from fmridecode.text import read_json
+
+_MOTION12 = (*MOTION, *(f"{name}_derivative1" for name in MOTION))
+STRATEGIES = {
+    "none": (),
+    "motion": MOTION,
+    "motion6": MOTION,
+    "motion12": _MOTION12,
+    "motion24": (*_MOTION12, *(f"{name}_power2" for name in _MOTION12)),
+    "wm_csf": ("csf", "white_matter"),
+    "global": ("global_signal",),
+    "gsr": ("global_signal",),
+}
+_COMPCOR = re.compile(r"(a|t|)compcor(\d*)")
+_COMPCOR_COMPONENTS = 6
+
+
+def read_confounds(
+    path: Path | None, rows: slice, n_rows: int, settings: CleaningSettings, findings: Findings
+) -> Confounds:
+    """The confounds of the volumes `rows` of an image of `n_rows` volumes."""
+    if path is None:
+        return Confounds()
+    try:
+        table = ConfoundTable(path, n_rows, settings.motion_format)
+    except InputError as error:
+        if needs_file(settings) or settings.confounds != "none":
+            raise
+        findings.warn(f"Head motion is unknown, because {error}")
+        return Confounds()
+    names = _chosen(table, settings.confounds, findings)
+    values = _stack(table, names, rows) if names else None
+    motion, displacement = _movement(table, rows, required=settings.scrub is not None)
+    censored = np.zeros(rows.stop - rows.start, dtype=bool)
+    if settings.non_steady:
+        for name in fnmatch.filter(table.names, "non_steady_state_outlier*"):
+            censored |= table.column(name, rows) != 0
+    if settings.scrub is not None and displacement is not None:
+        censored |= displacement > settings.scrub
+    return Confounds(
+        path=path,
+        columns=tuple(map(table.spelling, names)),
+        values=values,
+        censored=frozenset(np.flatnonzero(censored).tolist()),
+        motion=motion,
+        displacement_mm=displacement,
+    )
+
+
+def needs_file(settings: CleaningSettings) -> bool:
+    return settings.confounds not in ("auto", "none") or settings.scrub is not None
+
+
+def _stack(table: ConfoundTable, names: list[str] | tuple[str, ...], rows: slice) -> Array:
+    return np.column_stack([table.column(name, rows) for name in names])
+
+
+def _chosen(table: ConfoundTable, spec: str, findings: Findings) -> list[str]:
+    if spec == "auto":
+        if table.has_motion or not table.has_header:
+            return list(MOTION) if table.has_motion else table.names
+        findings.warn(
+            "No motion columns, so no confounds are removed. Name columns with --confounds.",
+            table.path.name,
+        )
+        return []
+    words = [word.strip() for word in re.split(r"[,+]", spec) if word.strip()]
+    return list(dict.fromkeys(name for word in words for name in _expand(table, word)))
+
+
+def _expand(table: ConfoundTable, word: str) -> list[str]:
+    name = current_name(word)
+    if name in STRATEGIES:
+        return list(STRATEGIES[name])
+    if name == "all":
+        if "framewise_displacement" in table.names:
+            raise InputError(
+                f"{table.path} is fMRIPrep's table, whose columns together would remove the "
+                "signal too. Choose a strategy, such as --confounds motion24,wm_csf."
+            )
+        return table.names
+    if name == "high_pass":
+        return _cosines(table)
+    if (compcor := _COMPCOR.fullmatch(word.lower())) and word not in map(table.spelling, table.names):
+        count = int(compcor[2] or _COMPCOR_COMPONENTS)
+        # The components were computed after high-pass filtering, and are only valid with it.
+        return _components(table, compcor[1] == "t")[:count] + _cosines(table)
+    if not any(mark in word for mark in "*?["):
+        return [name]
+    pattern = word.lower()
+    matches = [
+        column
+        for column in table.names
+        if any(fnmatch.fnmatchcase(n.lower(), pattern) for n in (column, table.spelling(column)))
+    ]
+    if not matches:
+        raise InputError(
+            f"No column of {table.path} matches '{word}'. Choose --confounds from: "
+            f"{listed(map(table.spelling, table.names))}."
+        )
+    return matches
+
+
+def _cosines(table: ConfoundTable) -> list[str]:
+    return [name for name in table.names if re.fullmatch(r"cosine_?\d+", name)]
+
+
+def _components(table: ConfoundTable, temporal: bool) -> list[str]:
+    names = fnmatch.filter(table.names, "t_comp_cor_*" if temporal else "a_comp_cor_*")
+    # The first generation has one kind of anatomical component, and no JSON to tell kinds apart.
+    if names and not temporal and table.spelling(names[0]) == names[0]:
+        sidecar = table.path.with_suffix(".json")
+        if not sidecar.exists():
+            raise InputError(
+                f"CompCor components are chosen by their Mask in {sidecar}, which is missing. "
+                "Restore it, or name the columns in --confounds."
+            )
+        described = {k: v for k, v in read_json(sidecar).items() if isinstance(v, dict)}
+        names = [name for name in names if described.get(name, {}).get("Mask") == "combined"]
+    if not names:
+        raise InputError(f"{table.path} has no such CompCor components. Choose other --confounds.")
+    return sorted(names, key=natural_key)
+
+
+def _movement(table: ConfoundTable, rows: slice, required: bool) -> tuple[Array | None, Array | None]:
+    """The six motion estimates and the displacement, where the file gives them."""
+    motion = displacement = None
+    try:
+        if table.has_motion:
+            motion = _stack(table, MOTION, rows)
+        if "framewise_displacement" in table.names:
+            displacement = table.column("framewise_displacement", rows)
+            displacement[0] = 0.0
+        elif motion is not None and table.knows_units:
+            displacement = displacement_mm(motion)
+    except InputError:
+        if required:
+            raise
+    if required and displacement is None:
+        raise InputError(
+            f"--scrub needs head motion in known units, which {table.path} does not give. "
+            "For six columns with no header, add --motion-format fsl, spm, hcp or afni."
+        )
+    return motion, displacement

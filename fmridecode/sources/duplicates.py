@@ -1,0 +1,48 @@
+"""Finding an image that stands in a study twice, and would leak across a split."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+import numpy as np
+
+from fmridecode.errors import InputError, Problems, listed
+from fmridecode.records import Image, Run
+from fmridecode.sources.images import gzip_trailer, volumes
+
+
+def refuse_copies(runs: Sequence[Run], problems: Problems) -> None:
+    """Compare cheap marks first, and whole images only where those agree.
+
+    A copy whose gzipped header was edited passes here. It is caught when the runs are cleaned.
+    """
+    if all(len(run.source.files) == 1 and run.bold.suffix == ".gz" for run in runs):
+        suspects = alike(runs, lambda run: (gzip_trailer(run.bold), run.source.first_volume))
+    else:
+        suspects = alike(runs, lambda run: _digest(run.source, 1))
+    for group in suspects:
+        for copies in alike(group, lambda run: _digest(run.source, None)):
+            problems.add(str(copies_error(run.name for run in copies)))
+
+
+def copies_error(names: Iterable[str]) -> InputError:
+    return InputError(
+        f"These runs are the same image: {listed(names)}. A duplicate would leak across the "
+        "split, from training into the test. Remove all but one."
+    )
+
+
+def alike(runs: Iterable[Run], mark: Callable[[Run], Hashable]) -> list[list[Run]]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[mark(run)].append(run)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _digest(image: Image, count: int | None) -> bytes:
+    digest = hashlib.sha256()
+    for volume in volumes(image, count):
+        digest.update(volume.astype(np.float32).data)
+    return digest.digest()

@@ -1,0 +1,234 @@
+"""Image headers, checked against their files, and volumes as a stream."""
+
+from __future__ import annotations
+
+import math
+import os
+import struct
+import warnings
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from nibabel.arrayproxy import ArrayProxy
+from nibabel.openers import ImageOpener
+
+from fmridecode import limits
+from fmridecode.errors import InputError
+from fmridecode.records import Array, Grid, Image
+from fmridecode.text import require_content
+
+try:
+    from isal import igzip as gzip
+    from isal.isal_zlib import error as InflateError  # noqa: N812
+except ImportError:  # no wheel for this platform
+    import gzip  # type: ignore[no-redef]
+    from zlib import error as InflateError  # type: ignore[assignment]  # noqa: N812
+
+# In the header, so that simulated data is known as such wherever its files are copied or listed.
+SIMULATED_MARK = b"simulated by fmridecode"
+_SECONDS_PER_UNIT = {"msec": 1e-3, "usec": 1e-6}
+_BEST_DEFLATE_RATIO = 1032
+_SKIP_BYTES = 2**22
+
+
+@dataclass(frozen=True)
+class Header:
+    """What a header says of its image, and where the voxels are."""
+
+    path: Path
+    grid: Grid
+    n_volumes: int
+    tr_s: float
+    data_file: Path
+    offset: int
+    dtype: np.dtype[Any]
+    slopes: Array
+    intercept: float
+    simulated: bool
+
+    @property
+    def volume_bytes(self) -> int:
+        return math.prod(self.grid.shape) * self.dtype.itemsize
+
+    @property
+    def total_bytes(self) -> int:
+        return self.offset + self.volume_bytes * self.n_volumes
+
+
+def read_header(path: Path) -> Header:
+    require_content(path)
+    image = None if path.name.endswith((".gii", ".gii.gz")) else _load(path)
+    if image is None or isinstance(image, nib.Cifti2Image):
+        raise InputError(
+            f"{path} is a {'GIFTI' if image is None else 'CIFTI'} file, which holds surfaces. "
+            "Give the run's 4D volume image instead."
+        )
+    proxy = image.dataobj
+    if not isinstance(proxy, ArrayProxy) or proxy.dtype.kind not in "iuf":
+        raise InputError(f"{path} is not a plain image of real numbers. Convert it to NIfTI.")
+    shape = tuple(int(n) for n in image.shape)
+    if len(shape) < 3 or min(shape) < 1 or math.prod(shape[3:]) != max(shape[3:], default=1):
+        raise InputError(f"{path} has the shape {shape}. Give a 4D image, or a series of 3D ones.")
+    n_volumes = math.prod(shape[3:])
+    _check_limits(path, shape, proxy.dtype.itemsize)
+    if not np.isfinite(image.affine).all() or abs(np.linalg.det(image.affine)) < 1e-12:
+        raise InputError(f"{path} has no usable affine. Repair its header, or export it again.")
+    per_volume = getattr(proxy, "scaling", None)  # AFNI scales each volume on its own
+    return Header(
+        path=path,
+        grid=Grid.of(shape, image.affine),
+        n_volumes=n_volumes,
+        tr_s=_header_tr(image),
+        data_file=Path(proxy.file_like),
+        offset=int(proxy.offset),
+        dtype=proxy.dtype,
+        slopes=np.broadcast_to(proxy.slope if per_volume is None else per_volume, n_volumes),
+        intercept=float(proxy.inter),
+        simulated=SIMULATED_MARK in getattr(image.header, "binaryblock", b""),
+    )
+
+
+def read_series(files: tuple[Path, ...]) -> tuple[Image, float]:
+    """Describe a run's image from its headers, and return it with the header's TR."""
+    headers = [read_header(path) for path in files]
+    first = headers[0]
+    for header in headers:
+        _check_length(header)
+        # SPM's realignment leaves each volume its own affine; only resliced ones can be stacked.
+        same_place = np.allclose(header.grid.affine, first.grid.affine, atol=1e-3)
+        if len(headers) > 1 and header.n_volumes > 1:
+            raise InputError(f"{header.path} is 4D, but one of a series. List it as its own run.")
+        if header.grid.shape != first.grid.shape or not same_place:
+            raise InputError(
+                f"{header.path} is on another grid than {first.path.name}, in the same series. "
+                "Reslice the series, or narrow the pattern."
+            )
+    if len(headers) == 1 and first.n_volumes == 1:
+        raise InputError(
+            f"{first.path} is a 3D image, and a run needs a 4D one. "
+            "For a series of 3D files, put a pattern such as vol*.nii in a manifest."
+        )
+    n_volumes = sum(header.n_volumes for header in headers)
+    return Image(files, first.grid, n_volumes, simulated=first.simulated), first.tr_s
+
+
+def volumes(image: Image, count: int | None = None) -> Iterator[Array]:
+    """Yield a run's volumes, flat with x fastest, in one pass. Each is valid until the next."""
+    count = image.n_volumes if count is None else min(count, image.n_volumes)
+    if len(image.files) == 1:
+        yield from _stream(read_header(image.files[0]), image.first_volume, count)
+    else:
+        for path in image.files[image.first_volume :][:count]:
+            yield from _stream(read_header(path), 0, 1)
+
+
+def read_volume(path: Path) -> tuple[Array, Grid]:
+    """A single volume, such as a mask, flat with x fastest."""
+    header = read_header(path)
+    if header.n_volumes != 1:
+        raise InputError(f"{path} has {header.n_volumes} volumes. Give a 3D image as the mask.")
+    _check_length(header)
+    (volume,) = _stream(header, 0, 1)
+    return volume, header.grid
+
+
+def gzip_trailer(path: Path) -> tuple[int, int]:
+    """The checksum and the length (modulo 2**32) of what a gzip file holds."""
+    with path.open("rb") as stream:
+        stream.seek(-8, os.SEEK_END)
+        checksum, length = struct.unpack("<II", stream.read(8))
+    return checksum, length
+
+
+def _load(path: Path) -> Any:
+    with warnings.catch_warnings(), nib.imageglobals.LoggingOutputSuppressor():
+        warnings.simplefilter("ignore")
+        try:
+            return nib.load(path)
+        except Exception as error:  # nibabel raises a dozen kinds for a damaged header
+            raise InputError(
+                f"{path} is corrupt or is not an image ({error}). Copy or download it again."
+            ) from None
+
+
+def _header_tr(image: Any) -> float:
+    zooms = image.header.get_zooms()
+    if len(zooms) < 4:
+        return 0.0
+    unit = "msec" if isinstance(image, nib.MGHImage) else "sec"
+    if isinstance(image.header, nib.Nifti1Header):
+        unit = {16: "msec", 24: "usec"}.get(int(image.header["xyzt_units"]) & 0x38, "sec")
+    # A float32 0.72 is 0.72000003, which would drift by a millisecond over a long run.
+    return float(f"{float(zooms[3]) * _SECONDS_PER_UNIT.get(unit, 1.0):.7g}")
+
+
+def _check_limits(path: Path, shape: tuple[int, ...], item_bytes: int) -> None:
+    for size, limit, what in (
+        (max(shape[:3]), limits.MAX_AXIS_VOXELS, "voxels along an axis"),
+        (math.prod(shape[:3]), limits.MAX_VOLUME_VOXELS, "voxels in a volume"),
+        (math.prod(shape[3:]), limits.MAX_VOLUMES, "volumes"),
+        (math.prod(shape) * item_bytes, limits.MAX_IMAGE_BYTES, "bytes"),
+    ):
+        if size > limit:
+            raise InputError(
+                f"{path} claims the shape {shape}, over the limit of {limit:,} {what}. "
+                "Its header is probably corrupt; copy or export it again."
+            )
+
+
+def _check_length(header: Header) -> None:
+    size = require_content(header.data_file)
+    if header.data_file.suffix in (".gz", ".mgz"):
+        if not 18 <= size or size * _BEST_DEFLATE_RATIO < header.total_bytes:
+            raise _truncated(header)
+        # Another length is legal too (several gzip members, a footer), so then read to be sure.
+        if gzip_trailer(header.data_file)[1] != header.total_bytes % 2**32:
+            with _opened(header) as stream:
+                _skip(stream, header.total_bytes, header)
+    elif header.data_file.suffix not in (".bz2", ".zst") and size < header.total_bytes:
+        raise _truncated(header)
+
+
+def _truncated(header: Header) -> InputError:
+    return InputError(
+        f"{header.path} is truncated or corrupt: it does not hold the {header.n_volumes} "
+        "volumes that its header claims. Copy or download it again."
+    )
+
+
+@contextmanager
+def _opened(header: Header) -> Iterator[Any]:
+    compressed = header.data_file.suffix in (".gz", ".mgz")
+    try:
+        with (gzip.open if compressed else ImageOpener)(header.data_file, "rb") as stream:
+            yield stream
+    except (OSError, EOFError, zlib.error, InflateError):
+        raise _truncated(header) from None
+
+
+def _skip(stream: Any, n_bytes: int, header: Header) -> None:
+    while n_bytes > 0:
+        if not (skipped := len(stream.read(min(n_bytes, _SKIP_BYTES)))):
+            raise _truncated(header)
+        n_bytes -= skipped
+
+
+def _stream(header: Header, first: int, count: int) -> Iterator[Array]:
+    buffer = np.empty(header.volume_bytes, np.uint8)
+    with _opened(header) as stream:
+        _skip(stream, header.offset + first * header.volume_bytes, header)
+        for slope in header.slopes[first : first + count]:
+            if stream.readinto(buffer.data) != header.volume_bytes:
+                raise _truncated(header)
+            stored = buffer.view(header.dtype)
+            scaled = slope != 1 or header.intercept != 0
+            yield stored * float(slope) + header.intercept if scaled else stored
+        if first + count == header.n_volumes:
+            while stream.read(_SKIP_BYTES):  # gzip compares its checksum only at the end
+                pass

@@ -1,0 +1,70 @@
+"""What a layout finds for each run, before any of the run's files is opened."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fmridecode.errors import Problems, listed
+
+
+@dataclass(frozen=True)
+class RunFiles:
+    name: str
+    subject: str
+    bold: tuple[Path, ...]
+    # A table of events or of labels per volume, or an FSL three-column file for each condition.
+    events: Path | Mapping[str, Path] | None = None
+    confounds: Path | None = None
+    mask: Path | None = None
+    sidecars: tuple[Path, ...] = ()
+    tr_s: float | None = None
+    # What to expect, and whose word that is. It stands in for a header that has no TR.
+    usual_tr: tuple[float, str] | None = None
+    task: str | None = None
+    session: str | None = None
+    run_label: str | None = None
+    group: str | None = None
+
+
+@dataclass
+class Findings:
+    """What reading a study has to tell the user."""
+
+    problems: Problems = field(default_factory=Problems)
+    dropped: dict[str, int] = field(default_factory=dict)
+    _warnings: dict[str, list[str]] = field(default_factory=dict)
+
+    def warn(self, message: str, about: object = None) -> None:
+        """Note a warning. One that holds for many runs is given once, with their names."""
+        names = self._warnings.setdefault(message, [])
+        if about is not None:
+            names.append(str(about))
+
+    def drop(self, reason: str, count: int) -> None:
+        if count:
+            self.dropped[reason] = self.dropped.get(reason, 0) + count
+
+    @property
+    def warnings(self) -> list[str]:
+        found = self._warnings.items()
+        return [f"{listed(names, 3)}: {text}" if names else text for text, names in found]
+
+
+def relative_name(path: Path, root: Path) -> str:
+    return Path(os.path.relpath(path, root)).as_posix()
+
+
+def natural_key(text: object) -> list[tuple[int, str]]:
+    """Sort `vol2` before `vol10`."""
+    parts = re.findall(r"\d+|\D+", str(text), flags=re.ASCII)
+    return [(int(part), "") if part[0] in "0123456789" else (-1, part) for part in parts]
+
+
+def plain_label(label: str) -> str:
+    """The form in which `sub-01`, `01` and `1` are the same."""
+    label = re.sub(r"^(sub|ses|run)-", "", label.casefold())
+    return str(int(label)) if label.isascii() and label.isdigit() else label

@@ -1,0 +1,144 @@
+"""From a data folder or a manifest to checked runs, with every problem reported at once."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from fmridecode.config.presets import hcp_tasks, presets
+from fmridecode.config.settings import Settings
+from fmridecode.errors import InputError
+from fmridecode.records import Event, Run, Timing
+from fmridecode.sources import bids, hcp
+from fmridecode.sources.confounds import needs_file, read_confounds
+from fmridecode.sources.duplicates import refuse_copies
+from fmridecode.sources.events import Stretch, read_events
+from fmridecode.sources.images import read_series
+from fmridecode.sources.labels import choose_classes
+from fmridecode.sources.listing import Findings, RunFiles
+from fmridecode.sources.manifest import list_manifest
+from fmridecode.sources.selection import select, with_groups
+from fmridecode.sources.timing import tr_and_start
+
+_LISTERS = {"hcp": hcp.list_hcp, "bids": bids.list_bids, "manifest": list_manifest}
+
+
+def layout_of(data: Path) -> str:
+    if not os.path.lexists(data):
+        raise InputError(f"{data} does not exist. Give --data an HCP or BIDS folder or a manifest.")
+    if not data.is_dir():
+        return "manifest"
+    if hcp.subject_folders(data):
+        return "hcp"
+    if bids.is_bids(data) or (data / "dataset_description.json").exists():
+        return "bids"
+    raise InputError(
+        f"{data} is neither an HCP folder (<subject>/MNINonLinear/Results) nor a BIDS folder "
+        "(sub-*/func). Point --data at the folder that holds the subjects, or at a manifest."
+    )
+
+
+def find_runs(
+    data: Path, settings: Settings, findings: Findings, partial: bool = False
+) -> tuple[list[Run], Settings]:
+    """The study's runs, and the settings with the layout's preset beneath them."""
+    layout = layout_of(data)
+    if settings.derivatives is not None and layout != "bids":
+        raise InputError(f"--derivatives goes with a BIDS folder, which {data} is not. Drop it.")
+    listed = select(_LISTERS[layout](data, settings, findings), settings)
+    tasks = sorted({files.task for files in listed if files.task})
+    if tasks and not settings.task:
+        settings = settings.replace(task=",".join(tasks))
+    if layout == "hcp" and tasks:
+        settings = settings.or_else(block=min(presets()[task].block for task in hcp_tasks(tasks)))
+    not_classes = frozenset({"cue"} if layout == "hcp" else ())
+    return read_runs(listed, settings, findings, not_classes, partial), settings
+
+
+def read_runs(
+    listed: list[RunFiles],
+    settings: Settings,
+    findings: Findings,
+    not_classes: frozenset[str] = frozenset(),
+    partial: bool = False,
+) -> list[Run]:
+    with findings.problems.collect():
+        listed = with_groups(listed, settings.groups)
+    runs: list[Run] = []
+    for files in listed:
+        with findings.problems.collect():
+            runs += _usable(read_run(files, settings, findings), settings, findings)
+    with findings.problems.collect():
+        refuse_copies(runs, findings.problems)
+    findings.problems.raise_any()
+    if not runs:
+        raise InputError(
+            f"{settings.data or 'The study'} has no usable runs, so there are no windows. "
+            + (" ".join(findings.warnings) or "Check the data and the selection.")
+        )
+    if any(run.confounds.path for run in runs) and settings.confounds == "auto":
+        for run in runs:
+            if run.confounds.path is None:
+                findings.warn("No confounds file, unlike other runs.", run.name)
+    return choose_classes(runs, settings, not_classes, partial)
+
+
+def read_run(files: RunFiles, settings: Settings, findings: Findings) -> list[Run]:
+    """Read one image's header and text files. An image of several chunks gives several runs."""
+    image, header_tr_s = read_series(files.bold)
+    # After a fault, go on with a stand-in, so that the run's other faults are reported too.
+    whole = Timing(1.0, image.n_volumes)
+    stretches = [Stretch([], 0, image.n_volumes)]
+    with findings.problems.collect():
+        tr_s, start_s = tr_and_start(files, header_tr_s, settings.tr, findings)
+        whole = Timing(tr_s, image.n_volumes, start_s)
+        if files.events is not None:
+            stretches = read_events(files.events, whole, settings.label_column, findings)
+    if files.confounds is None and needs_file(settings):
+        raise InputError(
+            f"{files.bold[0]} has no confounds file, which --confounds or --scrub needs. "
+            "Add --derivatives or a confounds column in the manifest, or use --confounds none."
+        )
+    runs = []
+    for stretch in stretches:
+        rows = slice(stretch.first_volume, stretch.first_volume + stretch.n_volumes)
+        runs.append(
+            Run(
+                name=files.name + (f"#{stretch.chunk}" if stretch.chunk else ""),
+                subject=files.subject,
+                timing=replace(whole, n_volumes=stretch.n_volumes),
+                events=tuple(stretch.events),
+                image=replace(image, first_volume=rows.start, n_volumes=stretch.n_volumes),
+                confounds=read_confounds(files.confounds, rows, image.n_volumes, settings, findings),
+                events_path=_events_path(files),
+                mask=files.mask,
+                group=files.group,
+                task=files.task,
+            )
+        )
+    return runs
+
+
+def _events_path(files: RunFiles) -> Path | None:
+    if files.events is None or isinstance(files.events, Path):
+        return files.events
+    return next((path.parent for path in files.events.values()), None)
+
+
+def _usable(runs: list[Run], settings: Settings, findings: Findings) -> list[Run]:
+    usable = []
+    for run in runs:
+        if settings.tasks_as_classes and run.task is None:
+            raise InputError("--tasks-as-classes needs a task for each run. Add a `task` column.")
+        if settings.tasks_as_classes and run.events_path is None:  # such as a resting run
+            length_s = run.n_volumes * run.tr
+            run = replace(run, events=(Event(run.timing.start_s, length_s, str(run.task)),))
+        if not run.events:
+            cause = "events file has no events" if run.events_path else "events file is missing"
+            findings.warn(f"Skipped: the run's {cause}.", run.name)
+        elif len(run.confounds.censored) == run.n_volumes:
+            findings.warn("Skipped: every volume of the run is censored.", run.name)
+        else:
+            usable.append(run)
+    return usable

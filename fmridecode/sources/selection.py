@@ -1,0 +1,80 @@
+"""Choosing runs, and giving subjects their families."""
+
+from __future__ import annotations
+
+import fnmatch
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from fmridecode.config.loading import flag
+from fmridecode.config.settings import SourceSettings
+from fmridecode.errors import InputError, listed
+from fmridecode.sources.listing import RunFiles, plain_label
+from fmridecode.sources.tables import read_table
+
+_SUBJECT_COLUMNS = ("subject", "participant_id", "subject_id")
+_GROUP_COLUMNS = ("family_id", "family", "group")
+_LABELS: dict[str, Callable[[RunFiles], list[str | None]]] = {
+    "subjects": lambda run: [run.subject],
+    "sessions": lambda run: [run.session],
+    "runs": lambda run: [run.run_label, run.name],
+}
+
+
+def select(runs: list[RunFiles], settings: SourceSettings) -> list[RunFiles]:
+    """A name that matches nothing is refused: a typo must not keep a bad subject in."""
+    kept = set(range(len(runs)))
+    for kind, labels in _LABELS.items():
+        for option in (kind, f"exclude_{kind}"):
+            if names := getattr(settings, option):
+                matched = _matching([labels(run) for run in runs], names, option)
+                kept = kept & matched if option == kind else kept - matched
+    return [runs[index] for index in sorted(kept)]
+
+
+def _matching(labels: list[list[str | None]], names: Sequence[str], option: str) -> set[int]:
+    plain = [[plain_label(label) for label in run if label] for run in labels]
+    matched: set[int] = set()
+    for name in names:
+        wanted = plain_label(name)
+        found = {i for i, run in enumerate(plain) if wanted in run or fnmatch.filter(run, wanted)}
+        if not found:
+            choices = dict.fromkeys(next(filter(None, run), "none") for run in labels)
+            raise InputError(f"{flag(option)} {name} matches nothing. There are: {listed(choices)}.")
+        matched |= found
+    return matched
+
+
+def with_groups(runs: list[RunFiles], groups: Path | None) -> list[RunFiles]:
+    """Give every run of a subject that subject's one group, or give no run any."""
+    spellings, families = defaultdict(set), defaultdict(set)
+    for run in runs:
+        spellings[plain_label(run.subject)].add(run.subject)
+        if run.group is not None and groups is None:
+            families[plain_label(run.subject)].add(run.group)
+    for names in spellings.values():
+        if len(names) > 1:
+            raise InputError(
+                f"The subjects {listed(sorted(names))} look like one person, who could land on "
+                "both sides of a split. Spell them alike, or give them clearly different names."
+            )
+    if groups is not None:
+        table = read_table(groups, _SUBJECT_COLUMNS, _GROUP_COLUMNS)
+        subjects = table.texts(str(table.find(*_SUBJECT_COLUMNS)))
+        for subject, group in zip(subjects, table.texts(str(table.find(*_GROUP_COLUMNS))), strict=True):
+            if subject is not None and group is not None:
+                families[plain_label(subject)].add(group)
+    elif not families:
+        return runs
+    if unclear := [min(names) for key, names in spellings.items() if len(families[key]) != 1]:
+        raise InputError(
+            f"{groups or 'The manifest'} gives no group, or several, for the subjects "
+            f"{listed(unclear)}. Give each exactly one, or leave them out with --exclude-subjects."
+        )
+    # One family spelled two ways would be split in two.
+    spelled: dict[str, str] = {}
+    chosen = {key: min(families[key]) for key in spellings}
+    chosen = {key: spelled.setdefault(plain_label(group), group) for key, group in chosen.items()}
+    return [replace(run, group=chosen[plain_label(run.subject)]) for run in runs]

@@ -1,0 +1,268 @@
+"""The one reader of text tables: separators, header quirks and numbers are handled here."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from fmridecode import limits
+from fmridecode.errors import InputError, did_you_mean, listed
+from fmridecode.files import unguarded
+from fmridecode.records import Array
+from fmridecode.text import read_text
+
+Row = tuple[int, list[str]]
+
+_SEPARATORS = ("\t", ";", ",", "|", " ")
+_MISSING = {"", "n/a", "na", "nan", "#n/a"}
+_HEADER_WITHIN_ROWS = 30
+_PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+
+
+def is_missing(cell: str) -> bool:
+    return cell.lower() in _MISSING
+
+
+def column_key(name: str) -> str:
+    """`Trial Type` and `trial_type` are the same column."""
+    return re.sub(r"[\s_-]+", "_", name.lstrip("#").strip().casefold())
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of trimmed text with their line numbers. Headerless columns are named from 1."""
+
+    path: Path
+    columns: list[str]
+    rows: list[Row]
+    separator: str = "\t"
+    has_header: bool = True
+
+    def find(self, *names: str) -> str | None:
+        """The file's own spelling of the first of these columns that it has."""
+        for name in names:
+            if name in self.columns:
+                return name
+            for column in self.columns:
+                if column_key(column) == column_key(name):
+                    return column
+        return None
+
+    def cells(self, name: str) -> list[str]:
+        column = self.find(name)
+        if column is None:
+            raise InputError(
+                f"{self.path} has no column '{name}'.{did_you_mean(name, self.columns)} "
+                f"It has: {listed(self.columns)}."
+            )
+        if self.columns.count(column) > 1:
+            raise InputError(f"{self.path} has two columns named '{column}'. Remove one.")
+        index = self.columns.index(column)
+        return [cells[index] for _, cells in self.rows]
+
+    def texts(self, name: str) -> list[str | None]:
+        return [None if is_missing(cell) else unguarded(cell) for cell in self.cells(name)]
+
+    def numbers(self, name: str) -> Array:
+        """A column as floats, with NaN where it says `n/a`."""
+        cells = [cell.replace("\u2212", "-") for cell in self.cells(name)]
+        values = np.full(len(cells), math.nan)
+        decimal_comma: bool | None = None
+        for index, cell in enumerate(cells):
+            if _COMMA.fullmatch(cell):
+                decimal_comma = decimal_comma or self._has_decimal_commas(cells)
+                if not decimal_comma:
+                    raise self.fault(
+                        index,
+                        f"'{cell}' in column '{name}' could have a decimal comma or a thousands "
+                        "separator. Write numbers with a decimal point and no separator.",
+                    )
+                cell = cell.replace(",", ".")
+            if _PLAIN.fullmatch(cell) and math.isfinite(float(cell)):
+                values[index] = float(cell)
+            elif not is_missing(cell):
+                raise self.fault(
+                    index, f"'{cell}' in column '{name}' is not a number. Correct or remove it."
+                )
+        return values
+
+    def fault(self, index: int, message: str) -> InputError:
+        return InputError(f"{self.path}, line {self.rows[index][0]}: {message}")
+
+    def _has_decimal_commas(self, column: list[str]) -> bool:
+        if any("." in cell for cell in column):
+            return not any(_THOUSANDS.fullmatch(cell) for cell in column)
+        return self.separator == ";" or any(
+            _COMMA.fullmatch(cell) and not _THOUSANDS.fullmatch(cell)
+            for _, cells in self.rows
+            for cell in cells
+        )
+
+
+def read_table(path: Path, *required: str | Sequence[str]) -> Table:
+    """Read a table with a header. Each required column is a name, or names of which one will do."""
+    table = find_table(path, *required)
+    if table is None:
+        names = [need if isinstance(need, str) else need[0] for need in required]
+        first = read_text(path).strip().partition("\n")[0][:300].expandtabs(1)
+        raise InputError(
+            f"{path} needs a header row with the columns {listed(names)}, but "
+            + (f"its first row is '{first}'." if first else "it is empty.")
+            + " Add or rename those columns."
+        )
+    return table
+
+
+def find_table(path: Path, *required: str | Sequence[str]) -> Table | None:
+    """As `read_table`, but `None` if no row near the top holds the required columns."""
+    text = _bounded_text(path)
+    needs = [{need} if isinstance(need, str) else set(need) for need in required]
+    needs = [{column_key(name) for name in need} for need in needs]
+    found = []
+    for separator in _SEPARATORS:
+        for position, (_, cells) in enumerate(_top(text, separator)):
+            keys = {column_key(cell) for cell in cells}
+            if all(need & keys for need in needs):
+                found.append((separator == " ", -len(cells), position, separator))
+                break
+    if not found:
+        return None
+    *_, position, separator = min(found, key=lambda option: option[:3])
+    rows = _rows(path, text, separator)
+    return _aligned(path, rows[position][1], rows[position + 1 :], separator)
+
+
+def read_numeric(path: Path) -> Table:
+    """Read a table of numbers that may have a header, comments or a title above it."""
+    text = re.sub(r"(?m)^[ \t]*(#|sep=).*$", "", _bounded_text(path))
+    # In "0,5 1,5" the comma is a decimal one, so it is the last to be tried as a separator.
+    separator = max(("\t", ";", "|", " ", ","), key=lambda option: _numeric_rows(text, option))
+    rows = _rows(path, text, separator)
+    first = next((i for i, (_, cells) in enumerate(rows) if _mostly_numbers(cells)), len(rows))
+    above, body = rows[:first], rows[first:]
+    if not body:
+        return Table(path, above[-1][1] if above else [], above, separator, False)
+    width = Counter(_width(cells) for _, cells in body).most_common(1)[0][0]
+    if above and _width(above[-1][1]) >= width:
+        return _aligned(path, above[-1][1], body, separator)
+    table = _aligned(path, [str(n + 1) for n in range(width)], body, separator)
+    return Table(path, table.columns, table.rows, separator, has_header=False)
+
+
+def read_lines(path: Path) -> Table:
+    """Read a headerless file with one value on each line, as a column named `1`."""
+    lines = _bounded_text(path).split("\n")
+    rows = [(n, [_trim(line).strip('"')]) for n, line in enumerate(lines, 1) if line.strip()]
+    return Table(path, ["1"], rows, has_header=False)
+
+
+def _bounded_text(path: Path) -> str:
+    text = read_text(path)
+    if text.count("\n") > limits.MAX_TABLE_ROWS:
+        raise _too_large(path, f"{limits.MAX_TABLE_ROWS:,} rows")
+    top = text.split("\n", _HEADER_WITHIN_ROWS)[:_HEADER_WITHIN_ROWS]
+    if any(line.count(mark) > limits.MAX_TABLE_COLUMNS for line in top for mark in "\t;,|"):
+        raise _too_large(path, f"{limits.MAX_TABLE_COLUMNS:,} columns")
+    spaces = text.count(" ") - 2 * text.count("  ")
+    if max(spaces, *(text.count(mark) for mark in "\t;,|")) > limits.MAX_TABLE_CELLS:
+        raise _too_large(path, f"{limits.MAX_TABLE_CELLS:,} cells")
+    return text
+
+
+def _too_large(path: Path, limit: str) -> InputError:
+    return InputError(f"{path} is over the limit of {limit}. Check that it is the right file.")
+
+
+def _top(text: str, separator: str) -> list[Row]:
+    try:
+        return list(islice(_split(text, separator), _HEADER_WITHIN_ROWS))
+    except csv.Error:
+        return list(islice(_split(text, separator, quoted=False), _HEADER_WITHIN_ROWS))
+
+
+def _rows(path: Path, text: str, separator: str) -> list[Row]:
+    try:
+        return list(_split(text, separator))
+    except csv.Error as error:
+        if separator == "\t":  # BIDS does not quote, so a stray quotation mark there is text
+            return list(_split(text, separator, quoted=False))
+        raise InputError(f"{path} cannot be read: {error}. Check its quotation marks.") from None
+
+
+def _split(text: str, separator: str, quoted: bool = True) -> Iterator[Row]:
+    rows: Iterator[Row]
+    if separator == " " or not quoted or '"' not in text:
+        cut: Callable[[str], list[str]] = (
+            (lambda line: re.findall(r'"[^"]*"|\S+', line))
+            if separator == " "
+            else (lambda line: line.split(separator))
+        )
+        rows = ((number, cut(line)) for number, line in enumerate(io.StringIO(text), 1))
+    else:
+        rows = _quoted_rows(text, separator)
+    for number, raw in rows:
+        cells = [_trim(cell.strip('"') if separator == " " else cell) for cell in raw]
+        if any(cells):
+            yield number, cells
+
+
+def _quoted_rows(text: str, separator: str) -> Iterator[Row]:
+    padded = re.compile(f'"[ \xa0]+(?={re.escape(separator)}|$)', re.MULTILINE)
+    source = io.StringIO(padded.sub('"', text))
+    reader = csv.reader(source, delimiter=separator, strict=True, skipinitialspace=True)
+    for cells in reader:
+        if any("\n" in cell and cell.count(separator) >= len(cells) - 1 for cell in cells):
+            raise csv.Error(f"a quotation mark joins several rows, up to line {reader.line_num}")
+        yield reader.line_num, cells
+
+
+def _trim(cell: str) -> str:
+    if cell.isascii():
+        return cell.strip()
+    return unicodedata.normalize("NFC", cell.replace("\xa0", " ").replace("\u200b", "")).strip()
+
+
+def _width(cells: list[str]) -> int:
+    return max(index + 1 for index, cell in enumerate(cells) if cell)
+
+
+def _is_value(cell: str) -> bool:
+    cell = cell.replace("\u2212", "-")
+    return is_missing(cell) or bool(_PLAIN.fullmatch(cell) or _COMMA.fullmatch(cell))
+
+
+def _mostly_numbers(cells: list[str]) -> bool:
+    filled = [cell for cell in cells if cell]
+    return 2 * sum(map(_is_value, filled)) > len(filled)
+
+
+def _numeric_rows(text: str, separator: str) -> int:
+    return sum(_mostly_numbers(cells) for _, cells in _top(text, separator))
+
+
+def _aligned(path: Path, header: list[str], body: list[Row], separator: str) -> Table:
+    """Give every row the header's width. A row that would put values under other names is refused."""
+    header = header[: _width(header)]
+    rows = []
+    for number, cells in body:
+        if cells[: len(header)] == header or (cells[0].startswith("#") and _width(cells) == 1):
+            continue
+        if _width(cells) > len(header) or (separator == " " and len(cells) < len(header)):
+            raise InputError(
+                f"{path}, line {number}: {_width(cells)} values in a table of {len(header)} "
+                "columns. Look for a stray or missing separator."
+            )
+        rows.append((number, (cells + [""] * len(header))[: len(header)]))
+    return Table(path, header, rows, separator)

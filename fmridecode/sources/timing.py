@@ -1,0 +1,69 @@
+"""A run's TR and start time, from the option, the manifest, the sidecars or the header."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from fmridecode.errors import InputError
+from fmridecode.sources.listing import Findings, RunFiles
+from fmridecode.text import read_json
+
+_SHORTEST_TR_S, _LONGEST_TR_S = 0.02, 30.0
+_UNSET_TR_S = 1.0  # what most writers leave in a header that nobody filled in
+
+
+def tr_and_start(
+    files: RunFiles, header_tr_s: float, option_tr_s: float | None, findings: Findings
+) -> tuple[float, float]:
+    fields = {
+        key.casefold(): (value, path)
+        for path in files.sidecars
+        for key, value in read_json(path).items()
+    }
+    if "volumetiming" in fields:
+        raise InputError(
+            f"{fields['volumetiming'][1]} gives VolumeTiming, and only evenly spaced volumes can "
+            "be decoded. If they are even, replace it with RepetitionTime and StartTime."
+        )
+    stated = (
+        (option_tr_s, "--tr"),
+        (files.tr_s, "the manifest"),
+        (_number(fields, "RepetitionTime"), "the sidecar"),
+    )
+    known = [(tr, origin) for tr, origin in stated if tr is not None]
+    if files.usual_tr and (header_tr_s == _UNSET_TR_S or not _plausible(header_tr_s)):
+        known.append(files.usual_tr)
+    tr_s, origin = (*known, (header_tr_s, "the header"))[0]
+    if not _plausible(tr_s):
+        raise InputError(
+            f"{files.bold[0]}: {origin} gives a TR of {tr_s:g} s, which cannot be right. "
+            "Give the true TR in seconds with --tr."
+        )
+    others = [*known[1:], (header_tr_s, "the header"), *filter(None, [files.usual_tr])]
+    for other, source in dict.fromkeys(others):
+        if abs(other - tr_s) > 1e-4 and len(files.bold) == 1:
+            findings.warn(
+                f"The TRs differ: {source} says {other:g} s and {origin} {tr_s:g} s, which is used.",
+                files.name,
+            )
+    if not known and tr_s == _UNSET_TR_S:
+        findings.warn("The header's TR of 1 s may be a default. If so, set --tr.", files.name)
+    return tr_s, _number(fields, "StartTime") or 0.0
+
+
+def _plausible(tr_s: float) -> bool:
+    return _SHORTEST_TR_S <= tr_s <= _LONGEST_TR_S
+
+
+def _number(fields: Mapping[str, tuple[Any, object]], key: str) -> float | None:
+    value, path = fields.get(key.casefold(), (None, None))
+    if value is None:
+        return None
+    try:
+        if not isinstance(value, bool) and math.isfinite(number := float(value)):
+            return number
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise InputError(f"{path}: {key} is {value!r}. Write it as a number of seconds.")

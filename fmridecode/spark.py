@@ -1,0 +1,102 @@
+"""fmridecode on Spark: a `SparkSession` and a DataFrame of runs in, DataFrames out.
+
+`runs` has a manifest's columns (`bold`, `subject`, `events`, ...), with paths that every executor
+can read. The keywords are those of `fmridecode.train`, `evaluate` and `predict`.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from fmridecode.blocks.cache import Cache
+from fmridecode.config.loading import load_settings
+from fmridecode.files import write_tsv
+from fmridecode.results.result import Result, open_result
+from fmridecode.sources.listing import natural_key
+from fmridecode.study.opening import PathLike
+from fmridecode.workflows import evaluate as evaluation
+from fmridecode.workflows import predict as prediction
+from fmridecode.workflows import prepare as preparation
+from fmridecode.workflows.train import run_training
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+__all__ = ["Frames", "evaluate", "predict", "prepare", "train"]
+
+_PATHS = ("bold", "events", "confounds", "mask")
+_FIGURES = ("n", "accuracy", "balanced_accuracy", "event_accuracy")
+
+
+@dataclass(frozen=True)
+class Frames:
+    """`metrics` has a row for the net, and one for each baseline and control."""
+
+    folder: Path
+    metrics: DataFrame
+    predictions: DataFrame
+    history: DataFrame | None = None
+
+
+def prepare(spark: SparkSession, runs: DataFrame, **options: Any) -> None:
+    """Clean the runs into the cache, spread over the executors."""
+    preparation.prepare(load_settings(data=_manifest(runs, options), **options), spark=spark)
+
+
+def train(spark: SparkSession, runs: DataFrame, **options: Any) -> Frames:
+    """Train in a barrier stage of `workers` tasks."""
+    settings = load_settings(data=_manifest(runs, options), strategy="spark", **options)
+    result = run_training(settings, spark=spark)
+    assert isinstance(result, Result)
+    tables = (_metrics(result.metrics), result.predictions, result.history)
+    return Frames(result.folder, *(_frame(spark, table) for table in tables))
+
+
+def evaluate(spark: SparkSession, result: PathLike | Result, runs: DataFrame, **options: Any) -> Frames:
+    found = evaluation.evaluate(result, _manifest(runs, options), spark=spark, **options)
+    return Frames(found.folder, _frame(spark, _metrics(found.metrics)), _frame(spark, found.predictions))
+
+
+def predict(spark: SparkSession, result: PathLike | Result, runs: DataFrame, **options: Any) -> DataFrame:
+    """Every volume's class probabilities. `runs` needs only `bold`, and may have `confounds` and `tr`."""
+    known = [name for name in ("bold", "confounds", "tr") if name in runs.columns]
+    rows = [row.asDict() for row in runs.select(*known).collect()]
+    decoded = prediction.predict_many(open_result(result), rows, options, spark)
+    tables = [d.probabilities.assign(run=row["bold"]) for d, row in zip(decoded, rows, strict=True)]
+    return _frame(spark, pd.concat(tables))
+
+
+def _manifest(runs: DataFrame, options: dict[str, Any]) -> Path:
+    """The table as a file in the cache, where the executors and later commands can find it."""
+    rows = [
+        [os.path.abspath(cell) if cell and name in _PATHS else cell for name, cell in row.asDict().items()]
+        for row in runs.collect()
+    ]
+    rows.sort(key=natural_key)  # a DataFrame has no order, and the split needs one
+    digest = hashlib.sha256(repr((runs.columns, rows)).encode()).hexdigest()[:32]
+    cache = Cache.of(load_settings(options.get("config"), cache=options.get("cache")))
+    path = cache.folder("images") / f"runs-{digest}.tsv"
+    write_tsv(path, runs.columns, rows)
+    return path
+
+
+def _metrics(metrics: dict[str, Any]) -> pd.DataFrame:
+    decoders = {"net": metrics["test"], **metrics.get("baselines", {}), **metrics.get("controls", {})}
+    shared = {"chance": metrics["chance"], "simulated": metrics["simulated"]}
+    return pd.DataFrame({"decoder": name, **{k: d[k] for k in _FIGURES}, **shared} for name, d in decoders.items())
+
+
+def _frame(spark: SparkSession, table: pd.DataFrame) -> DataFrame:
+    """With an explicit schema, since a column that is all n/a has no type to infer."""
+    from pyspark.sql import types
+
+    kinds = {"i": types.LongType(), "f": types.DoubleType(), "b": types.BooleanType()}
+    fields = [types.StructField(name, kinds.get(kind.kind, types.StringType())) for name, kind in table.dtypes.items()]
+    rows = table.astype(object).where(table.notna(), None).to_numpy().tolist()
+    return spark.createDataFrame(rows, types.StructType(fields))

@@ -1,0 +1,1 @@
+"""Studies: planned from headers, and backed by the cache, a store or servers."""

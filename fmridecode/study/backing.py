@@ -1,0 +1,128 @@
+"""Where a study's cleaned voxels come from: images and the cache, an LMDB store, or servers."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fmridecode.blocks.cleaning import stored_dtype
+from fmridecode.blocks.prepare import Preparer
+from fmridecode.blocks.space import Space, build_space
+from fmridecode.config.settings import Settings
+from fmridecode.flow.client import Servers
+from fmridecode.flow.keys import Keys
+from fmridecode.flow.prefetch import Prefetcher
+from fmridecode.flow.voxels import Repairing, Voxels
+from fmridecode.flow.worker import open_source
+from fmridecode.records import Run
+from fmridecode.sources.listing import Findings
+from fmridecode.study.description import Description
+
+
+class Backing(ABC):
+    """All the runs of a study, which its parts share. Spans refer to runs by their index here."""
+
+    def __init__(
+        self, runs: Sequence[Run], settings: Settings, findings: Findings, simulated: bool
+    ) -> None:
+        self.runs, self.settings, self.findings, self.simulated = runs, settings, findings, simulated
+        self.index = {run.name: index for index, run in enumerate(runs)}
+
+    @property
+    @abstractmethod
+    def space(self) -> Space: ...
+
+    @abstractmethod
+    def contents(self, indices: Sequence[int]) -> list[str]:
+        """Make these runs ready to read, and return a digest of each one's voxels."""
+
+    @abstractmethod
+    def connect(self, prefetch_threads: int = 0) -> Voxels:
+        """Open the voxels: through a prefetch process with that many threads, or else directly."""
+
+    def _files(self, kind: str, paths: Sequence[Path], prefetch_threads: int) -> Voxels:
+        source: dict[str, Any] = {
+            "kind": kind,
+            "paths": [str(path) for path in paths],
+            "dtype": stored_dtype(self.settings.standardize).str,
+            "n_columns": self.space.n_columns,
+            "n_volumes": [run.n_volumes for run in self.runs],
+        }
+        return Prefetcher(source, prefetch_threads) if prefetch_threads else open_source(source)
+
+
+class Images(Backing):
+    """Runs on disk. No voxel is read until one is needed."""
+
+    def __init__(
+        self,
+        runs: Sequence[Run],
+        settings: Settings,
+        findings: Findings,
+        space: Space | None = None,
+    ) -> None:
+        super().__init__(runs, settings, findings, any(run.source.simulated for run in runs))
+        self._space = space
+        self._preparer: Preparer | None = None
+        self._lock = threading.RLock()
+
+    @property
+    def space(self) -> Space:
+        with self._lock:
+            if self._space is None:
+                self._space = build_space(self.runs, self.settings)
+            return self._space
+
+    @property
+    def preparer(self) -> Preparer:
+        with self._lock:
+            if self._preparer is None:
+                self._preparer = Preparer(self.runs, self.space, self.settings)
+            return self._preparer
+
+    def contents(self, indices: Sequence[int]) -> list[str]:
+        self.preparer.prepare(indices)
+        return [self.preparer.entries[index].content for index in indices]
+
+    def connect(self, prefetch_threads: int = 0) -> Voxels:
+        files = self._files("cache", self.preparer.paths, prefetch_threads)
+        return Repairing(files, self.preparer.repair)
+
+
+class Described(Backing):
+    """Runs that were cleaned elsewhere, and are known by their description."""
+
+    def __init__(self, description: Description, settings: Settings) -> None:
+        findings = Findings(dropped=dict(description.dropped))
+        for warning in description.warnings:
+            findings.warn(warning)
+        super().__init__(description.runs, settings, findings, description.simulated)
+        self._description = description
+
+    @property
+    def space(self) -> Space:
+        return self._description.space
+
+    def contents(self, indices: Sequence[int]) -> list[str]:
+        return [self._description.contents[index] for index in indices]
+
+
+class Store(Described):
+    def __init__(self, description: Description, settings: Settings, shards: list[Path]) -> None:
+        super().__init__(description, settings)
+        self._shards = shards
+
+    def connect(self, prefetch_threads: int = 0) -> Voxels:
+        return self._files("store", self._shards, prefetch_threads)
+
+
+class Remote(Described):
+    def __init__(self, description: Description, settings: Settings, token: str, keys: Keys | None) -> None:
+        super().__init__(description, settings)
+        self._token, self._keys = token, keys
+
+    def connect(self, prefetch_threads: int = 0) -> Voxels:
+        return Servers(self.settings.servers, self._token, self._keys)

@@ -1,0 +1,151 @@
+"""`data_pipe` and `data_pipe_3dcnn_block`, for scripts that were written around those names."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fmridecode.blocks.geometry import check_grids
+from fmridecode.blocks.space import Space
+from fmridecode.blocks.windows import Rule
+from fmridecode.config.loading import load_settings
+from fmridecode.config.settings import Settings
+from fmridecode.errors import InputError, listed
+from fmridecode.progress import log
+from fmridecode.records import Array, Run, Timing
+from fmridecode.sources.confounds import read_confounds
+from fmridecode.sources.duplicates import refuse_copies
+from fmridecode.sources.events import UNLABELLED, label, stretches_as_events
+from fmridecode.sources.images import read_series
+from fmridecode.sources.listing import Findings
+from fmridecode.study.backing import Images
+from fmridecode.study.from_lists import one_per_run
+from fmridecode.study.plan import make_plan
+from fmridecode.study.study import Study
+
+Batches = Iterator[tuple[Array, Array]]
+
+
+def data_pipe(
+    fmri_files: Sequence[Any],
+    confound_files: Sequence[Any] | None,
+    label_matrix: Any,
+    target_name: Sequence[Any] | None = None,
+    batch_size: int = 32,
+    data_type: str = "train",
+    train_percent: float = 0.8,
+    nr_thread: int = 4,
+    buffer_size: int = 10,
+) -> Batches:
+    """Axial slices of single volumes: the first `train_percent` of the runs, or else the rest."""
+    settings = load_settings(cnn="2d", threads=nr_thread, confounds="all", batch_size=batch_size)
+    study = _study(fmri_files, confound_files, label_matrix, target_name, settings, 0)
+    names = [run.name for run in study.backing.runs]
+    count = _share(train_percent, len(names), "train_percent")
+    chosen = names[:count] if data_type == "train" else names[count:]
+    return _batches(study.only(chosen), data_type, buffer_size)
+
+
+def data_pipe_3dcnn_block(
+    fmri_files: Sequence[Any],
+    confound_files: Sequence[Any] | None,
+    label_matrix: Any,
+    target_name: Sequence[Any] | None = None,
+    flag_cnn: str = "3d",
+    block_dura: int = 1,
+    hrf_delay: int = 0,
+    batch_size: int = 32,
+    data_type: str = "train",
+    nr_thread: int = 4,
+    buffer_size: int = 10,
+    dataselect_percent: float = 1.0,
+    seed: int = 814,
+    verbose: int = 0,
+) -> Batches:
+    """Blocks of `block_dura` volumes, `hrf_delay` volumes after their labels."""
+    settings = load_settings(
+        cnn=flag_cnn, block=block_dura, threads=nr_thread, confounds="all", batch_size=batch_size, seed=seed
+    )
+    if hrf_delay != int(hrf_delay):
+        raise InputError(f"hrf_delay counts volumes here, so it cannot be {hrf_delay}.")
+    study = _study(fmri_files, confound_files, label_matrix, target_name, settings, hrf_delay)
+    names = [run.name for run in study.backing.runs]
+    count = max(1, _share(dataselect_percent, len(names), "dataselect_percent"))
+    study = study.only([names[i] for i in np.random.default_rng(seed).permutation(len(names))[:count]])
+    if verbose:
+        print(study)
+    return _batches(study, data_type, buffer_size)
+
+
+def _share(share: float, total: int, name: str) -> int:
+    if not 0 <= share <= 1:
+        raise InputError(f"{name} is a share from 0 to 1, so it cannot be {share}.")
+    return int(share * total + 1e-9)
+
+
+def _study(
+    images: Any, confounds: Any, labels: Any, targets: Any, settings: Settings, delay_volumes: int
+) -> Study:
+    images = list(images)
+    rows = one_per_run(getattr(labels, "values", labels), len(images), "rows of labels")
+    findings = Findings()
+    files = zip(images, one_per_run(confounds, len(images), "confound files"), rows, strict=True)
+    runs = [_run(image, table, row, settings, findings) for image, table, row in files]
+    if not runs:
+        raise InputError("fmri_files is empty. Give one image per run.")
+    refuse_copies(runs, findings.problems)
+    check_grids(runs, findings)
+    findings.problems.raise_any()
+    found = {event.condition for run in runs for event in run.events}
+    # Training and test calls get different runs, and must still agree on the one-hot columns.
+    classes = sorted(found if targets is None else set(map(label, np.atleast_1d(targets))))
+    if absent := set(classes) - found:
+        log.warning("No volume is labelled %s. There are: %s.", listed(sorted(absent)), listed(sorted(found)))
+    runs = [replace(r, events=tuple(e for e in r.events if e.condition in classes)) for r in runs]
+    plan = make_plan(runs, Rule(delay_volumes, settings.block, keep_short=False), findings)
+    grid = runs[0].source.grid
+    backing = Images(runs, settings, findings, space=Space(grid, np.ones(grid.shape, dtype=bool), origin="none"))
+    return Study(backing, replace(plan, classes=classes))
+
+
+def _run(bold: Any, confounds: Any, row: Any, settings: Settings, findings: Findings) -> Run:
+    path = Path(os.path.abspath(bold))
+    image, _ = read_series((path,))
+    labels = [label(text) for text in row]
+    while len(labels) > image.n_volumes and labels[-1] == UNLABELLED:  # a DataFrame's padding
+        labels.pop()
+    if len(labels) != image.n_volumes:
+        raise InputError(
+            f"{path} has {image.n_volumes} volumes, but its row of label_matrix has "
+            f"{len(labels)} labels. Give one label per volume."
+        )
+    timing = Timing(1.0, image.n_volumes)  # with a TR of 1, seconds are volumes
+    table = None if confounds is None else Path(confounds)
+    return Run(
+        name=str(path),
+        subject=str(path),
+        timing=timing,
+        events=tuple(stretches_as_events(labels, timing)),
+        image=image,
+        confounds=read_confounds(table, slice(0, len(labels)), len(labels), settings, findings),
+    )
+
+
+def _batches(study: Study, data_type: str, buffer_size: int) -> Batches:
+    if data_type not in ("train", "val", "test"):
+        raise InputError(f"data_type is 'train', 'val' or 'test', not {data_type!r}.")
+    if not study.windows:
+        raise InputError(f"The '{data_type}' share of the runs has no windows. Change the share.")
+    settings, training = study.settings, data_type == "train"
+    flow = study.flow(settings.batch_size, training, settings.seed, prefetch=max(1, buffer_size))
+
+    def batches() -> Batches:
+        with flow:
+            yield from flow.generator() if training else flow
+
+    return batches()

@@ -1,0 +1,60 @@
+"""The run that a custom loader is given."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from dataclasses import dataclass, field, fields
+
+import nibabel as nib
+import numpy as np
+
+from fmridecode.blocks.cleaning import as_float
+from fmridecode.records import Array, Run
+from fmridecode.study.backing import Backing
+
+_VOLUMES_AT_ONCE = 16
+
+
+def stored_rows(backing: Backing, index: int) -> Array:
+    """A whole run as it is stored, of shape (volumes, columns)."""
+    backing.contents([index])
+    total, width = backing.runs[index].n_volumes, backing.space.n_columns
+    parts = []
+    with closing(backing.connect()) as voxels:
+        for first in range(0, total, _VOLUMES_AT_ONCE):
+            count = min(_VOLUMES_AT_ONCE, total - first)
+            values = voxels.read(np.array([[index, first, count, 0, width]]))
+            parts.append(values.reshape(width, count).T)
+    return np.concatenate(parts)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LoadedRun(Run):
+    """A run that can also give its cleaned data, so that a loader need not clean it again."""
+
+    backing: Backing = field(kw_only=True)
+
+    @classmethod
+    def of(cls, run: Run, backing: Backing) -> LoadedRun:
+        return cls(**{f.name: getattr(run, f.name) for f in fields(Run)}, backing=backing)
+
+    @property
+    def affine(self) -> Array:
+        """From the voxel indices of the cleaned data to millimetres."""
+        return self.backing.space.grid.affine
+
+    def cleaned_voxels(self) -> Array:
+        """The brain's voxels as float32, of shape (volumes, voxels)."""
+        rows = stored_rows(self.backing, self.backing.index[self.name])
+        return as_float(rows[:, : self.backing.space.n_voxels])
+
+    def cleaned(self) -> Array:
+        """The run as float32 on the study's grid, of shape (X, Y, Z, volumes)."""
+        return self.backing.space.unmask(self.cleaned_voxels().T)
+
+    def cleaned_image(self) -> nib.Nifti1Image:
+        """The same as an image, for nilearn."""
+        image = nib.Nifti1Image(self.cleaned(), self.affine)
+        image.header.set_zooms((*self.backing.space.grid.voxel_mm, self.tr))
+        image.header.set_xyzt_units("mm", "sec")
+        return image

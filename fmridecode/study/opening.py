@@ -1,0 +1,104 @@
+"""Opening a study from a folder, a manifest, a store, servers or the simulator."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fmridecode.blocks.cache import Cache
+from fmridecode.blocks.cleaning import check_freedom, nuisance_basis
+from fmridecode.blocks.geometry import check_grids
+from fmridecode.blocks.space import Space
+from fmridecode.config.loading import load_settings
+from fmridecode.config.settings import Settings
+from fmridecode.errors import InputError
+from fmridecode.progress import log
+from fmridecode.records import Run
+from fmridecode.simulation.design import Design
+from fmridecode.sources.images import read_header
+from fmridecode.sources.listing import Findings
+from fmridecode.sources.reading import find_runs
+from fmridecode.study import sharing
+from fmridecode.study.backing import Images
+from fmridecode.study.plan import make_plan, rule_of
+from fmridecode.study.study import Study
+
+PathLike = str | os.PathLike[str]
+
+
+def open_study(data: PathLike | Sequence[str] | None = None, **options: Any) -> Study:
+    """Open an HCP or BIDS folder, a manifest, an exported store, or servers (`tcp://HOST:PORT`).
+
+    The keywords are the command line's options, and `config` names a settings file. With no
+    data, the study is simulated. Only headers and text files are read here.
+    """
+    study = study_of(load_settings(**with_source(data, options)))
+    announce_warnings(study)
+    return study
+
+
+def with_source(data: PathLike | Sequence[str] | None, options: dict[str, Any]) -> dict[str, Any]:
+    remote = isinstance(data, list | tuple) or str(data).startswith("tcp://")
+    return {"servers" if remote else "data": data, **options}
+
+
+def announce_warnings(study: Study) -> None:
+    for warning in study.warnings:
+        log.warning("%s", warning)
+
+
+def study_of(settings: Settings, space: Space | None = None, partial: bool = False) -> Study:
+    """Open the study that settings name, on `space` if a trained model has fixed the grid."""
+    if settings.servers:
+        if settings.data is not None:
+            raise InputError("--from and --data are two sources of data. Give only one.")
+        return _on(sharing.open_remote(settings), space)
+    if settings.data is not None and (settings.data / sharing.STORE_FILE).exists():
+        return _on(sharing.open_store(settings, settings.data), space)
+    data = settings.data or _default_simulation(settings)
+    findings = Findings()
+    with findings.problems.collect():
+        if settings.mask is not None and space is None:
+            read_header(settings.mask)
+    runs, settings = find_runs(data, settings, findings, partial)
+    return study_of_runs(runs, settings, findings, space)
+
+
+def study_of_runs(
+    runs: list[Run], settings: Settings, findings: Findings, space: Space | None = None
+) -> Study:
+    if space is None:
+        check_grids(runs, findings)
+    findings.problems.raise_any()
+    for run in runs:
+        if run.n_volumes - len(run.confounds.censored) <= len(run.confounds.columns) + 2:
+            try:
+                check_freedom(run, nuisance_basis(run, settings))
+            except InputError as error:
+                findings.warn(str(error))
+    plan = make_plan(runs, rule_of(settings), findings)
+    return Study(Images(plan.runs, settings, findings, space), plan)
+
+
+def _on(study: Study, space: Space | None) -> Study:
+    if space is not None and study.space.digest != space.digest:
+        raise InputError(
+            "The store or server has another mask or grid than the model, and holds no images to "
+            "resample. Use the original data, or export or serve it with --from-model."
+        )
+    return study
+
+
+def _default_simulation(settings: Settings) -> Path:
+    from fmridecode.simulation.writing import simulate
+
+    design = Design.of(task=settings.task or "motor")
+    cache = Cache.of(settings)
+    folder = cache.folder("simulated") / design.key
+    log.info("No --data was given, so this study is simulated: %s", folder)
+    with cache.locked(design.key):
+        if not folder.exists():
+            simulate(design, folder, settings.threads)
+    return folder

@@ -1,0 +1,173 @@
+"""Studies that are cleaned in one place and trained in another: LMDB stores and servers."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fmridecode import resources
+from fmridecode.config.loading import differences, validated
+from fmridecode.config.settings import (
+    CleaningSettings,
+    Group,
+    Settings,
+    SourceSettings,
+    SplitSettings,
+    WindowSettings,
+)
+from fmridecode.errors import InputError, listed
+from fmridecode.files import new_folder, require_free, write_json
+from fmridecode.flow.client import Client, LostError
+from fmridecode.flow.keys import check_address, read_keys
+from fmridecode.flow.server import Offer, serve
+from fmridecode.flow.store import write_shard
+from fmridecode.progress import progress
+from fmridecode.study.backing import Remote, Store
+from fmridecode.study.description import Description
+from fmridecode.study.loaded_run import stored_rows
+from fmridecode.study.plan import make_plan, rule_of
+from fmridecode.study.study import Study
+from fmridecode.text import require_content
+
+STORE_FILE = "store.json"
+_BAKED = (SourceSettings, CleaningSettings)
+# Paths mean nothing on another machine. What they led to is in the description.
+_PATHS = ("data", "derivatives", "groups", "mask")
+
+
+def export(study: Study, folder: Path, shard_bytes: int, overwrite: bool = False) -> int:
+    """Write the study's cleaned runs as a store, and return the number of shards."""
+    require_free(folder, STORE_FILE, overwrite)
+    description = _describe(study, WindowSettings)
+    row_bytes = study.space.n_columns * (2 if study.settings.standardize else 4)
+    sizes = np.array([run.n_volumes * row_bytes for run in study.runs])
+    shard_of = np.unique((np.cumsum(sizes) - sizes) // shard_bytes, return_inverse=True)[1]
+    names = [f"shard-{number:04d}.lmdb" for number in shard_of]
+    with new_folder(folder) as scratch, progress("Exporting runs", len(sizes)) as advance:
+
+        def rows(index: int) -> tuple[int, Any]:
+            advance()
+            return index, stored_rows(study.backing, study.backing.index[study.runs[index].name])
+
+        for name in dict.fromkeys(names):
+            write_shard(scratch / name, (rows(i) for i, shard in enumerate(names) if shard == name))
+        write_json(scratch / STORE_FILE, {**description.to_json(), "shards": names})
+    return len(set(names))
+
+
+def open_store(settings: Settings, folder: Path) -> Study:
+    """A store holds whole runs, so the window rule may differ from the one it was exported with."""
+    path = folder / STORE_FILE
+    require_content(path)
+    content = _parsed(path.read_bytes(), path)
+    description = Description.from_json(content, path)
+    shards = [folder / Path(str(name)).name for name in content.get("shards", [])]
+    if len(shards) != len(description.runs):
+        raise InputError(f"{path} does not list a shard for each run. Export the store again.")
+    for shard in set(shards):
+        require_content(shard)
+    backing = Store(description, _adopted(settings, description, path, *_BAKED), shards)
+    return Study(backing, make_plan(backing.runs, rule_of(backing.settings), backing.findings))
+
+
+def serve_study(
+    study: Study, address: str, on_ready: Callable[[str], None], should_stop: Callable[[], bool]
+) -> None:
+    settings = study.settings
+    keys = read_keys(settings.keys, "server") if settings.keys else None
+    check_address(address, keys)
+    description = _describe(study, WindowSettings, SplitSettings, runs=list(study.backing.runs))
+    text = json.dumps(description.to_json()).encode()
+    n_volumes = np.array([run.n_volumes for run in description.runs])
+    with closing(study.backing.connect()) as voxels:
+        offer = Offer(voxels, _token(study, description), n_volumes, study.space.n_columns, text)
+        threads = settings.threads or resources.default_threads()
+        serve(offer, address, threads, on_ready, should_stop, keys)
+
+
+def open_remote(settings: Settings) -> Study:
+    keys = read_keys(settings.keys, "client") if settings.keys else None
+    for address in settings.servers:
+        check_address(address, keys)
+    answers = {}
+    with closing(Client(keys)) as client:
+        for address in settings.servers:
+            try:
+                answers[address] = client.ask(address, {"ask": "description"})
+            except LostError as error:
+                raise InputError(
+                    f"Cannot use the server at {address}: {error}. "
+                    "Check that `fmridecode serve` is ready there."
+                ) from None
+    first, (header, text) = next(iter(answers.items()))
+    token = str(header.get("token"))
+    if others := [address for address, (head, _) in answers.items() if head.get("token") != token]:
+        raise InputError(
+            f"{listed(others)} serves another study or split than {first}. "
+            "Start all servers with the same data and options."
+        )
+    description = Description.from_json(_parsed(text.tobytes(), first), f"The server at {first}")
+    fixed = (*_BAKED, WindowSettings, SplitSettings)
+    adopted = _adopted(settings, description, f"the server at {first}", *fixed)
+    backing = Remote(description, adopted, token, keys)
+    study = Study(backing, make_plan(backing.runs, rule_of(adopted), backing.findings))
+    if _token(study, description) != token:
+        raise InputError(
+            f"The server at {first} cuts or splits the study differently from this release. "
+            "Run one release at both ends."
+        )
+    return study
+
+
+def _describe(study: Study, *groups: type[Group], runs: Any = None) -> Description:
+    backing, runs = study.backing, runs or study.runs
+    values = study.settings.values(*_BAKED, *groups)
+    return Description(
+        settings={name: value for name, value in values.items() if name not in _PATHS},
+        runs=runs,
+        contents=backing.contents([backing.index[run.name] for run in runs]),
+        space=study.space,
+        simulated=study.simulated,
+        dropped=backing.findings.dropped,
+        warnings=backing.findings.warnings,
+    )
+
+
+def _adopted(settings: Settings, there: Description, where: object, *fixed: type[Group]) -> Settings:
+    """Our settings over theirs. Those that the other end has fixed may be repeated, not changed."""
+    given = settings.model_fields_set
+    shared = set(Settings().values(*_BAKED, WindowSettings, SplitSettings)) - set(_PATHS)
+    theirs = {name: value for name, value in there.settings.items() if name in shared}
+    ours = {name: value for name, value in settings.values(*fixed).items() if name in given}
+    unused = [name for name in _PATHS[1:] if getattr(settings, name)]
+    if changed := differences(ours, theirs | dict.fromkeys(unused)):
+        raise InputError(
+            f"This job and {where} do not mean the same study and split: {'; '.join(changed)}. "
+            "Drop the option here, or set it where the data is prepared."
+        )
+    return validated(theirs | settings.model_dump(include=given), where)
+
+
+def _token(study: Study, description: Description) -> str:
+    """A digest of all that both ends must agree on, with the windows and split as each works them out."""
+    try:
+        folds: object = [fold.parts for fold in study.make_split(study.settings).folds]
+    except InputError:  # a study that cannot be split can still be evaluated
+        folds = None
+    content = description.to_json()
+    windows = [(w.run, w.condition, w.first_volume, w.n_volumes) for w in study.windows]
+    agreed = [content["settings"], content["runs"], content["space"], windows, folds]
+    return hashlib.sha256(json.dumps(agreed, sort_keys=True).encode()).hexdigest()
+
+
+def _parsed(text: bytes, where: object) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise InputError(f"{where} is not valid JSON. Export or serve the study again.") from None

@@ -1,0 +1,1 @@
+"""Fitting nets: the training step, checkpoints, transfer and distribution."""

@@ -1,0 +1,149 @@
+"""Who is in the cluster, from `TF_CONFIG` or from SLURM. TensorFlow is not needed to find out."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import re
+import socket
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from fmridecode.errors import InputError
+
+_EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
+_SLURM_FIRST_PORT = 20_000
+
+
+@dataclass(frozen=True)
+class Member:
+    """One process's place in a cluster: the addresses of each role, and its own role and index."""
+
+    addresses: dict[str, list[str]]
+    role: str
+    index: int
+
+    @property
+    def address(self) -> str:
+        return self.addresses[self.role][self.index]
+
+    @property
+    def trainers(self) -> list[str]:
+        return self.addresses.get("chief", []) + self.addresses["worker"]
+
+    @property
+    def is_chief(self) -> bool:
+        return self.address == self.trainers[0]
+
+    @property
+    def tf_config(self) -> str:
+        return json.dumps({"cluster": self.addresses, "task": {"type": self.role, "index": self.index}})
+
+    def __str__(self) -> str:
+        return f"{self.role} {self.index} ({self.address})"
+
+
+def from_environment(environment: Mapping[str, str], strategy: str) -> Member | None:
+    if text := environment.get("TF_CONFIG"):
+        return from_tf_config(text, strategy)
+    if int(environment.get("SLURM_STEP_NUM_TASKS") or environment.get("SLURM_NTASKS") or 1) > 1:
+        if "SLURM_STEP_NODELIST" in environment:  # only `srun` sets it; a batch script alone is one task
+            return _from_slurm(environment, strategy)
+    return None
+
+
+def from_tf_config(text: str, strategy: str) -> Member:
+    try:
+        config = json.loads(text)
+        addresses = {str(role): list(hosts) for role, hosts in config["cluster"].items()}
+        member = Member(addresses, config["task"]["type"], int(config["task"]["index"]))
+        everyone = [address for hosts in addresses.values() for address in hosts]
+        if not all(0 < split_address(address)[1] < 65536 for address in everyone):
+            raise ValueError("a port is out of range")
+        if member.index < 0 or everyone.count(member.address) != 1 or len(set(everyone)) < len(everyone):
+            raise ValueError("each task needs an address of its own")
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(f"TF_CONFIG is not valid ({error!r}). Write it like {_EXAMPLE}, or unset it.") from None
+    needed = {"chief", "ps", "worker"} if strategy == "parameter-server" else {"worker"}
+    roles = {role for role, hosts in addresses.items() if hosts}
+    if not needed <= roles <= needed | {"chief"} or len(addresses.get("chief", [])) > 1:
+        raise InputError(
+            f"--strategy {strategy} needs TF_CONFIG to list the roles {sorted(needed)}, with at most "
+            f"one chief, but it lists {sorted(roles)}. Correct TF_CONFIG."
+        )
+    return member
+
+
+def members_of(addresses: list[str], strategy: str) -> list[Member]:
+    """Share out roles: all are workers, or else a chief and a parameter server come first."""
+    roles = {"worker": addresses}
+    if strategy == "parameter-server":
+        if len(addresses) < 3:
+            raise InputError("--strategy parameter-server needs at least 3 tasks. Raise --ntasks.")
+        roles = {"chief": addresses[:1], "ps": addresses[1:2], "worker": addresses[2:]}
+    return [Member(roles, role, index) for role, hosts in roles.items() for index in range(len(hosts))]
+
+
+def local_members(workers: int, strategy: str) -> list[Member]:
+    count = workers + 2 * (strategy == "parameter-server")
+    return members_of([f"127.0.0.1:{port}" for port in free_ports(count)], strategy)
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [held.getsockname()[1] for held in sockets]
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not host:
+        raise ValueError(f"{address} should be HOST:PORT")
+    return host.strip("[]"), int(port)
+
+
+def check_port(member: Member) -> None:
+    try:
+        socket.create_server(("", split_address(member.address)[1])).close()
+    except OSError as error:
+        raise InputError(
+            f"The port of {member} cannot be used: {error.strerror}. "
+            "End the program that holds it, or put another port in TF_CONFIG."
+        ) from None
+
+
+def is_listening(address: str) -> bool:
+    try:
+        socket.create_connection(split_address(address), timeout=2).close()
+    except OSError:
+        return False
+    return True
+
+
+def expand_hosts(nodelist: str) -> list[str]:
+    """SLURM's `gpu[01-03,7],login` as a list of names."""
+    hosts = []
+    for pattern in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", nodelist):
+        choices = []
+        for piece in re.findall(r"\[[^\]]*\]|[^\[]+", pattern):
+            spans = [span.partition("-") for span in piece[1:-1].split(",")] if piece[0] == "[" else []
+            numbers = [f"{n:0{len(a)}d}" for a, _, b in spans for n in range(int(a), int(b or a) + 1)]
+            choices.append(numbers or [piece])
+        hosts += ["".join(parts) for parts in itertools.product(*choices)]
+    return hosts
+
+
+def _from_slurm(environment: Mapping[str, str], strategy: str) -> Member:
+    try:
+        hosts = expand_hosts(environment["SLURM_STEP_NODELIST"])
+        layout = re.findall(r"(\d+)(?:\(x(\d+)\))?", environment["SLURM_STEP_TASKS_PER_NODE"])
+        counts = [int(tasks) for tasks, times in layout for _ in range(int(times or 1))]
+        # Jobs that share a node get different ports.
+        first = _SLURM_FIRST_PORT + int(environment.get("SLURM_JOB_ID", 0)) % 750 * 16
+        addresses = [f"{h}:{first + i}" for h, count in zip(hosts, counts, strict=True) for i in range(count)]
+        return members_of(addresses, strategy)[int(environment["SLURM_PROCID"])]
+    except InputError:
+        raise
+    except (LookupError, ValueError) as error:
+        raise InputError(f"SLURM's environment is incomplete ({error!r}). Set TF_CONFIG instead.") from None

@@ -1,0 +1,46 @@
+"""Starting from a trained model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+
+from fmridecode.errors import InputError
+from fmridecode.nets.layers import Blend, Discriminant
+from fmridecode.nets.parts import HEAD
+
+
+def head_names(model: keras.Model) -> set[str]:
+    """The layers that have a unit per class: ours by name, or else a user's last dense layer."""
+    dense = [layer.name for layer in model.layers if isinstance(layer, keras.layers.Dense)]
+    names = {name for name in dense if name.startswith(HEAD)} or set(dense[-1:])
+    if not names:
+        raise InputError("The source model has no Dense layer to take as its head. End it with one.")
+    return names
+
+
+def transferred(source: keras.Model, n_classes: int, keep_head: bool) -> keras.Model:
+    """A copy of the source's body, under its own head or a new one."""
+    heads = head_names(source)
+
+    def clone(layer: Any) -> Any:
+        config = layer.get_config()
+        if layer.name in heads or isinstance(layer, Discriminant):
+            config["units"] = n_classes
+        return type(layer).from_config(config)
+
+    model = keras.models.clone_model(source, clone_function=clone)
+    for layer in source.layers:
+        refitted = isinstance(layer, Discriminant | Blend) or (layer.name in heads and not keep_head)
+        if layer.weights and not refitted:
+            model.get_layer(layer.name).set_weights(layer.get_weights())
+    return model
+
+
+def freeze_body(model: keras.Model, frozen: bool) -> None:
+    """Frozen batch normalisation keeps its running statistics too."""
+    heads = head_names(model)
+    for layer in model.layers:
+        if layer.name not in heads:
+            layer.trainable = not frozen

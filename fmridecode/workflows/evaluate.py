@@ -1,0 +1,115 @@
+"""`evaluate`: a trained model on labelled runs."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fmridecode.config.loading import validated
+from fmridecode.errors import InputError, listed
+from fmridecode.files import write_json
+from fmridecode.metrics import prediction_table, score
+from fmridecode.progress import log
+from fmridecode.results.result import FORMAT_VERSION, METRICS, RECORD, Result, open_result
+from fmridecode.results.tables import save_table
+from fmridecode.study.opening import PathLike, announce_warnings, study_of, with_source
+from fmridecode.study.study import Study
+from fmridecode.workflows import on_spark
+from fmridecode.workflows.applying import cut_for, labelled_study, output_folder, settings_for
+from fmridecode.workflows.job import register_layers
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation:
+    folder: Path
+    metrics: dict[str, Any]
+    predictions: pd.DataFrame
+
+    def __repr__(self) -> str:
+        kind = "simulated, " if self.metrics["simulated"] else ""
+        return f"Evaluation({kind}accuracy {self.metrics['test']['accuracy']:.3f} on {len(self.predictions)} windows)"
+
+
+def evaluate(result: PathLike | Result, data: PathLike | None = None, **options: Any) -> Evaluation:
+    """Score a result's model on labelled runs: by default, on its own test runs.
+
+    A run is never scored by a model that learned from it. A new run gets the mean of all folds.
+    """
+    result, spark = open_result(result), options.pop("spark", None)
+    settings = settings_for(result, with_source(data, options))
+    if settings.out is not None and (settings.out / RECORD).exists():
+        raise InputError(f"{settings.out} is a result, whose files would be replaced. Choose another --out.")
+    study = labelled_study(result, settings)
+    announce_warnings(study)
+    if unknown := sorted(set(study.classes) - set(result.classes)):
+        log.warning("The model does not know %s, whose windows are left out.", listed(unknown))
+    names = [run.name for run in study.runs]
+    if data is None and not options.get("servers"):
+        names = [name for name in names if name in set(result.predictions["run"])]
+    with on_spark.session(settings, spark) as session:
+        task = partial(_reopened, str(result.folder), on_spark.shipped(study.settings))
+        tables = on_spark.spread(session, task if session else partial(_predict, result, study), names)
+    if not (scored := [table for table in tables if table is not None]):
+        raise InputError(
+            f"{settings.data} has no run to score: the model learned from them, or they have none of its "
+            f"classes ({listed(result.classes)}). Give other --data, or --rename the conditions."
+        )
+    predictions = pd.concat(scored, ignore_index=True)
+    metrics = {
+        "format_version": FORMAT_VERSION,
+        "simulated": study.simulated or result.metrics["simulated"],
+        "classes": result.classes,
+        "chance": result.metrics["chance"],
+        "test": score(predictions, result.classes, {run.name: run.group for run in study.runs}),
+        "warnings": _warnings(result, predictions, len(tables) - len(scored)),
+    }
+    folder = output_folder(settings, result.folder / "evaluations" / "evaluation", (METRICS, "predictions.tsv"))
+    save_table(folder / "predictions.tsv", predictions)
+    write_json(folder / METRICS, metrics)
+    return Evaluation(folder, metrics, predictions)
+
+
+def _reopened(folder: str, settings: dict[str, Any], names: list[str]) -> list[pd.DataFrame | None]:
+    result = open_result(folder)
+    return _predict(result, study_of(validated(settings), result.space, partial=True), names)
+
+
+def _predict(result: Result, study: Study, names: list[str]) -> list[pd.DataFrame | None]:
+    """A table for each run, or `None` for one that cannot be scored."""
+    register_layers(study.settings.model)
+    model = cache(result.model)
+    model(1)  # imports TensorFlow quietly, and refuses a bad file before any cleaning
+    from fmridecode.training.inference import window_probabilities
+
+    study = study.only(names)
+    unseen = dict(zip((run.name for run in study.runs), map(result.unseen_by, study.prepare()), strict=True))
+    tables = {}
+    for folds, group in itertools.groupby(sorted(names, key=unseen.__getitem__), unseen.__getitem__):
+        if folds and (part := cut_for(result, study.only(list(group)), folds)).windows:
+            p = np.mean([window_probabilities(model(fold), part) for fold in folds], axis=0)
+            table = prediction_table(folds[0] if len(folds) == 1 else None, part.windows, part.runs, p, part.classes)
+            tables |= dict(list(table.groupby("run")))
+    return [tables.get(name) for name in names]
+
+
+def _warnings(result: Result, predictions: pd.DataFrame, n_left_out: int) -> list[str]:
+    warnings = []
+    if n_left_out:
+        warnings.append(f"{n_left_out} runs are left out: the model learned from them, or they have none of its classes.")
+    learned = result.splits[result.splits["part"] != "test"]
+    known = set()
+    for fold, subject in predictions[["fold", "subject"]].drop_duplicates().itertuples(index=False):
+        if subject in set(learned["subject"] if pd.isna(fold) else learned[learned["fold"] == fold]["subject"]):
+            known.add(subject)
+    if known:
+        warnings.append(
+            f"The model learned from subjects named {listed(sorted(known), 5)}. "
+            "If these are the same people, the accuracy says nothing about new subjects."
+        )
+    return warnings

@@ -1,0 +1,73 @@
+"""`explain`: brain maps of what a trained model responds to."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+
+from fmridecode.errors import InputError
+from fmridecode.files import file_name, new_folder, write_json, write_tsv
+from fmridecode.progress import progress
+from fmridecode.quiet import import_keras
+from fmridecode.report.page import write_report
+from fmridecode.results.result import FORMAT_VERSION, Result, open_result
+from fmridecode.study.opening import PathLike, with_source
+from fmridecode.study.study import Study
+from fmridecode.workflows.applying import cut_for, labelled_study, settings_for
+from fmridecode.workflows.job import register_layers
+
+# Maps that correlate this much with those of random weights show the data, not the model.
+_MOST_SIMILAR = 0.5
+
+
+def explain(result: PathLike | Result, data: PathLike | None = None, **options: Any) -> Path:
+    """Write a map per class from held-out windows, and add the maps to the report.
+
+    Returns their folder. Give `data` if the study has moved since training.
+    """
+    result = open_result(result)
+    study = labelled_study(result, settings_for(result, with_source(data, options)))
+    register_layers(study.settings.model)
+    tested = set(result.predictions["run"])
+    study = study.only(tested) if tested & {run.name for run in study.runs} else study
+    unseen = dict(zip((run.name for run in study.runs), map(result.unseen_by, study.prepare()), strict=True))
+    parts = {fold: [name for name, folds in unseen.items() if fold in folds] for fold in result.folds}
+    held_out = {fold: cut_for(result, study.only(names), [fold]) for fold, names in parts.items() if names}
+    return write_maps(result, {fold: part for fold, part in held_out.items() if part.windows})
+
+
+def write_maps(result: Result, held_out: Mapping[int, Study]) -> Path:
+    if not held_out:
+        raise InputError(f"The data has no run that {result.folder} held out. Give the study with --data.")
+    import_keras()
+    from fmridecode.evidence import maps
+
+    trained, randomised = [], []
+    with progress("Brain maps", 2 * len(held_out)) as advance:
+        for fold, test in held_out.items():
+            model = result.model(fold)
+            trained.append(maps.class_maps(model, test))
+            advance()
+            maps.randomise(model, fold)
+            randomised.append(maps.class_maps(model, test))
+            advance()
+    space, rows, similarities = result.space, [], {}
+    with new_folder(result.folder / "maps") as folder:
+        for index, name in enumerate(result.classes):
+            values, noise = (np.mean([m[..., index] for m in kind], axis=0) for kind in (trained, randomised))
+            image = nib.Nifti1Image(values.astype(np.float32), space.grid.affine)
+            image.header["descrip"] = maps.method_of(model) + ", simulated" * result.metrics["simulated"]
+            image.to_filename(folder / f"{file_name(name)}.nii.gz")
+            rows += [(name, *row) for row in maps.clusters(values, space.mask, space.grid)]
+            similarities[name] = maps.similarity(values[space.mask], noise[space.mask])
+        write_tsv(folder / "clusters.tsv", maps.CLUSTER_COLUMNS, rows)
+        mean = float(np.mean(np.abs(list(similarities.values()))))
+        check = {"correlations": similarities, "mean_absolute": mean, "passed": mean < _MOST_SIMILAR}
+        about = {"method": maps.method_of(model), "simulated": result.metrics["simulated"], "randomisation": check}
+        write_json(folder / "maps.json", {"format_version": FORMAT_VERSION, **about})
+    write_report(result)
+    return result.folder / "maps"

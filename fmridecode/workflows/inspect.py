@@ -1,0 +1,72 @@
+"""`inspect`: what was found and how it will be cut, from headers and text files."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from fmridecode.errors import InputError
+from fmridecode.files import atomic, write_tsv
+from fmridecode.records import Run
+from fmridecode.sources.listing import relative_name
+from fmridecode.study.study import Study
+
+_WINDOW_COLUMNS = ("run", "subject", "event", "condition", "first_volume", "n_volumes")
+
+
+def describe(study: Study) -> dict[str, Any]:
+    counts = Counter(window.condition for window in study.windows)
+    per_run = Counter(window.run for window in study.windows)
+    data = study.settings.data
+    root = data if data is None or data.is_dir() else data.parent
+    return {
+        "simulated": study.simulated,
+        "runs": [_run(run, root, per_run[run.name]) for run in study.runs],
+        "classes": study.classes,
+        "windows": {name: counts[name] for name in study.classes},
+        "dropped": study.plan.dropped,
+        "warnings": study.warnings,
+        "hrf_delay": study.plan.rule.delay_s,
+        "block": study.plan.rule.block,
+    }
+
+
+def write_windows(study: Study, path: Path) -> None:
+    _spare_inputs(study, path)
+    subject = {run.name: run.subject for run in study.runs}
+    rows = ((w.run, subject[w.run], w.event, w.condition, w.first_volume, w.n_volumes) for w in study.windows)
+    write_tsv(path, _WINDOW_COLUMNS, rows)
+
+
+def write_plot(study: Study, path: Path) -> None:
+    from fmridecode.report.style import check_picture
+    from fmridecode.report.timelines import runs_figure
+
+    check_picture(path)
+    with atomic(path) as scratch:
+        runs_figure(study).savefig(scratch)
+
+
+def _run(run: Run, root: Path | None, n_windows: int) -> dict[str, Any]:
+    def name(path: Path | None) -> str | None:
+        return None if path is None else relative_name(path, root) if root else str(path)
+
+    return {
+        "bold": run.name,
+        "subject": run.subject,
+        "group": run.group,
+        "events": name(run.events_path),
+        "confounds": name(run.confounds.path),
+        "tr": run.tr,
+        "n_volumes": run.n_volumes,
+        "confound_columns": list(run.confounds.columns),
+        "n_censored": len(run.confounds.censored),
+        "n_windows": n_windows,
+    }
+
+
+def _spare_inputs(study: Study, path: Path) -> None:
+    inputs = {file for run in study.runs for file in (run.events_path, run.confounds.path)}
+    if path.absolute() in inputs | {study.settings.data, study.settings.groups}:
+        raise InputError(f"{path} is one of the study's own files. Write the windows elsewhere.")

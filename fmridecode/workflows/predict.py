@@ -1,0 +1,166 @@
+"""`predict`: continuous decoding of a run that has no labels."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fmridecode.blocks.cache import Cache
+from fmridecode.blocks.windows import merged
+from fmridecode.config.loading import load_settings
+from fmridecode.config.settings import Settings
+from fmridecode.errors import InputError
+from fmridecode.evidence.episodes import find_episodes, overlap_scores
+from fmridecode.files import atomic, file_name, write_json
+from fmridecode.progress import log
+from fmridecode.records import Array, Event, Run
+from fmridecode.report.timelines import decoding_figure
+from fmridecode.results.result import FORMAT_VERSION, Result, open_result
+from fmridecode.results.tables import save_table
+from fmridecode.sources.events import REST
+from fmridecode.sources.labels import choose_classes
+from fmridecode.sources.listing import Findings
+from fmridecode.sources.manifest import event_files
+from fmridecode.sources.reading import read_run
+from fmridecode.sources.single import list_single
+from fmridecode.study.backing import Images
+from fmridecode.study.opening import PathLike
+from fmridecode.study.plan import Plan, rule_of
+from fmridecode.study.study import Study
+from fmridecode.workflows import on_spark
+from fmridecode.workflows.applying import check_like_training, output_folder, settings_for
+from fmridecode.workflows.job import register_layers
+
+_FILES = ("probabilities.tsv", "events.tsv", "decoding.png", "decoding.json")
+_USUAL_THRESHOLD = 0.6
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Decoding:
+    """`probabilities` has a row per volume and `episodes` is a BIDS events table."""
+
+    folder: Path
+    probabilities: pd.DataFrame
+    episodes: pd.DataFrame
+    overlap: dict[str, Any] | None
+    simulated: bool
+
+    def __repr__(self) -> str:
+        kind = "simulated, " if self.simulated else ""
+        return f"Decoding({kind}{len(self.episodes)} episodes in {len(self.probabilities)} volumes)"
+
+
+def predict(
+    result: PathLike | Result,
+    bold: PathLike,
+    *,
+    confounds: PathLike | None = None,
+    events: PathLike | None = None,
+    threshold: float | None = None,
+    **options: Any,
+) -> Decoding:
+    """Slide a result's model over a run.
+
+    `confounds` is a file, or "none"; by default it is looked for beside the image. True `events`
+    are only used to score the episodes. An episode needs a probability above `threshold`.
+    """
+    result, path = open_result(result), Path(os.path.abspath(bold))
+    settings = settings_for(result, {**options, "data": path})
+    if threshold is None:  # a model that knows rest needs no other way to say "no task"
+        threshold = 0.0 if REST in result.classes else max(_USUAL_THRESHOLD, 0.5 + 0.5 / len(result.classes))
+    if not 0 <= threshold <= 1:
+        raise InputError(f"--threshold is a probability, so it cannot be {threshold}.")
+    study = _one_run(result, settings, confounds, events)
+    (run,) = study.runs
+    probabilities, delay_s = _decode(result, study)
+    found = find_episodes(probabilities, result.classes, run.timing, delay_s, threshold)
+    detected = [event for event, _ in found]
+    true = [e for e in merged(run.events, settings.merge_gap) if e.condition in result.classes]
+    overlap = None if events is None else overlap_scores(detected, true)
+    simulated = study.simulated or result.metrics["simulated"]
+    usual = result.folder / "decoded" / file_name(path.name.partition(".")[0])
+    folder = output_folder(settings, usual, _FILES)
+    decoding = Decoding(folder, _by_volume(run, probabilities, result.classes), _episodes(found), overlap, simulated)
+    save_table(folder / "probabilities.tsv", decoding.probabilities)
+    save_table(folder / "events.tsv", decoding.episodes)
+    title = f"{run.name}{' (simulated)' * simulated}"
+    with atomic(folder / "decoding.png") as scratch:
+        decoding_figure(decoding.probabilities, result.classes, delay_s, detected, true, title).savefig(scratch)
+    about = {"bold": str(path), "simulated": simulated, "hrf_delay": delay_s, "threshold": threshold}
+    write_json(folder / "decoding.json", {"format_version": FORMAT_VERSION, **about, "overlap": overlap})
+    return decoding
+
+
+def predict_many(
+    result: Result, runs: list[dict[str, Any]], options: dict[str, Any], spark: Any = None
+) -> list[Decoding]:
+    """Decode several runs, each given by its own keywords. `out` gets a numbered folder for each."""
+    settings = load_settings(**{k: v for k, v in options.items() if k in Settings.model_fields})
+    shared = {**options, "cache": Cache.of(settings).root}
+    calls = [{**shared, **run, "bold": os.path.abspath(run["bold"])} for run in runs]
+    if settings.out is not None and len(calls) > 1:
+        calls = [{**call, "out": settings.out / f"run-{n}"} for n, call in enumerate(calls, 1)]
+    with on_spark.session(settings, spark) as session:
+        return on_spark.spread(session, partial(_predict_each, result.folder), calls)
+
+
+def _predict_each(folder: Path, calls: list[dict[str, Any]]) -> list[Decoding]:
+    return [predict(folder, **call) for call in calls]
+
+
+def _one_run(result: Result, settings: Settings, confounds: PathLike | None, events: PathLike | None) -> Study:
+    assert settings.data is not None
+    files = replace(list_single(settings.data), usual_tr=(result.record["runs"][0]["tr"], "the training data"))
+    if confounds not in (None, "none"):
+        files = replace(files, confounds=Path(str(confounds)).absolute())
+    if confounds == "none" or not any(run["confound_columns"] for run in result.record["runs"]):
+        settings = settings.replace(confounds="none", scrub=settings.scrub if files.confounds else None)
+    if events is not None:
+        files = replace(files, events=event_files(Path.cwd(), str(events)))
+    findings = Findings()
+    runs = read_run(files, settings, findings)
+    findings.problems.raise_any()
+    if len(runs) > 1:
+        raise InputError(f"{events} cuts the image into several runs. Give one run, or use `evaluate`.")
+    if runs[0].n_volumes < settings.block:
+        raise InputError(f"{settings.data} is shorter than the model's block of {settings.block} volumes.")
+    runs = choose_classes(runs, settings.replace(tasks_as_classes=False), frozenset(), partial=True)
+    for warning in findings.warnings:
+        log.warning("%s", warning)
+    plan = Plan(runs, [], {}, result.classes, rule_of(settings), {}, [])
+    study = Study(Images(runs, settings, findings, result.space), plan)
+    check_like_training(result, study)
+    return study
+
+
+def _decode(result: Result, study: Study) -> tuple[Array, float]:
+    if not (folds := result.unseen_by(study.prepare()[0])):
+        log.warning("The model learned from this run, so it will do better here than on a new one.")
+        folds = result.folds
+    register_layers(study.settings.model)
+    models = [result.model(fold) for fold in folds]
+    from fmridecode.training.sliding import volume_probabilities
+
+    delay_s = result.delay_s(folds) if study.settings.hrf_delay == "auto" else study.plan.rule.delay_s
+    return np.mean([volume_probabilities(model, study) for model in models], axis=0), delay_s
+
+
+def _by_volume(run: Run, probabilities: Array, classes: list[str]) -> pd.DataFrame:
+    volumes = np.arange(run.n_volumes)
+    columns = {
+        "volume": volumes,
+        "time": np.round(run.timing.start_s + volumes * run.tr, 4),
+        "predicted": [None if np.isnan(row[0]) else classes[row.argmax()] for row in probabilities],
+    }
+    return pd.DataFrame(columns | {f"p_{name}": probabilities[:, k] for k, name in enumerate(classes)})
+
+
+def _episodes(found: list[tuple[Event, float]]) -> pd.DataFrame:
+    rows = [(event.onset_s, event.duration_s, event.condition, sure) for event, sure in found]
+    return pd.DataFrame(rows, columns=["onset", "duration", "trial_type", "confidence"])
