@@ -115,7 +115,11 @@ def new_folder(path: Path) -> Iterator[Path]:
 def require_free(folder: Path, mark: str, overwrite: bool) -> None:
     """Only a folder that holds `mark`, and so is ours, may be overwritten, and only when asked."""
     ours = (folder / mark).exists()
-    if folder.exists() and not (ours and overwrite) and (not folder.is_dir() or any(folder.iterdir())):
+    if (
+        folder.exists()
+        and not (ours and overwrite)
+        and (not folder.is_dir() or any(folder.iterdir()))
+    ):
         fix = ", or add --overwrite to replace it" if ours else ""
         raise InputError(f"{folder} already exists and is not empty. Choose another --out{fix}.")
 

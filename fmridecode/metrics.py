@@ -40,7 +40,9 @@ def prediction_table(
     return pd.DataFrame(columns | {f"p_{c}": probabilities[:, k] for k, c in enumerate(classes)})
 
 
-def score(table: pd.DataFrame, classes: Sequence[str], groups: Mapping[str, str | None]) -> dict[str, Any]:
+def score(
+    table: pd.DataFrame, classes: Sequence[str], groups: Mapping[str, str | None]
+) -> dict[str, Any]:
     """All the figures of one decoder. `groups` gives each run's family, if it has one."""
     hit = table["true"] == table["predicted"]
     unit, names = _units(table, groups)
@@ -53,7 +55,9 @@ def score(table: pd.DataFrame, classes: Sequence[str], groups: Mapping[str, str 
         "n": len(table),
         "accuracy": float(accuracy[0]),
         "balanced_accuracy": float(balanced[0]),
-        "event_accuracy": float(np.mean(np.array(classes)[voted] == events["true"].first().to_numpy())),
+        "event_accuracy": float(
+            np.mean(np.array(classes)[voted] == events["true"].first().to_numpy())
+        ),
         "n_events": len(voted),
         "interval": _interval(accuracy, table, len(voted), floor=0.0),
         "balanced_interval": _interval(balanced, table, len(voted), floor=0.0),
@@ -62,18 +66,28 @@ def score(table: pd.DataFrame, classes: Sequence[str], groups: Mapping[str, str 
         "commonest_class_share": float(table["true"].value_counts(normalize=True).max()),
         "per_class": {str(k): float(v) for k, v in hit.groupby(table["true"]).mean().items()},
         "per_subject": {
-            str(name): {"n": int(n), "accuracy": float(mean)} for name, n, mean in by_subject.itertuples()
+            str(name): {"n": int(n), "accuracy": float(mean)}
+            for name, n, mean in by_subject.itertuples()
         },
-        "confusion": confusion.reindex(index=classes, columns=classes, fill_value=0).to_numpy().tolist(),
+        "confusion": confusion.reindex(index=classes, columns=classes, fill_value=0)
+        .to_numpy()
+        .tolist(),
     }
 
 
-def paired_difference(ours: pd.DataFrame, theirs: pd.DataFrame, groups: Mapping[str, str | None]) -> dict[str, Any]:
+def paired_difference(
+    ours: pd.DataFrame, theirs: pd.DataFrame, groups: Mapping[str, str | None]
+) -> dict[str, Any]:
     """Our accuracy less theirs, on the same windows."""
-    gain = (ours["true"] == ours["predicted"]).astype(float) - (theirs["true"] == theirs["predicted"])
+    gain = (ours["true"] == ours["predicted"]).astype(float) - (
+        theirs["true"] == theirs["predicted"]
+    )
     estimates, _ = _estimates(ours, gain, _units(ours, groups)[1])
     n_events = len(ours.groupby(["run", "event"]))
-    return {"difference": float(estimates[0]), "difference_interval": _interval(estimates, ours, n_events, -1.0)}
+    return {
+        "difference": float(estimates[0]),
+        "difference_interval": _interval(estimates, ours, n_events, -1.0),
+    }
 
 
 def variance_factor(table: pd.DataFrame) -> float:
@@ -84,14 +98,20 @@ def _units(table: pd.DataFrame, groups: Mapping[str, str | None]) -> tuple[str, 
     families = table["run"].map(groups)
     if families.notna().all() and families.nunique() > 1:
         return "group", families
-    return ("subject", table["subject"]) if table["subject"].nunique() > 1 else ("run", table["run"])
+    return (
+        ("subject", table["subject"]) if table["subject"].nunique() > 1 else ("run", table["run"])
+    )
 
 
 def _estimates(table: pd.DataFrame, values: pd.Series, units: pd.Series) -> tuple[Array, Array]:
     """The mean of `values`, plain and balanced by class: first of all units, then without each one."""
     grouped = values.astype(float).groupby([units.to_numpy(), table["true"].to_numpy()])
-    sums, counts = (part.unstack(fill_value=0).to_numpy(float) for part in (grouped.sum(), grouped.size()))
-    sums, counts = (np.vstack([part.sum(axis=0), part.sum(axis=0) - part]) for part in (sums, counts))
+    sums, counts = (
+        part.unstack(fill_value=0).to_numpy(float) for part in (grouped.sum(), grouped.size())
+    )
+    sums, counts = (
+        np.vstack([part.sum(axis=0), part.sum(axis=0) - part]) for part in (sums, counts)
+    )
     by_class = (sums / np.maximum(counts, 1)).sum(axis=1) / np.maximum((counts > 0).sum(axis=1), 1)
     return sums.sum(axis=1) / np.maximum(counts.sum(axis=1), 1), by_class
 

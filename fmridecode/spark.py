@@ -58,12 +58,18 @@ def train(spark: SparkSession, runs: DataFrame, **options: Any) -> Frames:
     return Frames(result.folder, *(_frame(spark, table) for table in tables))
 
 
-def evaluate(spark: SparkSession, result: PathLike | Result, runs: DataFrame, **options: Any) -> Frames:
+def evaluate(
+    spark: SparkSession, result: PathLike | Result, runs: DataFrame, **options: Any
+) -> Frames:
     found = evaluation.evaluate(result, _manifest(runs, options), spark=spark, **options)
-    return Frames(found.folder, _frame(spark, _metrics(found.metrics)), _frame(spark, found.predictions))
+    return Frames(
+        found.folder, _frame(spark, _metrics(found.metrics)), _frame(spark, found.predictions)
+    )
 
 
-def predict(spark: SparkSession, result: PathLike | Result, runs: DataFrame, **options: Any) -> DataFrame:
+def predict(
+    spark: SparkSession, result: PathLike | Result, runs: DataFrame, **options: Any
+) -> DataFrame:
     """Every volume's class probabilities. `runs` needs only `bold`, and may have `confounds` and `tr`."""
     known = [name for name in ("bold", "confounds", "tr") if name in runs.columns]
     rows = [row.asDict() for row in runs.select(*known).collect()]
@@ -75,7 +81,10 @@ def predict(spark: SparkSession, result: PathLike | Result, runs: DataFrame, **o
 def _manifest(runs: DataFrame, options: dict[str, Any]) -> Path:
     """The table as a file in the cache, where the executors and later commands can find it."""
     rows = [
-        [os.path.abspath(cell) if cell and name in _PATHS else cell for name, cell in row.asDict().items()]
+        [
+            os.path.abspath(cell) if cell and name in _PATHS else cell
+            for name, cell in row.asDict().items()
+        ]
         for row in runs.collect()
     ]
     rows.sort(key=natural_key)  # a DataFrame has no order, and the split needs one
@@ -87,9 +96,15 @@ def _manifest(runs: DataFrame, options: dict[str, Any]) -> Path:
 
 
 def _metrics(metrics: dict[str, Any]) -> pd.DataFrame:
-    decoders = {"net": metrics["test"], **metrics.get("baselines", {}), **metrics.get("controls", {})}
+    decoders = {
+        "net": metrics["test"],
+        **metrics.get("baselines", {}),
+        **metrics.get("controls", {}),
+    }
     shared = {"chance": metrics["chance"], "simulated": metrics["simulated"]}
-    return pd.DataFrame({"decoder": name, **{k: d[k] for k in _FIGURES}, **shared} for name, d in decoders.items())
+    return pd.DataFrame(
+        {"decoder": name, **{k: d[k] for k in _FIGURES}, **shared} for name, d in decoders.items()
+    )
 
 
 def _frame(spark: SparkSession, table: pd.DataFrame) -> DataFrame:
@@ -97,6 +112,9 @@ def _frame(spark: SparkSession, table: pd.DataFrame) -> DataFrame:
     from pyspark.sql import types
 
     kinds = {"i": types.LongType(), "f": types.DoubleType(), "b": types.BooleanType()}
-    fields = [types.StructField(name, kinds.get(kind.kind, types.StringType())) for name, kind in table.dtypes.items()]
+    fields = [
+        types.StructField(name, kinds.get(kind.kind, types.StringType()))
+        for name, kind in table.dtypes.items()
+    ]
     rows = table.astype(object).where(table.notna(), None).to_numpy().tolist()
     return spark.createDataFrame(rows, types.StructType(fields))

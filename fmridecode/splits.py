@@ -62,7 +62,9 @@ def make_split(
     random = np.random.default_rng([settings.seed, 1])
     order = _order(units, held, by, random, consecutive=bool(settings.folds))
     if settings.folds:
-        tests = [part.tolist() for part in np.array_split(np.array(order, dtype=object), settings.folds)]
+        tests = [
+            part.tolist() for part in np.array_split(np.array(order, dtype=object), settings.folds)
+        ]
     else:
         count = min(max(1, round(settings.test_share * len(order))), len(order) - 1)
         tests = [_spare(order, held, count) or order[:count]]
@@ -70,7 +72,9 @@ def make_split(
     for number, test in enumerate(tests, 1):
         rest = sorted(set(order) - set(test))
         rest = [rest[i] for i in random.permutation(len(rest))]
-        count = max(1, round(settings.validation_share * len(rest))) if settings.validation_share else 0
+        count = (
+            max(1, round(settings.validation_share * len(rest))) if settings.validation_share else 0
+        )
         validation = _spare(rest, held, min(count, len(rest) - 1))
         part_of = dict.fromkeys(rest, 0) | dict.fromkeys(validation, 1) | dict.fromkeys(test, 2)
         parts = [tuple(r.name for r in runs if part_of[_UNITS[by](r)] == p) for p in range(3)]

@@ -59,7 +59,9 @@ def nuisance_basis(run: Run, settings: CleaningSettings) -> Array:
     varies = spread > 1e-10 * size
     basis = np.full((len(design), 1), len(design) ** -0.5)
     if varies.any():
-        vectors, strengths, _ = np.linalg.svd(design[:, varies] / spread[varies], full_matrices=False)
+        vectors, strengths, _ = np.linalg.svd(
+            design[:, varies] / spread[varies], full_matrices=False
+        )
         # Columns that are collinear up to the six digits of a text file count as collinear.
         basis = np.hstack([basis, vectors[:, strengths > 1e-5]])
     return basis

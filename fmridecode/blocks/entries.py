@@ -53,7 +53,9 @@ def sound_entry(path: Path) -> Entry | None:
     return entry if checksum == entry.checksum else None
 
 
-def read_rows(path: str, row: np.dtype[np.generic], first: int, count: int, columns: slice) -> Array:
+def read_rows(
+    path: str, row: np.dtype[np.generic], first: int, count: int, columns: slice
+) -> Array:
     """Some columns of some rows. `row` is the type of a whole row.
 
     Plain reads, unlike a memory map, cannot crash the process when a network disk drops the file.

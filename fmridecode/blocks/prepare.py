@@ -62,7 +62,11 @@ class Preparer:
         stop = threading.Event()
         done = ordered_map(lambda i: self._ensure(i, stop), waiting, threads, ahead=len(waiting))
         # Each thread has a run of its own, so BLAS threads would only fight with them.
-        with threadpool_limits(1), progress("Cleaning runs", len(waiting)) as advance, closing(done):
+        with (
+            threadpool_limits(1),
+            progress("Cleaning runs", len(waiting)) as advance,
+            closing(done),
+        ):
             try:
                 for _ in done:
                     advance()
@@ -171,7 +175,9 @@ def _files_of(path: Path) -> list[Path]:
     """Analyze and AFNI keep the header and the voxels in two files."""
     if path.name.endswith((".nii", ".nii.gz", ".mgz")):
         return [path]
-    return sorted({path, read_header(path).data_file, *filter(Path.exists, [path.with_suffix(".hdr")])})
+    return sorted(
+        {path, read_header(path).data_file, *filter(Path.exists, [path.with_suffix(".hdr")])}
+    )
 
 
 def _identity(path: Path) -> tuple[object, ...]:

@@ -51,7 +51,9 @@ class Space:
     @cached_property
     def digest(self) -> str:
         content = np.ascontiguousarray(self.points, dtype="<i4").tobytes()
-        return hashlib.sha256(repr((self.grid.shape, self.grid.rows)).encode() + content).hexdigest()
+        return hashlib.sha256(
+            repr((self.grid.shape, self.grid.rows)).encode() + content
+        ).hexdigest()
 
     @cached_property
     def slices(self) -> Array:
@@ -72,7 +74,9 @@ def build_space(runs: Sequence[Run], settings: CleaningSettings) -> Space:
     grid = geometry.reference_grid(runs)
     if settings.resolution is not None:
         grid = geometry.at_resolution(grid, settings.resolution)
-    voters = [runs[i] for i in np.unique(np.linspace(0, len(runs) - 1, MOST_VOTING_RUNS).astype(int))]
+    voters = [
+        runs[i] for i in np.unique(np.linspace(0, len(runs) - 1, MOST_VOTING_RUNS).astype(int))
+    ]
     if settings.mask is not None:
         mask, origin = _from_file(settings.mask, grid), "given"
     else:

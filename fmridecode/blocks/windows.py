@@ -105,7 +105,9 @@ def _rest(labelled: Sequence[Event], timing: Timing, rule: Rule) -> list[Event]:
     free = [True] * timing.n_volumes
     for event in labelled:
         span = covered(event, timing, rule.delay_s)
-        for volume in range(max(span.start, 0), min(max(span.stop, span.start + rule.block), len(free))):
+        for volume in range(
+            max(span.start, 0), min(max(span.stop, span.start + rule.block), len(free))
+        ):
             free[volume] = False
     events, first = [], 0
     for is_free, stretch in itertools.groupby(free):

@@ -16,7 +16,9 @@ from fmridecode.errors import InputError
 if TYPE_CHECKING:
     from fmridecode.config.settings import Settings
 
-Destination = Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Where to write; the same as --out.")]
+Destination = Annotated[
+    Path | None, typer.Argument(metavar="[DIR]", help="Where to write; the same as --out.")
+]
 _FOR_MODEL = opt.only(opt.NET, "from_model")
 _BATCHES = opt.only(opt.NET, "cnn", "batch_size")
 
@@ -36,8 +38,12 @@ def _destination(folder: Path | None, out: str | None) -> Path:
 @opt.taking(opt.STUDY, opt.FEED)
 def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    windows: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a TSV of all windows.")] = None,
-    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw events, windows and motion.")] = None,
+    windows: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a TSV of all windows.")
+    ] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw events, windows and motion.")
+    ] = None,
     **options: Any,
 ) -> None:
     """Show what was found and how it will be cut, without reading any voxel.
@@ -67,12 +73,16 @@ def simulate(folder: Destination = None, **options: Any) -> None:
     from fmridecode.workflows.simulate import simulate
 
     folder = simulate(_destination(folder, options.pop("out")), **opt.given(options))
-    say(f"Wrote a simulated study. See it with: fmridecode inspect --data {shlex.quote(str(folder))}")
+    say(
+        f"Wrote a simulated study. See it with: fmridecode inspect --data {shlex.quote(str(folder))}"
+    )
 
 
 @opt.taking(opt.STUDY, opt.SPARK, _FOR_MODEL)
 def prepare(
-    shard: Annotated[str | None, typer.Option(metavar="I/N", help="Clean only share I of N, from 1.")] = None,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Clean only share I of N, from 1.")
+    ] = None,
     **options: Any,
 ) -> None:
     """Clean the runs into the cache, ahead of training.
@@ -83,14 +93,18 @@ def prepare(
     from fmridecode.workflows.prepare import prepare
 
     study = prepare(_settings(options), shard)
-    say(f"{len(study.runs)} {'simulated ' * study.simulated}runs are ready in {Cache.of(study.settings).root}.")
+    say(
+        f"{len(study.runs)} {'simulated ' * study.simulated}runs are ready in {Cache.of(study.settings).root}."
+    )
     say(f"Each has {study.space.n_voxels} brain voxels on a grid of {study.space.grid}.")
 
 
 @opt.taking(opt.STUDY, _FOR_MODEL, opt.OUT)
 def export(
     folder: Destination = None,
-    shard_mb: Annotated[float, typer.Option(min=0.001, help="About how large each shard is.")] = 4096,
+    shard_mb: Annotated[
+        float, typer.Option(min=0.001, help="About how large each shard is.")
+    ] = 4096,
     **options: Any,
 ) -> None:
     """Write the cleaned study as an LMDB store, which --data then takes.
@@ -109,8 +123,12 @@ def export(
 
 @opt.taking(opt.STUDY, opt.SPLIT, opt.only(opt.FEED, "keys"), _FOR_MODEL)
 def serve(
-    bind: Annotated[str, typer.Option(metavar="tcp://HOST:PORT", help="Where to listen.")] = "tcp://127.0.0.1:5555",
-    port: Annotated[int | None, typer.Option(help="Change only the port; 0 takes a free one.")] = None,
+    bind: Annotated[
+        str, typer.Option(metavar="tcp://HOST:PORT", help="Where to listen.")
+    ] = "tcp://127.0.0.1:5555",
+    port: Annotated[
+        int | None, typer.Option(help="Change only the port; 0 takes a free one.")
+    ] = None,
     **options: Any,
 ) -> None:
     """Clean the study, then serve it to 'train --from' until Ctrl-C.
@@ -128,7 +146,9 @@ def serve(
 @opt.taking(opt.STUDY, opt.FEED, _BATCHES, opt.only(opt.SPLIT, "seed"))
 def speed(
     seconds: Annotated[float, typer.Option(min=0, help="How long to measure.")] = 5.0,
-    show: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw a batch with its labels.")] = None,
+    show: Annotated[
+        Path | None, typer.Option(metavar="FILE.png", help="Draw a batch with its labels.")
+    ] = None,
     **options: Any,
 ) -> None:
     """Measure how fast a local or remote flow delivers batches.
@@ -140,10 +160,14 @@ def speed(
 
     study = open_for_feeding(_settings(options))
     samples, megabytes = measure(study, seconds, show)
-    say(f"{samples:,.0f} {'simulated ' * study.simulated}samples/s, {megabytes:,.1f} MB/s as float32 batches")
+    say(
+        f"{samples:,.0f} {'simulated ' * study.simulated}samples/s, {megabytes:,.1f} MB/s as float32 batches"
+    )
 
 
-def keys(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder for the two key files.")]) -> None:
+def keys(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder for the two key files.")],
+) -> None:
     """Make the CURVE keys that a feed between machines needs.
 
     Example: fmridecode keys keys
@@ -151,7 +175,9 @@ def keys(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder fo
     from fmridecode.flow.keys import make_keys
 
     make_keys(folder)
-    say(f"Servers need {folder / 'server.key'} and trainers {folder / 'client.key'}. Keep both secret.")
+    say(
+        f"Servers need {folder / 'server.key'} and trainers {folder / 'client.key'}. Keep both secret."
+    )
     say(f"Give each end: --keys {shlex.quote(str(folder))}")
 
 
@@ -174,5 +200,9 @@ def cache(
         found.clear()
     sizes = [size for _, size in found.entries()]
     say(f"Cache: {found.root}")
-    say(f"{len(sizes)} cleaned runs take {sum(sizes) / 1e9:.3g} GB of at most {found.limit_bytes / 1e9:g} GB.")
-    say(f"Simulated studies, and images that were given in memory, take {found.other_bytes() / 1e9:.3g} GB.")
+    say(
+        f"{len(sizes)} cleaned runs take {sum(sizes) / 1e9:.3g} GB of at most {found.limit_bytes / 1e9:g} GB."
+    )
+    say(
+        f"Simulated studies, and images that were given in memory, take {found.other_bytes() / 1e9:.3g} GB."
+    )

@@ -24,7 +24,10 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _top(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")] = False,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
 ) -> None:
     """Tell from task fMRI what a person was doing.
 
@@ -47,7 +50,10 @@ def main() -> None:
     except FmridecodeError as error:
         _leave(f"Error: {error}", 2 if isinstance(error, InputError) else 1)
     except MemoryError:
-        _leave("Error: out of memory. Lower --batch-size or --threads, or use a coarser --resolution.", 1)
+        _leave(
+            "Error: out of memory. Lower --batch-size or --threads, or use a coarser --resolution.",
+            1,
+        )
     except Terminated:
         _leave("Stopped by SIGTERM. Training continues from its checkpoint with --resume.", 143)
 

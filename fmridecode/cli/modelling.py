@@ -11,7 +11,9 @@ from fmridecode.cli import options as opt
 from fmridecode.cli.printing import result_summary, say, table
 from fmridecode.progress import log
 
-ResultFolder = Annotated[Path, typer.Argument(metavar="RESULT", help="A folder that 'train' wrote.")]
+ResultFolder = Annotated[
+    Path, typer.Argument(metavar="RESULT", help="A folder that 'train' wrote.")
+]
 _NEW_DATA = (
     opt.DATA
     + opt.only(opt.LABELS, "conditions", "rename", "label_column", "hrf_delay", "merge_gap", "tr")
@@ -56,7 +58,9 @@ def evaluate(result: ResultFolder, **options: Any) -> None:
 
 
 _PREDICTING = (
-    opt.Option("confounds", "FILE", "The run's confounds, or none. Default: found beside the image."),
+    opt.Option(
+        "confounds", "FILE", "The run's confounds, or none. Default: found beside the image."
+    ),
     opt.Option("events", "FILE", "True events, only to score the detected episodes."),
     *opt.only(opt.LABELS, "tr"),
     *opt.only(opt.CLEANING, "motion_format"),
@@ -67,7 +71,9 @@ _PREDICTING = (
 def predict(
     result: ResultFolder,
     bold: Annotated[list[Path], typer.Argument(metavar="BOLD...", help="One or more 4D images.")],
-    threshold: Annotated[float | None, typer.Option(help="The probability that an episode needs.")] = None,
+    threshold: Annotated[
+        float | None, typer.Option(help="The probability that an episode needs.")
+    ] = None,
     **options: Any,
 ) -> None:
     """Decode unlabelled runs: each volume's probabilities, and the episodes.
@@ -81,12 +87,19 @@ def predict(
     if len(bold) > 1 and (options["events"] or options["confounds"] not in (None, "none")):
         raise InputError("--events and --confounds FILE belong to one run. Give one image.")
     shared = {**opt.given(options), "threshold": threshold}
-    for path, found in zip(bold, predict_many(open_result(result), [{"bold": b} for b in bold], shared), strict=True):
+    for path, found in zip(
+        bold, predict_many(open_result(result), [{"bold": b} for b in bold], shared), strict=True
+    ):
         say(f"{path}{' (simulated)' * found.simulated}: {len(found.episodes)} episodes")
         rows = found.episodes.itertuples(index=False)
-        table(("Onset", "Duration", "Task", "Confidence"), ((f"{a:.1f}", f"{b:.1f}", c, f"{d:.2f}") for a, b, c, d in rows))
+        table(
+            ("Onset", "Duration", "Task", "Confidence"),
+            ((f"{a:.1f}", f"{b:.1f}", c, f"{d:.2f}") for a, b, c, d in rows),
+        )
         if found.overlap and found.overlap["n_true"]:
-            say(f"Mean overlap (IoU) with the {found.overlap['n_true']} true events: {found.overlap['mean_iou']:.3f}")
+            say(
+                f"Mean overlap (IoU) with the {found.overlap['n_true']} true events: {found.overlap['mean_iou']:.3f}"
+            )
         say(f"Results: {found.folder}")
 
 
@@ -103,7 +116,9 @@ def explain(result: ResultFolder, **options: Any) -> None:
     about = read_json(folder / "maps.json")
     check = about["randomisation"]
     say(f"Maps by {about['method']}{', of simulated data' * about['simulated']}: {folder}")
-    say(f"With random weights they correlate {check['mean_absolute']:.2f}: the check {'passes' if check['passed'] else 'FAILS'}.")
+    say(
+        f"With random weights they correlate {check['mean_absolute']:.2f}: the check {'passes' if check['passed'] else 'FAILS'}."
+    )
     say(f"Report: {folder.parent / 'report.html'}")
 
 
@@ -127,7 +142,14 @@ def models() -> None:
 
     shapes = {"2d": (38, 46, 8), "3d": (38, 46, 40, 8)}
     rows = (
-        (name, *(f"{build_net(cnn, shape, 5, name).count_params():,}" for cnn, shape in shapes.items()), about)
+        (
+            name,
+            *(
+                f"{build_net(cnn, shape, 5, name).count_params():,}"
+                for cnn, shape in shapes.items()
+            ),
+            about,
+        )
         for name, (_, about) in NETS.items()
     )
     table(("Model", "2D weights", "3D weights", "What it is"), rows)

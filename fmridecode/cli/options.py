@@ -28,10 +28,17 @@ class Option:
         # Values stay text here, so that flags and files are checked by one set of rules.
         kind = (list[str] if self.repeats else str if self.value else bool) | None
         info = typer.Option(
-            flag, metavar=self.value, help=self.help, rich_help_panel=self.panel or None, show_default=False
+            flag,
+            metavar=self.value,
+            help=self.help,
+            rich_help_panel=self.panel or None,
+            show_default=False,
         )
         return inspect.Parameter(
-            self.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, info]
+            self.name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[kind, info],
         )
 
 
@@ -50,8 +57,14 @@ def only(group: tuple[Option, ...], *names: str) -> tuple[Option, ...]:
 
 DATA = _panel(
     "Data",
-    Option("data", "PATH", "An HCP or BIDS folder, a manifest, or an exported store. Default: simulated."),
-    Option("task", "NAME", "The task; several with commas. For HCP, 'all' is the 21-state problem."),
+    Option(
+        "data",
+        "PATH",
+        "An HCP or BIDS folder, a manifest, or an exported store. Default: simulated.",
+    ),
+    Option(
+        "task", "NAME", "The task; several with commas. For HCP, 'all' is the 21-state problem."
+    ),
     Option("derivatives", "DIR", "fMRIPrep output to take images and confounds from."),
     Option("space", "NAME", "Which version of each image, as in T1w or MNI152NLin6Asym:res-2."),
     Option("subjects", "A,B", "Use only these subjects."),
@@ -60,7 +73,9 @@ DATA = _panel(
     Option("exclude_sessions", "A,B", "Leave these sessions out."),
     Option("runs", "A,B", "Use only these runs: numbers, LR or RL, or patterns of their paths."),
     Option("exclude_runs", "A,B", "Leave these runs out."),
-    Option("groups", "FILE", "A table of subjects and their families, which a split keeps together."),
+    Option(
+        "groups", "FILE", "A table of subjects and their families, which a split keeps together."
+    ),
 )
 LABELS = _panel(
     "Classes and windows",
@@ -94,7 +109,9 @@ CLEANING = _panel(
 )
 SPLIT = _panel(
     "Split",
-    Option("split", "UNIT", "subject, group or run. Default: subject, or run if there are too few."),
+    Option(
+        "split", "UNIT", "subject, group or run. Default: subject, or run if there are too few."
+    ),
     Option("folds", "K", "Cross-validate, testing every run exactly once."),
     Option("test_share", "SHARE", "The test's share without --folds. Default: 0.2."),
     Option("validation_share", "SHARE", "Validation's share of the rest. Default: 0.15."),
@@ -132,7 +149,14 @@ CLUSTER = _panel(
 )
 FEED = _panel(
     "Where it runs",
-    Option("servers", "tcp://HOST:PORT", "Take the data from 'fmridecode serve'. May be repeated.", "", "--from", True),
+    Option(
+        "servers",
+        "tcp://HOST:PORT",
+        "Take the data from 'fmridecode serve'. May be repeated.",
+        "",
+        "--from",
+        True,
+    ),
     Option("keys", "DIR", "The folder from 'fmridecode keys', for any address but loopback."),
 )
 MACHINE = _panel(
@@ -144,7 +168,11 @@ MACHINE = _panel(
 CONFIG = (Option("config", "FILE", "A TOML file of settings. Flags override it."),)
 OUT = (Option("out", "DIR", "Where to write."), Option("overwrite", None, "Replace what is there."))
 RESUME = (Option("resume", None, "Continue an unfinished job from its last checkpoint."),)
-OWN_LAYERS = (Option("model", "FILE.py:FUNCTION", "Import this file first, if the net has layers of your own."),)
+OWN_LAYERS = (
+    Option(
+        "model", "FILE.py:FUNCTION", "Import this file first, if the net has layers of your own."
+    ),
+)
 STUDY = CONFIG + DATA + LABELS + CLEANING + MACHINE
 SPARK = only(CLUSTER, "strategy", "workers", "master")
 

@@ -21,7 +21,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     cells = [list(header), *([printable(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        print(
+            "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+        )
 
 
 def study_summary(found: Mapping[str, Any]) -> None:
@@ -29,7 +31,15 @@ def study_summary(found: Mapping[str, Any]) -> None:
     table(
         ("Subject", "TR", "Volumes", "Windows", "Confounds", "Censored", "Run"),
         (
-            (r["subject"], f"{r['tr']:g}", r["n_volumes"], r["n_windows"], len(r["confound_columns"]), r["n_censored"], r["bold"])
+            (
+                r["subject"],
+                f"{r['tr']:g}",
+                r["n_volumes"],
+                r["n_windows"],
+                len(r["confound_columns"]),
+                r["n_censored"],
+                r["bold"],
+            )
             for r in runs[:_MOST_ROWS]
         ),
     )
@@ -41,7 +51,9 @@ def study_summary(found: Mapping[str, Any]) -> None:
         f"\n{len(runs)} {'simulated ' * found['simulated']}runs of {len({run['subject'] for run in runs})} subject(s) give "
         f"{sum(found['windows'].values())} windows of {found['block']} volume(s), {found['hrf_delay']:g} s after their events."
     )
-    say(f"Confounds: {listed(dict.fromkeys(c for run in runs for c in run['confound_columns']), 12)}.")
+    say(
+        f"Confounds: {listed(dict.fromkeys(c for run in runs for c in run['confound_columns']), 12)}."
+    )
     say(f"Dropped: {listed(f'{count} {reason}' for reason, count in found['dropped'].items())}.")
 
 
@@ -51,15 +63,24 @@ def result_summary(result: Any) -> None:
     metrics = result.metrics
     for warning in words.warnings(result):
         log.warning("%s", warning)
-    decoders = {"net": metrics["test"], **metrics["baselines"], **{f"{n} (control)": c for n, c in metrics["controls"].items()}}
+    decoders = {
+        "net": metrics["test"],
+        **metrics["baselines"],
+        **{f"{n} (control)": c for n, c in metrics["controls"].items()},
+    }
     say()
     table(
         ("Decoder", "Accuracy", "95% interval", "Per event"),
-        ((n, f"{d['accuracy']:.3f}", words.span(d["interval"]), f"{d['event_accuracy']:.3f}") for n, d in decoders.items()),
+        (
+            (n, f"{d['accuracy']:.3f}", words.span(d["interval"]), f"{d['event_accuracy']:.3f}")
+            for n, d in decoders.items()
+        ),
     )
     say("\n" + "\n".join(words.verdict(result)))
     if metrics["permutation"]:
-        say(f"Permutation test: p = {metrics['permutation']['p']:.3g} from {metrics['permutation']['n']} permutations.")
+        say(
+            f"Permutation test: p = {metrics['permutation']['p']:.3g} from {metrics['permutation']['n']} permutations."
+        )
     say(f"Training waited for data {metrics['data_wait_share']:.0%} of the time.")
     say(f"Results: {result.folder}\nReport:  {result.folder / 'report.html'}")
     if not (result.folder / "maps").exists():

@@ -34,7 +34,9 @@ def checked(group: type[G], values: Mapping[str, Any], where: object = None) -> 
     try:
         return group.model_validate(values)
     except ValidationError as error:
-        faults = {str(fault["loc"][0]): _describe(fault, group) for fault in reversed(error.errors())}
+        faults = {
+            str(fault["loc"][0]): _describe(fault, group) for fault in reversed(error.errors())
+        }
         prefix = f"{where}: " if where else ""
         raise InputError(prefix + " ".join(reversed(faults.values()))) from None
 

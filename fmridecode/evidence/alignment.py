@@ -30,10 +30,15 @@ def align(train: Study) -> Alignment | None:
     Unlike accuracy, this does not saturate, so it has a peak even where decoding is easy.
     It needs two runs that share a class.
     """
-    runs = [train.runs[i] for i in np.unique(np.linspace(0, len(train.runs) - 1, _MOST_RUNS).astype(int))]
+    runs = [
+        train.runs[i]
+        for i in np.unique(np.linspace(0, len(train.runs) - 1, _MOST_RUNS).astype(int))
+    ]
     tr_s = float(np.median([run.tr for run in runs]))
     step_s = tr_s * math.ceil((_LATEST_S - _EARLIEST_S) / tr_s / _MOST_DELAYS)
-    delays = np.round(step_s * np.arange(math.ceil(_EARLIEST_S / step_s), _LATEST_S // step_s + 1), 3)
+    delays = np.round(
+        step_s * np.arange(math.ceil(_EARLIEST_S / step_s), _LATEST_S // step_s + 1), 3
+    )
     n_voxels = train.space.n_voxels
     voxels = slice(0, n_voxels, 1 + n_voxels // _MOST_VOXELS)
     total: Array | float = 0.0
@@ -42,7 +47,9 @@ def align(train: Study) -> Alignment | None:
     for run in runs:
         rows = as_float(stored_rows(train.backing, train.backing.index[run.name])[:, voxels])
         averaging = _averaging(run, train, delays)
-        patterns = averaging.reshape(-1, run.n_volumes) @ (rows - rows[kept_volumes(run)].mean(axis=0))
+        patterns = averaging.reshape(-1, run.n_volumes) @ (
+            rows - rows[kept_volumes(run)].mean(axis=0)
+        )
         patterns = patterns.reshape(*own.shape, -1)
         total += patterns
         own += np.einsum("dkv,dkv->dk", patterns, patterns)
@@ -57,7 +64,9 @@ def align(train: Study) -> Alignment | None:
 
 def best_delay(train: Study) -> float:
     if (alignment := align(train)) is None:
-        raise InputError("--hrf-delay auto needs two training runs that share a class. Give a number.")
+        raise InputError(
+            "--hrf-delay auto needs two training runs that share a class. Give a number."
+        )
     pairs = zip(alignment.agreement, alignment.delays_s, strict=True)
     return max((agreement, delay_s) for agreement, delay_s in pairs if delay_s >= 0)[1]
 
@@ -67,7 +76,9 @@ def _averaging(run: Run, study: Study, delays: Array) -> Array:
     weights = np.zeros((len(delays), len(study.classes), run.n_volumes), np.float32)
     for event in merged(run.events, study.plan.rule.merge_gap_s):
         if event.condition in study.classes:
-            for row, delay_s in zip(weights[:, study.classes.index(event.condition)], delays, strict=True):
+            for row, delay_s in zip(
+                weights[:, study.classes.index(event.condition)], delays, strict=True
+            ):
                 span = covered(event, run.timing, delay_s)
                 row[max(span.start, 0) : max(span.stop, span.start + 1, 0)] = 1
     weights *= kept_volumes(run)

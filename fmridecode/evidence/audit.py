@@ -9,7 +9,9 @@ from fmridecode.records import Run
 from fmridecode.splits import Fold, shared_between_parts
 
 
-def audit(folds: Sequence[Fold], runs: Sequence[Run], contents: Mapping[str, str]) -> dict[str, Any]:
+def audit(
+    folds: Sequence[Fold], runs: Sequence[Run], contents: Mapping[str, str]
+) -> dict[str, Any]:
     """For each kind of unit, those that are in two parts of some fold. `None` if it is unknown."""
     units: dict[str, Mapping[str, str | None]] = {
         "groups": {run.name: run.group for run in runs},

@@ -21,12 +21,14 @@ def shrinkage_lda() -> Any:
 
 
 BASELINES: dict[str, Callable[[], Any]] = {
-    "svm": lambda: LinearSVC(random_state=0),
+    "svm": lambda: LinearSVC(dual=True, random_state=0),
     "lda": shrinkage_lda,
 }
 
 
-def baseline_probabilities(names: Sequence[str], train: Study, test: Study) -> dict[str, Array | None]:
+def baseline_probabilities(
+    names: Sequence[str], train: Study, test: Study
+) -> dict[str, Array | None]:
     if not names:
         return {}
     train = thinned(train)
@@ -40,7 +42,9 @@ def probabilities(estimator: Any, known: Array, train: Study, unknown: Array) ->
     if len(train) <= len(train.classes):
         return None
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about convergence and small classes, which users cannot act on
+        warnings.simplefilter(
+            "ignore"
+        )  # about convergence and small classes, which users cannot act on
         estimator.fit(known.astype(float), train.labels)
     if hasattr(estimator, "predict_proba"):
         found = estimator.predict_proba(unknown)

@@ -27,7 +27,9 @@ def chosen(settings: Settings, kind: str) -> list[str]:
     known = list(BASELINES if kind == "baselines" else CONTROLS)
     names = [name.lower() for name in getattr(settings, kind) if name.lower() != "none"]
     if unknown := sorted(set(names) - set(known)):
-        raise InputError(f"{flag(kind)} has no {listed(unknown)}. Choose from: {listed(known)}, or none.")
+        raise InputError(
+            f"{flag(kind)} has no {listed(unknown)}. Choose from: {listed(known)}, or none."
+        )
     return names
 
 
@@ -37,7 +39,9 @@ def gather(folds: Folds, ours: pd.DataFrame, study: Study) -> dict[str, Any]:
     evidence: dict[str, Any] = {"baselines": {}, "controls": {}, "not_run": {}, "permutation": None}
     for name, table in _tables(folds, settings).items():
         if table is None:
-            needs = CONTROLS[name].needs if name in CONTROLS else "more than one window of each class"
+            needs = (
+                CONTROLS[name].needs if name in CONTROLS else "more than one window of each class"
+            )
             evidence["not_run"][name] = f"It needs {needs}."
             continue
         figures = score(table, study.classes, groups)
@@ -47,10 +51,17 @@ def gather(folds: Folds, ours: pd.DataFrame, study: Study) -> dict[str, Any]:
             evidence["controls"][name] = figures | _alarm(name, table, figures, study)
     if count := settings.permutations:
         if (p := permutation.fixed_test(ours, count, settings.seed)) is None:
-            evidence["not_run"]["permutation"] = "Each test run is all one class, so no label can move."
+            evidence["not_run"]["permutation"] = (
+                "Each test run is all one class, so no label can move."
+            )
         else:
             retrained = permutation.retrained_test(list(folds.values()), count, settings.seed)
-            evidence["permutation"] = {"n": count, "p": p, "null": permutation.FIXED_NULL, "retrained": retrained}
+            evidence["permutation"] = {
+                "n": count,
+                "p": p,
+                "null": permutation.FIXED_NULL,
+                "retrained": retrained,
+            }
     return evidence
 
 
@@ -59,14 +70,21 @@ def _tables(folds: Folds, settings: Settings) -> dict[str, pd.DataFrame | None]:
     with progress("Baselines and controls", len(folds)) as advance:
         for number, (train, test) in folds.items():
             found = baseline_probabilities(chosen(settings, "baselines"), train, test)
-            found |= {name: control_probabilities(name, train, test) for name in chosen(settings, "controls")}
+            found |= {
+                name: control_probabilities(name, train, test)
+                for name in chosen(settings, "controls")
+            }
             for name, p in found.items():
                 parts[name].append(
-                    None if p is None else prediction_table(number, test.windows, test.runs, p, test.classes)
+                    None
+                    if p is None
+                    else prediction_table(number, test.windows, test.runs, p, test.classes)
                 )
             advance()
     return {
-        name: None if any(table is None for table in tables) else pd.concat(tables, ignore_index=True)
+        name: None
+        if any(table is None for table in tables)
+        else pd.concat(tables, ignore_index=True)
         for name, tables in parts.items()
     }
 

@@ -33,7 +33,9 @@ def class_maps(model: keras.Model, test: Study) -> Array:
     random = np.random.default_rng(0)
     members = [np.flatnonzero(test.labels == label) for label in range(len(test.classes))]
     chosen = np.concatenate([random.permutation(ids)[:WINDOWS_PER_CLASS] for ids in members])
-    return _integrated_gradients(model, test.with_windows([test.windows[index] for index in chosen]))
+    return _integrated_gradients(
+        model, test.with_windows([test.windows[index] for index in chosen])
+    )
 
 
 def randomise(model: keras.Model, seed: int) -> None:
@@ -54,7 +56,10 @@ def clusters(values: Array, mask: Array, grid: Grid) -> list[tuple[Any, ...]]:
     sizes, voxel_mm3 = np.bincount(labels.ravel()), float(np.prod(grid.voxel_mm))
     rows = []
     for number, peak in enumerate(sorted(peaks, key=lambda at: -values[at])[:_MOST_CLUSTERS], 1):
-        place, size = np.round(apply_affine(grid.affine, peak), 1).tolist(), int(sizes[labels[peak]])
+        place, size = (
+            np.round(apply_affine(grid.affine, peak), 1).tolist(),
+            int(sizes[labels[peak]]),
+        )
         rows.append((number, *place, float(values[peak]), size, round(size * voxel_mm3)))
     return rows
 
@@ -74,12 +79,19 @@ def _integrated_gradients(model: keras.Model, study: Study) -> Array:
     heights, done = study.space.slices[:, 0], 0
     with ordered_flow(model, study) as flow:
         for x, y in flow:
-            slope = sum(gradient(x * np.float32((k + 0.5) / _PATH_STEPS), y).numpy() for k in range(_PATH_STEPS))
-            for credit, label in zip((x * slope).sum(axis=-1) / _PATH_STEPS, y.argmax(axis=1), strict=True):
+            slope = sum(
+                gradient(x * np.float32((k + 0.5) / _PATH_STEPS), y).numpy()
+                for k in range(_PATH_STEPS)
+            )
+            for credit, label in zip(
+                (x * slope).sum(axis=-1) / _PATH_STEPS, y.argmax(axis=1), strict=True
+            ):
                 z = slice(None) if credit.ndim == 3 else heights[done % len(heights)]
                 maps[:, :, z, label] += credit
                 done += 1
-    return maps / np.maximum(np.bincount(study.labels, minlength=maps.shape[-1]), 1).astype(np.float32)
+    return maps / np.maximum(np.bincount(study.labels, minlength=maps.shape[-1]), 1).astype(
+        np.float32
+    )
 
 
 def _patterns(model: keras.Model, study: Study) -> Array:

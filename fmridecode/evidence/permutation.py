@@ -58,7 +58,9 @@ def fixed_test(table: pd.DataFrame, count: int, seed: int) -> float | None:
     shuffler = EventShuffler(list(table["run"]), list(table["event"]), true)
     if not shuffler.can_shuffle:
         return None
-    null = np.array([balanced_accuracy(labels, predicted) for labels in shuffler.shuffles(count, seed)])
+    null = np.array(
+        [balanced_accuracy(labels, predicted) for labels in shuffler.shuffles(count, seed)]
+    )
     # Without retraining, this null lacks the spread that folds get from training on each other.
     null = null.mean() + (null - null.mean()) * np.sqrt(variance_factor(table))
     return p_value(balanced_accuracy(true, predicted), null)
@@ -77,12 +79,22 @@ def retrained_test(folds: Sequence[tuple[Study, Study]], count: int, seed: int) 
 
     def accuracy(labels: Array) -> float:
         parts = np.split(labels, bounds)
-        targets = (one_hot[known] / np.bincount(known)[known, None].astype(np.float32) for known in parts[::2])
-        guesses = [(x @ (solve @ y)).argmax(axis=1) for (solve, x), y in zip(solvers, targets, strict=True)]
+        targets = (
+            one_hot[known] / np.bincount(known)[known, None].astype(np.float32)
+            for known in parts[::2]
+        )
+        guesses = [
+            (x @ (solve @ y)).argmax(axis=1) for (solve, x), y in zip(solvers, targets, strict=True)
+        ]
         return balanced_accuracy(np.concatenate(parts[1::2]), np.concatenate(guesses))
 
     observed, null = accuracy(labels), np.array(list(map(accuracy, shuffler.shuffles(count, seed))))
-    return {"model": "ridge", "balanced_accuracy": observed, "p": p_value(observed, null), "null": RETRAINED_NULL}
+    return {
+        "model": "ridge",
+        "balanced_accuracy": observed,
+        "p": p_value(observed, null),
+        "null": RETRAINED_NULL,
+    }
 
 
 def _ridge(train: Study, test: Study) -> tuple[Array, Array]:
@@ -91,4 +103,6 @@ def _ridge(train: Study, test: Study) -> tuple[Array, Array]:
     known -= centre
     scatter = known.T @ known
     scatter += (np.trace(scatter) / len(scatter) + 1e-9) * np.eye(len(scatter))
-    return np.linalg.solve(scatter, known.T).astype(np.float32), (cube_features(test) - centre).astype(np.float32)
+    return np.linalg.solve(scatter, known.T).astype(np.float32), (
+        cube_features(test) - centre
+    ).astype(np.float32)

@@ -122,7 +122,9 @@ class Flow(DataFlow):
 
     def __repr__(self) -> str:
         order = "shuffled" if self._options.shuffle else "in order"
-        return f"Flow({self.n_samples} samples in {len(self)} batches of {self.batch_size}, {order})"
+        return (
+            f"Flow({self.n_samples} samples in {len(self)} batches of {self.batch_size}, {order})"
+        )
 
     @property
     def _threads(self) -> int:

@@ -65,7 +65,9 @@ class _Connection:
             if self._monitor in ready:
                 if recv_monitor_message(self._monitor)["event"] != zmq.EVENT_HANDSHAKE_SUCCEEDED:
                     raise LostError(
-                        "it has gone" if self._connected else "it refused us; check --keys at both ends"
+                        "it has gone"
+                        if self._connected
+                        else "it refused us; check --keys at both ends"
                     )
                 self._connected = True
             elif self._socket in ready:
@@ -93,7 +95,9 @@ class Client:
         self._closed = threading.Event()
         self._borrowed = 0
 
-    def ask(self, address: str, header: dict[str, Any], array: Array | None = None) -> tuple[dict[str, Any], Array]:
+    def ask(
+        self, address: str, header: dict[str, Any], array: Array | None = None
+    ) -> tuple[dict[str, Any], Array]:
         with self._state:
             if self._closed.is_set():
                 raise FeedError("The flow was closed while it was being read.")

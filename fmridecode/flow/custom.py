@@ -46,7 +46,9 @@ class CustomReader:
         self._held: OrderedDict[tuple[str, int], Future[Array]] = OrderedDict()
         self._lock = threading.Lock()
         if options.cache and options.augment.jitter_volumes:
-            raise InputError("A cached loader is called once, so it cannot jitter. Drop one of them.")
+            raise InputError(
+                "A cached loader is called once, so it cannot jitter. Drop one of them."
+            )
 
     @cached_property
     def sample_shape(self) -> tuple[int, ...]:
@@ -109,7 +111,9 @@ class CustomReader:
         except (Exception, SystemExit) as error:
             raise _with_run(error, name) from error
         try:
-            samples = np.array(returned, dtype=np.float32)  # a copy: the loader may reuse its buffer
+            samples = np.array(
+                returned, dtype=np.float32
+            )  # a copy: the loader may reuse its buffer
         except (TypeError, ValueError) as error:
             raise LoaderError(
                 f"The loader's result for run {name} is not an array of numbers of one shape: {error}"
@@ -132,7 +136,9 @@ def _with_run(error: BaseException, name: str) -> LoaderError:
     if not isinstance(error, StopIteration | SystemExit):
         try:
             members = {"__init__": Exception.__init__, "__str__": lambda _: message}
-            both: type[LoaderError] = type(type(error).__name__, (LoaderError, type(error)), members)
+            both: type[LoaderError] = type(
+                type(error).__name__, (LoaderError, type(error)), members
+            )
             named = both(message)
             named.__dict__.update(error.__dict__)
             return named

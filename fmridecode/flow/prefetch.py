@@ -96,7 +96,9 @@ class Prefetcher:
             (self._address,) = ordered_map(greet, [json.dumps(orders)], 1, timeout_s=_START_S)
         if not self._address:
             self._stop()
-            raise FeedError("The prefetch process did not start. Check the installation and the memory.")
+            raise FeedError(
+                "The prefetch process did not start. Check the installation and the memory."
+            )
 
     def _stop(self) -> None:
         if (process := self._process) is not None:

@@ -55,7 +55,9 @@ def serve(
         try:
             front.bind(address.replace("//localhost:", "//127.0.0.1:"))
         except zmq.ZMQError as error:
-            raise InputError(f"Cannot listen on {address}: {error}. Choose another --bind.") from None
+            raise InputError(
+                f"Cannot listen on {address}: {error}. Choose another --bind."
+            ) from None
         replies = stack.enter_context(context.socket(zmq.PULL))
         replies.bind(_REPLIES)
         jobs: queue.SimpleQueue[list[Any] | None] = queue.SimpleQueue()

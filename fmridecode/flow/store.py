@@ -86,5 +86,7 @@ class StoreFiles:
                         raise lmdb.Error(f"volume {volume} of run {run} fails its checksum")
                     target[:] = np.frombuffer(value[:size], self._row.base)[columns]
         except (lmdb.Error, OSError) as error:
-            raise InputError(f"{path} is damaged: {error}. Copy or export the store again.") from None
+            raise InputError(
+                f"{path} is damaged: {error}. Copy or export the store again."
+            ) from None
         return out

@@ -40,7 +40,9 @@ def pieces(spans: Array, values: Array) -> list[Array]:
 def pack(spans: Array, dtype: Any, rows: Callable[[int, int, int, slice], Array]) -> Array:
     """Answer a request, given a function that reads (volumes, columns) of a run."""
     values = np.empty(int(span_sizes(spans).sum()), dtype)
-    for (run, first, count, low, high), out in zip(spans.tolist(), pieces(spans, values), strict=True):
+    for (run, first, count, low, high), out in zip(
+        spans.tolist(), pieces(spans, values), strict=True
+    ):
         out[:] = rows(run, first, count, slice(low, high)).T
     return values
 
@@ -76,7 +78,9 @@ class Repairing:
                 return self.source.read(spans)
             except MissingRunError as missing:
                 self._repair(missing.args[0])
-        raise FeedError("Cache entries keep vanishing. Raise --cache-limit-gb, or use another --cache.")
+        raise FeedError(
+            "Cache entries keep vanishing. Raise --cache-limit-gb, or use another --cache."
+        )
 
     def close(self) -> None:
         self.source.close()

@@ -25,7 +25,9 @@ def main() -> None:
     exit_with_parent(lambda: shutil.rmtree(orders["folder"], ignore_errors=True))
     n_volumes = np.array(orders["n_volumes"])
     offer = Offer(open_source(orders), orders["token"], n_volumes, orders["n_columns"])
-    serve(offer, orders["address"], orders["threads"], lambda at: print(at, flush=True), lambda: False)
+    serve(
+        offer, orders["address"], orders["threads"], lambda at: print(at, flush=True), lambda: False
+    )
 
 
 if __name__ == "__main__":

@@ -46,7 +46,9 @@ def build_model(
     `depth`, `dropout` and `time_filters`.
     """
     net = build_net(cnn, sample_shape, n_classes, model, **options)
-    if isinstance(net.layers[-1], MainOutput):  # `fit` has one target, and so cannot train the others
+    if isinstance(
+        net.layers[-1], MainOutput
+    ):  # `fit` has one target, and so cannot train the others
         net = keras.Model(net.inputs[0], net.layers[-1].input[0], name=net.name)
     net.compile(keras.optimizers.Adam(1e-3), "categorical_crossentropy", metrics=["accuracy"])
     return net
@@ -90,7 +92,9 @@ def builder_of(model: str) -> Builder:
 def all_heads(model: keras.Model) -> keras.Model:
     """The same weights with a list of outputs: the main head's, then any auxiliary ones'."""
     last = model.layers[-1]
-    return keras.Model(model.inputs[0], last.input if isinstance(last, MainOutput) else model.outputs)
+    return keras.Model(
+        model.inputs[0], last.input if isinstance(last, MainOutput) else model.outputs
+    )
 
 
 def class_scores(model: keras.Model) -> keras.Model:
@@ -128,7 +132,9 @@ def _under_contract(net: Any, shape: tuple[int, ...], n_classes: int, model: str
     try:
         tried = [keras.ops.convert_to_numpy(y) for y in keras.tree.flatten(net(probe))]
     except ValueError as error:
-        raise InputError(f"The model {model} does not take samples of shape {shape}: {error}") from None
+        raise InputError(
+            f"The model {model} does not take samples of shape {shape}: {error}"
+        ) from None
     if any(y.shape != (2, n_classes) for y in tried):
         raise InputError(
             f"The model {model} gives the shape {listed(y.shape[1:] for y in tried)} for a sample. "

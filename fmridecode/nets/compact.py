@@ -16,7 +16,11 @@ _DENOISE_WEIGHTS = 2**20
 
 
 def default(
-    sample_shape: tuple[int, ...], n_classes: int, width: int = 16, depth: int = 1, dropout: float = 0.5
+    sample_shape: tuple[int, ...],
+    n_classes: int,
+    width: int = 16,
+    depth: int = 1,
+    dropout: float = 0.5,
 ) -> keras.Model:
     """A shallow CNN beside a linear discriminant. `training.priming` fits what is not trained."""
     sample = parts.sample_input(sample_shape)
@@ -32,11 +36,17 @@ def linear(sample_shape: tuple[int, ...], n_classes: int, dropout: float = 0.0) 
     sample = parts.sample_input(sample_shape)
     # Adam moves every weight at one pace, so without this a large brain would overshoot.
     x = layers.Rescaling(min(1.0, 30 / np.sqrt(np.prod(sample_shape)).item()))(sample)
-    return keras.Model(sample, parts.probabilities(parts.scores(x, n_classes, dropout)), name="linear")
+    return keras.Model(
+        sample, parts.probabilities(parts.scores(x, n_classes, dropout)), name="linear"
+    )
 
 
 def hcp(
-    sample_shape: tuple[int, ...], n_classes: int, width: int = 16, depth: int = 3, dropout: float = 0.25
+    sample_shape: tuple[int, ...],
+    n_classes: int,
+    width: int = 16,
+    depth: int = 3,
+    dropout: float = 0.25,
 ) -> keras.Model:
     sample = parts.sample_input(sample_shape)
     x = parts.unit(sample, width, 5, stride=2)
@@ -48,7 +58,11 @@ def hcp(
 
 
 def gru(
-    sample_shape: tuple[int, ...], n_classes: int, width: int = 8, depth: int = 1, dropout: float = 0.25
+    sample_shape: tuple[int, ...],
+    n_classes: int,
+    width: int = 8,
+    depth: int = 1,
+    dropout: float = 0.25,
 ) -> keras.Model:
     sample = parts.sample_input(sample_shape)
     x = _shallow(VolumesToBatch()(sample), width, depth, noise=0.0)

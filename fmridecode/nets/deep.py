@@ -30,7 +30,11 @@ _POOL_BEFORE, _AUXILIARY_AFTER = (2, 7), (2, 5)
 
 
 def vgg(
-    sample_shape: tuple[int, ...], n_classes: int, width: int = 8, depth: int = 11, dropout: float = 0.25
+    sample_shape: tuple[int, ...],
+    n_classes: int,
+    width: int = 8,
+    depth: int = 11,
+    dropout: float = 0.25,
 ) -> keras.Model:
     x = sample = parts.sample_input(sample_shape)
     for stage, count in enumerate(_at_depth(_VGG_STAGES, depth, "vgg")):
@@ -58,11 +62,17 @@ def resnet(
     for stage, count in enumerate(_at_depth(_RESNET_STAGES, depth, "resnet")):
         for index in range(count):
             x = _residual(x, width * 2**stage, 2 if stage and not index else 1, depth >= 50)
-    return keras.Model(sample, parts.probabilities(parts.scores(x, n_classes, dropout)), name="resnet")
+    return keras.Model(
+        sample, parts.probabilities(parts.scores(x, n_classes, dropout)), name="resnet"
+    )
 
 
 def inception(
-    sample_shape: tuple[int, ...], n_classes: int, width: int = 16, depth: int = 9, dropout: float = 0.4
+    sample_shape: tuple[int, ...],
+    n_classes: int,
+    width: int = 16,
+    depth: int = 9,
+    dropout: float = 0.4,
 ) -> keras.Model:
     """`depth` counts modules. The outputs are the main head's and then the auxiliary ones'."""
     modules = _at_depth({n: _INCEPTION_MODULES[:n] for n in range(1, 10)}, depth, "inception")
@@ -83,7 +93,9 @@ def inception(
         if index in _AUXILIARY_AFTER:
             side = layers.Flatten()(parts.unit(x, 2 * width, 1))
             side = layers.Dense(16 * width, activation="relu")(side)
-            auxiliary.append(parts.scores(side, n_classes, dropout, f"{parts.HEAD}_after_{index + 1}"))
+            auxiliary.append(
+                parts.scores(side, n_classes, dropout, f"{parts.HEAD}_after_{index + 1}")
+            )
     outputs = [parts.probabilities(s) for s in (parts.scores(x, n_classes, dropout), *auxiliary)]
     return keras.Model(sample, outputs, name="inception")
 
@@ -102,5 +114,7 @@ def _residual(x: Any, filters: int, stride: int, bottleneck: bool) -> Any:
 
 def _at_depth(options: dict[int, T], depth: int, name: str) -> T:
     if depth not in options:
-        raise InputError(f"There is no {name} of depth {depth}. Choose --depth from: {listed(options)}.")
+        raise InputError(
+            f"There is no {name} of depth {depth}. Choose --depth from: {listed(options)}."
+        )
     return options[depth]

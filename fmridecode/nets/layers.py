@@ -21,7 +21,9 @@ class Discriminant(keras.layers.Layer):
         self.units = units
 
     def build(self, shape: Shape) -> None:
-        self.kernel = self.add_weight((math.prod(shape[1:-1]), self.units), "zeros", trainable=False)
+        self.kernel = self.add_weight(
+            (math.prod(shape[1:-1]), self.units), "zeros", trainable=False
+        )
         self.bias = self.add_weight((self.units,), "zeros", trainable=False)
 
     def call(self, x: Any) -> Any:
@@ -61,7 +63,9 @@ class Blend(keras.layers.Layer):
         super().__init__(**{**keywords, "dtype": "float32"})
 
     def build(self, _: Any) -> None:
-        self.shares = self.add_weight((2,), keras.initializers.Constant([0.0, 1.0]), trainable=False)
+        self.shares = self.add_weight(
+            (2,), keras.initializers.Constant([0.0, 1.0]), trainable=False
+        )
 
     def call(self, scores: list[Any]) -> Any:
         return self.shares[0] * scores[0] + self.shares[1] * scores[1]

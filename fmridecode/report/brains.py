@@ -28,28 +28,30 @@ def map_figure(path: Path, title: str) -> Figure:
     peak = nib.affines.apply_affine(image.affine, np.unravel_index(values.argmax(), values.shape))
     flat = values.shape[2] == 1
     figure = Figure(figsize=(3.6, 2.8) if flat else (6.4, 2.4), dpi=120)
-    threshold = float(np.percentile(np.abs(values[values != 0]), _SHOWN_PERCENTILE)) if values.any() else 0
+    threshold = (
+        float(np.percentile(np.abs(values[values != 0]), _SHOWN_PERCENTILE)) if values.any() else 0
+    )
     if not values.any() or 1 in values.shape[:2]:
         figure.text(0.5, 0.5, f"{literal(title)}: nothing to draw", ha="center")
         return figure
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        plotting.plot_stat_map(
-            image,
-            bg_img=brain,
-            black_bg=False,
-            dim=0.8,
-            threshold=threshold,
+        display = plotting.plot_img(
+            brain,
+            cmap="Greys",
+            vmin=0,
+            vmax=4,
+            colorbar=False,
             display_mode="z" if flat else "ortho",
             cut_coords=[peak[2]] if flat else peak,
             draw_cross=False,
-            cmap="RdBu_r",
-            symmetric_cbar=True,
             resampling_interpolation="nearest",
             figure=figure,
-            axes=(0, 0, 0.97, 0.88),
+            axes=(0, 0.04, 1, 0.8),
         )
-    figure.text(0.01, 0.92, literal(title), weight="bold")
+        top = float(np.abs(values).max())
+        display.add_overlay(image, threshold=threshold, cmap="RdBu_r", vmin=-top, vmax=top)
+    figure.text(0.01, 0.89, literal(title), weight="bold", size=13)
     return figure
 
 
@@ -60,7 +62,9 @@ def batch_figure(x: Array, y: Array, classes: Sequence[str], simulated: bool) ->
     pictures = x[:count].mean(axis=-1)
     pictures = pictures.max(axis=3) if pictures.ndim == 4 else pictures
     for axes, picture, target in zip(cells, pictures, y, strict=False):
-        axes.imshow(picture.T, origin="lower", cmap="cividis", vmin=pictures.min(), vmax=pictures.max())
+        axes.imshow(
+            picture.T, origin="lower", cmap="cividis", vmin=pictures.min(), vmax=pictures.max()
+        )
         axes.set_title(literal(classes[target.argmax()], 24))
     for axes in cells:
         axes.set_axis_off()

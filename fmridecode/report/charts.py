@@ -38,7 +38,9 @@ def subjects_figure(per_subject: Mapping[str, Mapping[str, Any]], chance: float)
     axes.plot([per_subject[name]["accuracy"] for name in names], "o", color=BLUE, clip_on=False)
     axes.axhline(chance, color=GREY, linestyle="--", label="Chance")
     if len(names) <= _MOST_NAMED_SUBJECTS:
-        axes.set_xticks(range(len(names)), [literal(name, 12) for name in names], rotation=90 * (len(names) > 6))
+        axes.set_xticks(
+            range(len(names)), [literal(name, 12) for name in names], rotation=90 * (len(names) > 6)
+        )
     axes.set(xlim=(-0.5, len(names) - 0.5), ylim=(0, 1), xlabel="Subject", ylabel="Accuracy")
     axes.legend(frameon=False, loc="lower right")
     return figure
@@ -50,9 +52,17 @@ def curves_figure(history: pd.DataFrame) -> Figure:
         for _, fold in history.groupby("fold"):
             axes.plot(fold["epoch"], fold[name], ".-", color=BLUE, label="Training")
             if fold[f"validation_{name}"].notna().any():
-                axes.plot(fold["epoch"], fold[f"validation_{name}"], ".--", color=ORANGE, label="Validation")
+                axes.plot(
+                    fold["epoch"],
+                    fold[f"validation_{name}"],
+                    ".--",
+                    color=ORANGE,
+                    label="Validation",
+                )
         axes.set(ylabel=name.capitalize(), ylim=(0, 1.03 if name == "accuracy" else None))
-    handles = {label: handle for handle, label in zip(*both[0].get_legend_handles_labels(), strict=True)}
+    handles = {
+        label: handle for handle, label in zip(*both[0].get_legend_handles_labels(), strict=True)
+    }
     both[0].legend(handles.values(), handles.keys(), frameon=False)
     both[1].set_xlabel("Epoch")
     both[1].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -28,7 +28,9 @@ def write_report(result: Result) -> Path:
     if alignment:
         figures["alignment"] = charts.alignment_figure(alignment, result.delay_s([1]))
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("fmridecode.report"), autoescape=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.PackageLoader("fmridecode.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {"span": words.span, "listed": listed, "figure": "{:.3f}".format}
     page = environment.get_template("report.html").render(
@@ -61,8 +63,16 @@ def _maps(result: Result) -> dict[str, Any] | None:
     about = read_json(folder / "maps.json")
     check_format(about.get("format_version"), FORMAT_VERSION, folder / "maps.json")
     pictures = {
-        name: _picture(result, f"map-{file_name(name)}", brains.map_figure(folder / f"{file_name(name)}.nii.gz", name))
+        name: _picture(
+            result,
+            f"map-{file_name(name)}",
+            brains.map_figure(folder / f"{file_name(name)}.nii.gz", name),
+        )
         for name in result.classes
     }
     clusters = load_table(folder / "clusters.tsv")
-    return {**about, "pictures": pictures, "clusters": clusters[clusters["cluster"] <= 2].to_dict("records")}
+    return {
+        **about,
+        "pictures": pictures,
+        "clusters": clusters[clusters["cluster"] <= 2].to_dict("records"),
+    }

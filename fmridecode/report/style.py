@@ -37,7 +37,9 @@ def literal(text: object, most: int = 40) -> str:
     return (shown if len(shown) <= most else "…" + shown[1 - most :]).replace("$", r"\$")
 
 
-def panels(width: float, height: float, rows: int = 1, columns: int = 1, **keywords: Any) -> tuple[Figure, Any]:
+def panels(
+    width: float, height: float, rows: int = 1, columns: int = 1, **keywords: Any
+) -> tuple[Figure, Any]:
     figure = Figure(figsize=(width, height), dpi=130, layout="constrained")
     axes = figure.subplots(rows, columns, squeeze=False, **keywords).ravel()
     for one in axes:

@@ -42,7 +42,9 @@ def decoding_figure(
 ) -> Figure:
     figure, (curves, bars) = panels(11, 4.2, rows=2, sharex=True, height_ratios=(3, 1))
     time = table["time"] - delay_s
-    handles = [curves.plot(time, table[f"p_{name}"], **line(k))[0] for k, name in enumerate(classes)]
+    handles = [
+        curves.plot(time, table[f"p_{name}"], **line(k))[0] for k, name in enumerate(classes)
+    ]
     curves.set(ylabel="Probability", ylim=(0, 1.02))
     curves.set_title(literal(title, 100), loc="left")
     lanes = {"True": true, "Detected": detected} if true else {"Detected": detected}
@@ -64,11 +66,15 @@ def _draw_run(axes: Any, run: Run, study: Study) -> None:
     times = run.timing.start_s + np.arange(run.n_volumes + 1) * run.tr
     events = study.plan.events[run.name]
     windows = [
-        Event(times[w.first_volume], w.n_volumes * run.tr, w.condition) for w in study.windows if w.run == run.name
+        Event(times[w.first_volume], w.n_volumes * run.tr, w.condition)
+        for w in study.windows
+        if w.run == run.name
     ]
     _bars(axes, events, study.classes, 2)
     _bars(axes, windows, study.classes, 1)
-    axes.axvspan(times[-1], max(times[-1] + run.tr, *(e.end_s for e in events)), color="#dddddd", zorder=0)
+    axes.axvspan(
+        times[-1], max(times[-1] + run.tr, *(e.end_s for e in events)), color="#dddddd", zorder=0
+    )
     motion = "No motion"
     if (displacement := run.confounds.displacement_mm) is not None:
         top = max(float(displacement.max()), 0.5)

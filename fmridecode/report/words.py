@@ -37,7 +37,11 @@ def span(interval: Sequence[float] | None, sign: str = "") -> str:
 
 def accuracy_sentence(metrics: Mapping[str, Any], held_out: str) -> str:
     test = metrics["test"]
-    interval = f"95% interval {span(test['interval'])}" if test["interval"] else "one run gives no interval"
+    interval = (
+        f"95% interval {span(test['interval'])}"
+        if test["interval"]
+        else "one run gives no interval"
+    )
     opening = "On simulated data, test" if metrics["simulated"] else "Test"
     text = f"{opening} accuracy is {test['accuracy']:.3f} ({interval}) on {held_out}; chance is {metrics['chance']:.3f}."
     if test["commonest_class_share"] > 1.2 * metrics["chance"]:
@@ -70,7 +74,9 @@ def warnings(result: Result) -> list[str]:
     found = list(result.metrics["warnings"])
     for name, control in result.metrics["controls"].items():
         if control["warning"]:
-            found.append(f"The control '{name}' reaches {control['accuracy']:.3f}. {control['warning']}")
+            found.append(
+                f"The control '{name}' reaches {control['accuracy']:.3f}. {control['warning']}"
+            )
     if (alignment := result.record["alignment"]) and result.settings.hrf_delay != "auto":
         delays, agreement = np.array(alignment["delays_s"]), np.array(alignment["agreement"])
         used = np.interp(result.delay_s([1]), delays, agreement)
@@ -88,15 +94,24 @@ def fitted_on(result: Result) -> list[tuple[str, str]]:
     settings, folds = result.settings, result.record["folds"]
     origin = result.record["space"]["origin"]
     rows = [
-        ("Grid and brain mask", f"No labels and no time series: {_MASKS.get(origin, origin)}, from any part"),
+        (
+            "Grid and brain mask",
+            f"No labels and no time series: {_MASKS.get(origin, origin)}, from any part",
+        ),
         ("Detrending, confounds, z-scores", "Each run alone, without labels"),
         ("The net's weights and class weights", "Training runs"),
     ]
     if settings.from_model:
-        rows.append(("Starting weights, grid and mask", f"The training runs of {settings.from_model.name}"))
+        rows.append(
+            ("Starting weights, grid and mask", f"The training runs of {settings.from_model.name}")
+        )
     if settings.hrf_delay == "auto":
         rows.append(("The delay", "Training runs, in each fold"))
-    validated = "Validation runs" if (result.splits["part"] == "validation").any() else "Nothing: fixed in advance"
+    validated = (
+        "Validation runs"
+        if (result.splits["part"] == "validation").any()
+        else "Nothing: fixed in advance"
+    )
     rows.append(("The epoch that was kept", validated))
     if "shrinkage" in folds[0]:
         rows.append(("The linear path, its settings and the noise patterns", "Training runs"))
@@ -116,7 +131,8 @@ def references(result: Result) -> list[str]:
         "Pedregosa et al. (2011). Scikit-learn: machine learning in Python. JMLR 12, 2825–2830.": baselines,
         "Ledoit and Wolf (2004). A well-conditioned estimator for large-dimensional covariance matrices. "
         "Journal of Multivariate Analysis 88, 365–411.": "lda" in baselines,
-        "Kingma and Ba (2015). Adam: a method for stochastic optimization. ICLR.": settings.optimizer == "adam",
+        "Kingma and Ba (2015). Adam: a method for stochastic optimization. ICLR.": settings.optimizer
+        == "adam",
         "Power et al. (2012). Spurious but systematic correlations in functional connectivity MRI networks "
         "arise from subject motion. NeuroImage 59, 2142–2154.": settings.scrub,
     }
@@ -127,10 +143,14 @@ def _data_methods(result: Result) -> list[str]:
     settings, record = result.settings, result.record
     runs, versions = record["runs"], record["versions"]
     columns = sorted({name for run in runs for name in run["confound_columns"]})
-    removed = ["the mean"] * (settings.detrend or settings.standardize) + ["a linear trend"] * settings.detrend
+    removed = ["the mean"] * (settings.detrend or settings.standardize) + [
+        "a linear trend"
+    ] * settings.detrend
     removed += [f"cosines below {settings.high_pass:g} Hz"] if settings.high_pass else []
     removed += [f"confounds ({listed(columns, 8)})"] if columns else []
-    delays = listed(f"{delay:g}" for delay in dict.fromkeys(fold["hrf_delay"] for fold in record["folds"]))
+    delays = listed(
+        f"{delay:g}" for delay in dict.fromkeys(fold["hrf_delay"] for fold in record["folds"])
+    )
     sentences = [
         f"{'Simulated data' if result.metrics['simulated'] else 'Data'} ({len(runs)} runs of "
         f"{len({run['subject'] for run in runs})} subject(s), TR {listed(sorted({run['tr'] for run in runs}), 4)} s) "
@@ -145,9 +165,13 @@ def _data_methods(result: Result) -> list[str]:
         scaled = ", and each voxel was z-scored" * settings.standardize
         sentences.append(f"In each run, one projection removed {listed(removed)}{scaled}.")
     if settings.scrub:
-        sentences.append(f"Volumes with framewise displacement above {settings.scrub:g} mm were censored (Power et al., 2012).")
+        sentences.append(
+            f"Volumes with framewise displacement above {settings.scrub:g} mm were censored (Power et al., 2012)."
+        )
     if settings.merge_gap is not None:
-        sentences.append(f"Successive events of one class at most {settings.merge_gap:g} s apart were joined.")
+        sentences.append(
+            f"Successive events of one class at most {settings.merge_gap:g} s apart were joined."
+        )
     chosen = ", chosen on training runs," if settings.hrf_delay == "auto" else ""
     return [
         *sentences,
@@ -161,7 +185,11 @@ def _net_methods(result: Result) -> list[str]:
     counts = result.splits[result.splits["fold"] == 1]["part"].value_counts()
     sizes = ", ".join(f"{counts.get(part, 0)} {part}" for part in ("train", "validation", "test"))
     into = f"into {len(folds)} folds, each run being tested once" if len(folds) > 1 else "once"
-    stopping = f"early stopping after {settings.patience} epochs without gain" if "validation" in counts else "no early stopping"
+    stopping = (
+        f"early stopping after {settings.patience} epochs without gain"
+        if "validation" in counts
+        else "no early stopping"
+    )
     sentences = [
         f"Runs were split by {result.record['split_by']} {into} (runs in the first fold: {sizes}; seed {settings.seed}).",
         f"A {settings.cnn.upper()} network ('{settings.model.rpartition('/')[2]}', {folds[0]['parameters']:,} weights) was "
@@ -174,7 +202,11 @@ def _net_methods(result: Result) -> list[str]:
         sentences.append(f"Training used {listed(used)}.")
     if settings.from_model:
         frozen = ", with its body frozen" if settings.freeze == "body" else ""
-        tuned = f" until {settings.fine_tune_epochs} epochs of fine-tuning" if settings.fine_tune_epochs else ""
+        tuned = (
+            f" until {settings.fine_tune_epochs} epochs of fine-tuning"
+            if settings.fine_tune_epochs
+            else ""
+        )
         sentences.append(f"It started from the model of {settings.from_model.name}{frozen}{tuned}.")
     if "shrinkage" in folds[0]:
         sentences.append(
@@ -189,8 +221,12 @@ def _net_methods(result: Result) -> list[str]:
 def _evidence_methods(result: Result) -> list[str]:
     metrics, sentences = result.metrics, []
     if metrics["test"]["interval"]:
-        doubled = ", with the variance doubled because folds train on each other" * (len(result.folds) > 1)
-        sentences.append(f"Intervals are jackknife t intervals over {metrics['test']['interval_over']}s{doubled}.")
+        doubled = ", with the variance doubled because folds train on each other" * (
+            len(result.folds) > 1
+        )
+        sentences.append(
+            f"Intervals are jackknife t intervals over {metrics['test']['interval_over']}s{doubled}."
+        )
     if metrics["baselines"]:
         sentences.append(
             f"Baselines ({listed(NAMES[name] for name in metrics['baselines'])}; scikit-learn "
@@ -198,7 +234,11 @@ def _evidence_methods(result: Result) -> list[str]:
             "runs, on each window's mean in at most 1,000 voxels chosen by ANOVA on those runs."
         )
     if metrics["controls"]:
-        sentences.append(f"Negative controls decoded from {listed(NAMES[name] for name in metrics['controls'])}.")
+        sentences.append(
+            f"Negative controls decoded from {listed(NAMES[name] for name in metrics['controls'])}."
+        )
     if metrics["permutation"]:
-        sentences.append(f"Labels of whole events were permuted within runs {metrics['permutation']['n']} times.")
+        sentences.append(
+            f"Labels of whole events were permuted within runs {metrics['permutation']['n']} times."
+        )
     return sentences

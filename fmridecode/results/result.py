@@ -35,8 +35,12 @@ def open_result(folder: str | os.PathLike[str] | Result) -> Result:
     path = Path(os.path.abspath(Path(folder).expanduser()))
     if not (path / METRICS).exists():
         if (path / UNFINISHED).exists():
-            raise InputError(f"{path} is unfinished. Finish it with `fmridecode train --resume --out`.")
-        raise InputError(f"{path} is not a result: it has no {METRICS}. Give the folder that `train` wrote.")
+            raise InputError(
+                f"{path} is unfinished. Finish it with `fmridecode train --resume --out`."
+            )
+        raise InputError(
+            f"{path} is not a result: it has no {METRICS}. Give the folder that `train` wrote."
+        )
     metrics = _read(path / METRICS, "classes", "chance", "test", "simulated", "warnings")
     return Result(path, metrics, _read(path / RECORD, "space", "folds", "runs", "split_by"))
 
@@ -82,18 +86,24 @@ class Result:
         try:
             return space_from(self.record["space"])
         except (KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{self.folder / RECORD} is damaged ({error!r}). Copy it again.") from None
+            raise InputError(
+                f"{self.folder / RECORD} is damaged ({error!r}). Copy it again."
+            ) from None
 
     def model(self, fold: int = 1) -> keras.Model:
         from fmridecode.nets.saving import load_model
 
         if fold not in self.folds:
             raise InputError(f"{self.folder} has no fold {fold}. It has: {listed(self.folds)}.")
-        return load_model(self.folder / (f"fold-{fold}" if len(self.folds) > 1 else "") / "model.keras")
+        return load_model(
+            self.folder / (f"fold-{fold}" if len(self.folds) > 1 else "") / "model.keras"
+        )
 
     def delay_s(self, folds: list[int]) -> float:
         """The delay that these folds were trained with. With `auto`, they may differ."""
-        return float(np.median([f["hrf_delay"] for f in self.record["folds"] if f["fold"] in folds]))
+        return float(
+            np.median([f["hrf_delay"] for f in self.record["folds"] if f["fold"] in folds])
+        )
 
     def unseen_by(self, content: str) -> list[int]:
         """The folds whose models were neither trained nor validated on the run with this digest."""
@@ -113,7 +123,9 @@ def _read(path: Path, *keys: str) -> dict[str, Any]:
     try:
         content = dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError, RecursionError):
-        raise InputError(f"{path} is damaged: it is not a JSON object. Copy the result again.") from None
+        raise InputError(
+            f"{path} is damaged: it is not a JSON object. Copy the result again."
+        ) from None
     check_format(content.get("format_version"), FORMAT_VERSION, path)
     if missing := [key for key in keys if key not in content]:
         raise InputError(f"{path} is damaged: it lacks {listed(missing)}. Copy the result again.")

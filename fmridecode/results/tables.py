@@ -22,6 +22,8 @@ def load_table(path: Path) -> pd.DataFrame:
     require_content(path)
     try:
         converters = dict.fromkeys(_TEXT, unguarded)
-        return pd.read_csv(path, sep="\t", converters=converters, keep_default_na=False, na_values=["n/a"])
+        return pd.read_csv(
+            path, sep="\t", converters=converters, keep_default_na=False, na_values=["n/a"]
+        )
     except ValueError as error:
         raise InputError(f"{path} is damaged: {error}. Copy the result again.") from None

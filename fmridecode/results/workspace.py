@@ -85,7 +85,10 @@ class Workspace:
         if n_folds == 1:
             made = [*(path for path in made if path != self.fold(1)), *self.fold(1).iterdir()]
         with writing(self.out):
-            for path in [*self.folder.rglob(f"{PARTIAL_PREFIX}*"), *self.folder.glob(f"*/{_FITTED}")]:
+            for path in [
+                *self.folder.rglob(f"{PARTIAL_PREFIX}*"),
+                *self.folder.glob(f"*/{_FITTED}"),
+            ]:
                 path.unlink()
             (self.out / METRICS).unlink(missing_ok=True)
             for old in self.out.iterdir():

@@ -86,14 +86,21 @@ class Scan:
     """One run of one subject. A subject keeps their regions, strength and HRF from run to run."""
 
     def __init__(
-        self, design: Design, subject: int, events: Sequence[Event], n_volumes: int, random: np.random.Generator
+        self,
+        design: Design,
+        subject: int,
+        events: Sequence[Event],
+        n_volumes: int,
+        random: np.random.Generator,
     ) -> None:
         self._head = head = anatomy(design.resolution, design.orientation)
         self._random, self._n_volumes = random, n_volumes
         person = np.random.default_rng([design.seed, subject])
         strength = _RESPONSE * design.effect * person.lognormal(0, 0.25)
         peak_s = float(np.clip(person.normal(5.0, 0.5), 3.5, 6.5))
-        shifts = dict(zip(REGIONS, person.normal(0, _SUBJECT_SHIFT_MM, (len(REGIONS), 3)), strict=True))
+        shifts = dict(
+            zip(REGIONS, person.normal(0, _SUBJECT_SHIFT_MM, (len(REGIONS), 3)), strict=True)
+        )
         self.motion = self._wander(6, 0.97) * ([0.05] * 3 + [0.0006] * 3)
         maps, courses = [], []
         for condition in sorted({event.condition for event in events}):
@@ -121,7 +128,9 @@ class Scan:
             fresh = gaussian_filter(white.reshape(shape), sigma, truncate=2.5).ravel()[inside]
             memory = _NOISE_MEMORY if index else 0.0
             tissue = memory * tissue + math.sqrt(1 - memory**2) / fresh.std() * fresh
-            volume = weights @ self._maps + _AIR_NOISE * random.standard_normal(len(white), np.float32)
+            volume = weights @ self._maps + _AIR_NOISE * random.standard_normal(
+                len(white), np.float32
+            )
             thermal = random.standard_normal(len(inside), np.float32)
             volume[inside] += _TISSUE_NOISE * tissue + _THERMAL_NOISE * thermal
             yield np.rint(volume).clip(0, 32767).astype("<i2")
@@ -132,7 +141,9 @@ class Scan:
         steps[1:] *= math.sqrt(1 - memory**2)
         return lfilter([1], [1, -memory], steps, axis=0)
 
-    def _convolved(self, events: Sequence[Event], heights: Array, peak_s: float, delay_s: float) -> Array:
+    def _convolved(
+        self, events: Sequence[Event], heights: Array, peak_s: float, delay_s: float
+    ) -> Array:
         step_s = HCP_TR_S / _STEPS_PER_VOLUME
         time = np.arange(self._n_volumes * _STEPS_PER_VOLUME) * step_s - delay_s
         activity = np.zeros(len(time))

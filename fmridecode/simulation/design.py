@@ -32,7 +32,11 @@ _MOTOR = {
 }
 # The other tasks keep HCP's run length, in evenly spaced blocks: (period, duration, order).
 _EVEN = {
-    "wm": (34.5, 27.5, "2bk_tools 0bk_body 2bk_faces 0bk_tools 2bk_body 2bk_places 0bk_faces 0bk_places"),
+    "wm": (
+        34.5,
+        27.5,
+        "2bk_tools 0bk_body 2bk_faces 0bk_tools 2bk_body 2bk_places 0bk_faces 0bk_places",
+    ),
     "emotion": (21.1, 18.0, "neut fear neut fear neut fear"),
     "language": (26.5, 24.0, "story math story math math story math story"),
     "relational": (25.0, 16.0, "relation match relation match match relation"),

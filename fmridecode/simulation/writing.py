@@ -30,12 +30,18 @@ def truth_folder(design: Design, root: Path) -> Path:
     return root / ("truth" if design.layout == "hcp" else "derivatives/truth")
 
 
-def simulate(design: Design, folder: Path, threads: int | None = None, overwrite: bool = False) -> None:
+def simulate(
+    design: Design, folder: Path, threads: int | None = None, overwrite: bool = False
+) -> None:
     require_free(folder, RECORD, overwrite)
     head = anatomy(design.resolution, design.orientation)
     runs = list(itertools.product(range(design.subjects), design.tasks, DIRECTIONS))
     stop = threading.Event()
-    with new_folder(folder) as root, threadpool_limits(1), progress("Simulating runs", len(runs)) as advance:
+    with (
+        new_folder(folder) as root,
+        threadpool_limits(1),
+        progress("Simulating runs", len(runs)) as advance,
+    ):
         write_json(root / RECORD, {"simulated": True, **design.model_dump()})
         truth_folder(design, root).mkdir(parents=True)
         for condition in (name for task in design.tasks for name in presets()[task].conditions):
@@ -45,7 +51,9 @@ def simulate(design: Design, folder: Path, threads: int | None = None, overwrite
         if design.layout == "bids":
             _write_bids_top(design, root)
         threads = threads or resources.default_threads()
-        with closing(ordered_map(lambda run: _write_run(design, root, *run, stop), runs, threads)) as done:
+        with closing(
+            ordered_map(lambda run: _write_run(design, root, *run, stop), runs, threads)
+        ) as done:
             try:
                 for _ in done:
                     advance()
@@ -65,8 +73,12 @@ def _write_run(
         bold = _write_hcp_text(folder, events, scan.motion)
     else:
         name = f"sub-{subject + 1:02d}"
-        bold = _write_bids_text(root / name / "func", f"{name}_task-{task}_run-{number}", events, scan.motion)
-    header = nifti_header(anatomy(design.resolution, design.orientation).grid, N_VOLUMES[task], np.int16)
+        bold = _write_bids_text(
+            root / name / "func", f"{name}_task-{task}_run-{number}", events, scan.motion
+        )
+    header = nifti_header(
+        anatomy(design.resolution, design.orientation).grid, N_VOLUMES[task], np.int16
+    )
     with gzip.GzipFile(bold, "wb", compresslevel=1, mtime=0) as stream:
         stream.write(header)
         for volume in itertools.takewhile(lambda _: not stop.is_set(), scan.volumes()):

@@ -127,7 +127,9 @@ def _choose_variant(files: list[BidsFile], space: str | None) -> BidsFile | None
         key, _, value = word.partition("-")
         if key not in _VARIANTS:
             key, value = "space", word
-        files = [f for f in files if plain_label(f.entities.get(key, "native")) == plain_label(value)]
+        files = [
+            f for f in files if plain_label(f.entities.get(key, "native")) == plain_label(value)
+        ]
     for preferred in _PREFERENCES:
         files = [file for file in files if preferred(file.entities)] or files
     if len(files) > 1 and files[0].extension in _VOLUMES:

@@ -97,7 +97,9 @@ def _expand(table: ConfoundTable, word: str) -> list[str]:
         return table.names
     if name == "high_pass":
         return _cosines(table)
-    if (compcor := _COMPCOR.fullmatch(word.lower())) and word not in map(table.spelling, table.names):
+    if (compcor := _COMPCOR.fullmatch(word.lower())) and word not in map(
+        table.spelling, table.names
+    ):
         count = int(compcor[2] or _COMPCOR_COMPONENTS)
         # The components were computed after high-pass filtering, and are only valid with it.
         return _components(table, compcor[1] == "t")[:count] + _cosines(table)
@@ -138,7 +140,9 @@ def _components(table: ConfoundTable, temporal: bool) -> list[str]:
     return sorted(names, key=natural_key)
 
 
-def _movement(table: ConfoundTable, rows: slice, required: bool) -> tuple[Array | None, Array | None]:
+def _movement(
+    table: ConfoundTable, rows: slice, required: bool
+) -> tuple[Array | None, Array | None]:
     """The six motion estimates and the displacement, where the file gives them."""
     motion = displacement = None
     try:

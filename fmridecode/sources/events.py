@@ -97,7 +97,10 @@ def _fsl(path: Path, condition: str, findings: Findings) -> list[Event]:
     if not table.rows:
         findings.warn(f"The file is empty, so the run has no '{condition}'.", path)
         return []
-    onset, duration = table.find("onset", table.columns[0]), table.find("duration", table.columns[1])
+    onset, duration = (
+        table.find("onset", table.columns[0]),
+        table.find("duration", table.columns[1]),
+    )
     return _events(table, str(onset), str(duration), [label(condition)] * len(table.rows), findings)
 
 
@@ -113,7 +116,9 @@ def _events(
         elif duration_s < 0:
             raise table.fault(index, f"the duration {duration_s:g} is negative. Correct it.")
         elif max(abs(onset_s), duration_s) > MAX_EVENT_SECONDS:
-            raise table.fault(index, "the time is far too large. Give seconds from the run's start.")
+            raise table.fault(
+                index, "the time is far too large. Give seconds from the run's start."
+            )
         else:
             events.append(Event(onset_s, 0.0 if math.isnan(duration_s) else duration_s, condition))
     return events

@@ -17,7 +17,9 @@ def contents(folder: Path) -> tuple[list[Path], list[Path]]:
     except (FileNotFoundError, NotADirectoryError):
         return [], []
     except OSError as error:
-        raise InputError(f"Cannot list {folder}: {error.strerror}. Check its permissions.") from None
+        raise InputError(
+            f"Cannot list {folder}: {error.strerror}. Check its permissions."
+        ) from None
     folders: list[Path] = []
     files: list[Path] = []
     for name in sorted(names, key=natural_key):

@@ -185,7 +185,7 @@ def _check_limits(path: Path, shape: tuple[int, ...], item_bytes: int) -> None:
 def _check_length(header: Header) -> None:
     size = require_content(header.data_file)
     if header.data_file.suffix in (".gz", ".mgz"):
-        if not 18 <= size or size * _BEST_DEFLATE_RATIO < header.total_bytes:
+        if not size >= 18 or size * _BEST_DEFLATE_RATIO < header.total_bytes:
             raise _truncated(header)
         # Another length is legal too (several gzip members, a footer), so then read to be sure.
         if gzip_trailer(header.data_file)[1] != header.total_bytes % 2**32:

@@ -22,7 +22,9 @@ def choose_classes(
             if not partial:
                 _require(old, found, "--rename")
             if new_names.setdefault(old, new) != new:
-                raise InputError(f"--rename makes '{old}' both {new_names[old]} and {new}. Pick one.")
+                raise InputError(
+                    f"--rename makes '{old}' both {new_names[old]} and {new}. Pick one."
+                )
     renamed = {new_names.get(name, name) for name in found}
     for name in settings.conditions:
         if name != REST and not partial:

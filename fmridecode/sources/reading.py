@@ -110,7 +110,9 @@ def read_run(files: RunFiles, settings: Settings, findings: Findings) -> list[Ru
                 timing=replace(whole, n_volumes=stretch.n_volumes),
                 events=tuple(stretch.events),
                 image=replace(image, first_volume=rows.start, n_volumes=stretch.n_volumes),
-                confounds=read_confounds(files.confounds, rows, image.n_volumes, settings, findings),
+                confounds=read_confounds(
+                    files.confounds, rows, image.n_volumes, settings, findings
+                ),
                 events_path=_events_path(files),
                 mask=files.mask,
                 group=files.group,

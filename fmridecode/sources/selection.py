@@ -42,7 +42,9 @@ def _matching(labels: list[list[str | None]], names: Sequence[str], option: str)
         found = {i for i, run in enumerate(plain) if wanted in run or fnmatch.filter(run, wanted)}
         if not found:
             choices = dict.fromkeys(next(filter(None, run), "none") for run in labels)
-            raise InputError(f"{flag(option)} {name} matches nothing. There are: {listed(choices)}.")
+            raise InputError(
+                f"{flag(option)} {name} matches nothing. There are: {listed(choices)}."
+            )
         matched |= found
     return matched
 
@@ -63,7 +65,9 @@ def with_groups(runs: list[RunFiles], groups: Path | None) -> list[RunFiles]:
     if groups is not None:
         table = read_table(groups, _SUBJECT_COLUMNS, _GROUP_COLUMNS)
         subjects = table.texts(str(table.find(*_SUBJECT_COLUMNS)))
-        for subject, group in zip(subjects, table.texts(str(table.find(*_GROUP_COLUMNS))), strict=True):
+        for subject, group in zip(
+            subjects, table.texts(str(table.find(*_GROUP_COLUMNS))), strict=True
+        ):
             if subject is not None and group is not None:
                 families[plain_label(subject)].add(group)
     elif not families:

@@ -28,7 +28,12 @@ class Backing(ABC):
     def __init__(
         self, runs: Sequence[Run], settings: Settings, findings: Findings, simulated: bool
     ) -> None:
-        self.runs, self.settings, self.findings, self.simulated = runs, settings, findings, simulated
+        self.runs, self.settings, self.findings, self.simulated = (
+            runs,
+            settings,
+            findings,
+            simulated,
+        )
         self.index = {run.name: index for index, run in enumerate(runs)}
 
     @property
@@ -120,7 +125,9 @@ class Store(Described):
 
 
 class Remote(Described):
-    def __init__(self, description: Description, settings: Settings, token: str, keys: Keys | None) -> None:
+    def __init__(
+        self, description: Description, settings: Settings, token: str, keys: Keys | None
+    ) -> None:
         super().__init__(description, settings)
         self._token, self._keys = token, keys
 

@@ -69,14 +69,21 @@ def data_pipe_3dcnn_block(
 ) -> Batches:
     """Blocks of `block_dura` volumes, `hrf_delay` volumes after their labels."""
     settings = load_settings(
-        cnn=flag_cnn, block=block_dura, threads=nr_thread, confounds="all", batch_size=batch_size, seed=seed
+        cnn=flag_cnn,
+        block=block_dura,
+        threads=nr_thread,
+        confounds="all",
+        batch_size=batch_size,
+        seed=seed,
     )
     if hrf_delay != int(hrf_delay):
         raise InputError(f"hrf_delay counts volumes here, so it cannot be {hrf_delay}.")
     study = _study(fmri_files, confound_files, label_matrix, target_name, settings, hrf_delay)
     names = [run.name for run in study.backing.runs]
     count = max(1, _share(dataselect_percent, len(names), "dataselect_percent"))
-    study = study.only([names[i] for i in np.random.default_rng(seed).permutation(len(names))[:count]])
+    study = study.only(
+        [names[i] for i in np.random.default_rng(seed).permutation(len(names))[:count]]
+    )
     if verbose:
         print(study)
     return _batches(study, data_type, buffer_size)
@@ -105,11 +112,17 @@ def _study(
     # Training and test calls get different runs, and must still agree on the one-hot columns.
     classes = sorted(found if targets is None else set(map(label, np.atleast_1d(targets))))
     if absent := set(classes) - found:
-        log.warning("No volume is labelled %s. There are: %s.", listed(sorted(absent)), listed(sorted(found)))
+        log.warning(
+            "No volume is labelled %s. There are: %s.",
+            listed(sorted(absent)),
+            listed(sorted(found)),
+        )
     runs = [replace(r, events=tuple(e for e in r.events if e.condition in classes)) for r in runs]
     plan = make_plan(runs, Rule(delay_volumes, settings.block, keep_short=False), findings)
     grid = runs[0].source.grid
-    backing = Images(runs, settings, findings, space=Space(grid, np.ones(grid.shape, dtype=bool), origin="none"))
+    backing = Images(
+        runs, settings, findings, space=Space(grid, np.ones(grid.shape, dtype=bool), origin="none")
+    )
     return Study(backing, replace(plan, classes=classes))
 
 

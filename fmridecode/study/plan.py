@@ -59,7 +59,9 @@ def make_plan(runs: Sequence[Run], rule: Rule, found: Findings) -> Plan:
             f"and the TR ({runs[0].tr:g} s) against the onsets and the {runs[0].n_volumes} volumes."
         )
     classes = sorted({window.condition for window in windows})
-    named = {event.condition for run in runs for event in run.events} | ({REST} if rule.rest else set())
+    named = {event.condition for run in runs for event in run.events} | (
+        {REST} if rule.rest else set()
+    )
     if lost := sorted(named - set(classes)):
         findings.warn(f"No window is left of {listed(lost)}, which is therefore not a class.")
     if overlaps:
@@ -74,7 +76,9 @@ def make_plan(runs: Sequence[Run], rule: Rule, found: Findings) -> Plan:
             "The events are short trials that come in blocks of one condition. "
             f"To decode the blocks, add --merge-gap {_MERGE_HINT_GAP_S:g}."
         )
-    return Plan(kept, windows, events, classes, rule, findings.dropped, found.warnings + findings.warnings)
+    return Plan(
+        kept, windows, events, classes, rule, findings.dropped, found.warnings + findings.warnings
+    )
 
 
 def _looks_like_blocks(runs: Sequence[Run]) -> bool:

@@ -139,7 +139,9 @@ def _describe(study: Study, *groups: type[Group], runs: Any = None) -> Descripti
     )
 
 
-def _adopted(settings: Settings, there: Description, where: object, *fixed: type[Group]) -> Settings:
+def _adopted(
+    settings: Settings, there: Description, where: object, *fixed: type[Group]
+) -> Settings:
     """Our settings over theirs. Those that the other end has fixed may be repeated, not changed."""
     given = settings.model_fields_set
     shared = set(Settings().values(*_BAKED, WindowSettings, SplitSettings)) - set(_PATHS)

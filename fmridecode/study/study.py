@@ -124,7 +124,9 @@ class Study:
         windows = self.windows[options.shard[0] :: options.shard[1]]
         return Flow(self._reader(windows, options), self.classes, options)
 
-    def arrays(self, loader: Loader | None = None, groups: By = "auto") -> tuple[Array, Array, Array]:
+    def arrays(
+        self, loader: Loader | None = None, groups: By = "auto"
+    ) -> tuple[Array, Array, Array]:
         """`X, y, groups` for scikit-learn, with one row per window.
 
         A row holds the brain's voxels averaged over the window, or the loader's sample, flattened.
@@ -160,7 +162,10 @@ class Study:
         columns = columns or slice(0, self.space.n_voxels)
         block, index, width = self.plan.rule.block, self.backing.index, columns.stop - columns.start
         spans = np.array(
-            [(index[w.run], w.first_volume, block, columns.start, columns.stop) for w in self.windows]
+            [
+                (index[w.run], w.first_volume, block, columns.start, columns.stop)
+                for w in self.windows
+            ]
         )
         step = max(1, _VALUES_AT_ONCE // (width * block))
         average = np.full(block, 1 / block, np.float32)
@@ -189,7 +194,9 @@ class Study:
         names = set(names)
         runs = [run for run in self.runs if run.name in names]
         windows = [window for window in self.windows if window.run in names]
-        return Study(self.backing, replace(self.plan, runs=runs, windows=windows), part or self.part)
+        return Study(
+            self.backing, replace(self.plan, runs=runs, windows=windows), part or self.part
+        )
 
     def with_windows(self, windows: Sequence[Window], classes: list[str] | None = None) -> Study:
         plan = replace(self.plan, windows=list(windows), classes=classes or self.classes)
@@ -201,7 +208,9 @@ class Study:
 
     def _divided(self, folds: int | None, **given: Any) -> list[Parts]:
         values = self.settings.values(SplitSettings) | {"folds": folds}
-        split = self.make_split(validated(values | {k: v for k, v in given.items() if v is not None}))
+        split = self.make_split(
+            validated(values | {k: v for k, v in given.items() if v is not None})
+        )
         for note in split.notes:
             log.warning("%s", note)
         return [self.parts(fold) for fold in split.folds]
@@ -217,4 +226,6 @@ class Study:
             threads = options.threads or resources.default_threads()
             return backing.connect(0 if options.prefetch == 0 else threads)
 
-        return BlockReader(windows, backing.index, self.space, self.plan.rule.block, connect, options)
+        return BlockReader(
+            windows, backing.index, self.space, self.plan.rule.block, connect, options
+        )

@@ -34,7 +34,11 @@ class Checkpoint:
     best_weights: list[Array]
 
     def save(self, path: Path) -> None:
-        about = {"format_version": _FORMAT_VERSION, "n": len(self.variables), **asdict(self.position)}
+        about = {
+            "format_version": _FORMAT_VERSION,
+            "n": len(self.variables),
+            **asdict(self.position),
+        }
         with atomic(path) as scratch:
             np.savez(scratch, np.array(json.dumps(about)), *self.variables, *self.best_weights)
 
@@ -46,6 +50,8 @@ class Checkpoint:
             about = json.loads(str(text))
             version, count = about.pop("format_version"), about.pop("n")
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            raise InputError(f"{path} is damaged ({error}). Delete it to train that fold again.") from None
+            raise InputError(
+                f"{path} is damaged ({error}). Delete it to train that fold again."
+            ) from None
         check_format(version, _FORMAT_VERSION, path)
         return cls(Position(**about), arrays[:count], arrays[count:])

@@ -38,7 +38,9 @@ class Member:
 
     @property
     def tf_config(self) -> str:
-        return json.dumps({"cluster": self.addresses, "task": {"type": self.role, "index": self.index}})
+        return json.dumps(
+            {"cluster": self.addresses, "task": {"type": self.role, "index": self.index}}
+        )
 
     def __str__(self) -> str:
         return f"{self.role} {self.index} ({self.address})"
@@ -48,7 +50,9 @@ def from_environment(environment: Mapping[str, str], strategy: str) -> Member | 
     if text := environment.get("TF_CONFIG"):
         return from_tf_config(text, strategy)
     if int(environment.get("SLURM_STEP_NUM_TASKS") or environment.get("SLURM_NTASKS") or 1) > 1:
-        if "SLURM_STEP_NODELIST" in environment:  # only `srun` sets it; a batch script alone is one task
+        if (
+            "SLURM_STEP_NODELIST" in environment
+        ):  # only `srun` sets it; a batch script alone is one task
             return _from_slurm(environment, strategy)
     return None
 
@@ -61,10 +65,16 @@ def from_tf_config(text: str, strategy: str) -> Member:
         everyone = [address for hosts in addresses.values() for address in hosts]
         if not all(0 < split_address(address)[1] < 65536 for address in everyone):
             raise ValueError("a port is out of range")
-        if member.index < 0 or everyone.count(member.address) != 1 or len(set(everyone)) < len(everyone):
+        if (
+            member.index < 0
+            or everyone.count(member.address) != 1
+            or len(set(everyone)) < len(everyone)
+        ):
             raise ValueError("each task needs an address of its own")
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise InputError(f"TF_CONFIG is not valid ({error!r}). Write it like {_EXAMPLE}, or unset it.") from None
+        raise InputError(
+            f"TF_CONFIG is not valid ({error!r}). Write it like {_EXAMPLE}, or unset it."
+        ) from None
     needed = {"chief", "ps", "worker"} if strategy == "parameter-server" else {"worker"}
     roles = {role for role, hosts in addresses.items() if hosts}
     if not needed <= roles <= needed | {"chief"} or len(addresses.get("chief", [])) > 1:
@@ -82,7 +92,9 @@ def members_of(addresses: list[str], strategy: str) -> list[Member]:
         if len(addresses) < 3:
             raise InputError("--strategy parameter-server needs at least 3 tasks. Raise --ntasks.")
         roles = {"chief": addresses[:1], "ps": addresses[1:2], "worker": addresses[2:]}
-    return [Member(roles, role, index) for role, hosts in roles.items() for index in range(len(hosts))]
+    return [
+        Member(roles, role, index) for role, hosts in roles.items() for index in range(len(hosts))
+    ]
 
 
 def local_members(workers: int, strategy: str) -> list[Member]:
@@ -92,7 +104,9 @@ def local_members(workers: int, strategy: str) -> list[Member]:
 
 def free_ports(count: int) -> list[int]:
     with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
         return [held.getsockname()[1] for held in sockets]
 
 
@@ -127,8 +141,12 @@ def expand_hosts(nodelist: str) -> list[str]:
     for pattern in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", nodelist):
         choices = []
         for piece in re.findall(r"\[[^\]]*\]|[^\[]+", pattern):
-            spans = [span.partition("-") for span in piece[1:-1].split(",")] if piece[0] == "[" else []
-            numbers = [f"{n:0{len(a)}d}" for a, _, b in spans for n in range(int(a), int(b or a) + 1)]
+            spans = (
+                [span.partition("-") for span in piece[1:-1].split(",")] if piece[0] == "[" else []
+            )
+            numbers = [
+                f"{n:0{len(a)}d}" for a, _, b in spans for n in range(int(a), int(b or a) + 1)
+            ]
             choices.append(numbers or [piece])
         hosts += ["".join(parts) for parts in itertools.product(*choices)]
     return hosts
@@ -141,9 +159,13 @@ def _from_slurm(environment: Mapping[str, str], strategy: str) -> Member:
         counts = [int(tasks) for tasks, times in layout for _ in range(int(times or 1))]
         # Jobs that share a node get different ports.
         first = _SLURM_FIRST_PORT + int(environment.get("SLURM_JOB_ID", 0)) % 750 * 16
-        addresses = [f"{h}:{first + i}" for h, count in zip(hosts, counts, strict=True) for i in range(count)]
+        addresses = [
+            f"{h}:{first + i}" for h, count in zip(hosts, counts, strict=True) for i in range(count)
+        ]
         return members_of(addresses, strategy)[int(environment["SLURM_PROCID"])]
     except InputError:
         raise
     except (LookupError, ValueError) as error:
-        raise InputError(f"SLURM's environment is incomplete ({error!r}). Set TF_CONFIG instead.") from None
+        raise InputError(
+            f"SLURM's environment is incomplete ({error!r}). Set TF_CONFIG instead."
+        ) from None

@@ -49,7 +49,12 @@ class Fitted:
 
 
 def fit_discriminant(
-    chunks: Iterable[Array], labels: Array, inner_fold: Array, mask: Array, n_classes: int, n_patterns: int
+    chunks: Iterable[Array],
+    labels: Array,
+    inner_fold: Array,
+    mask: Array,
+    n_classes: int,
+    n_patterns: int,
 ) -> Fitted:
     """Fit on chunks of rows, whose columns are the mask's voxels with the first axis fastest."""
     n_voxels = int(mask.sum())
@@ -79,16 +84,23 @@ def fit_discriminant(
         for fold in folds:
             out = inner_fold == fold
             inner, tested = model(np.arange(INNER_FOLDS) != fold), rows[out]
-            scores[:, out] = [linear(tested) for s in SIGMAS_VOXELS for linear in inner.solve(s, SHRINKAGES)]
+            scores[:, out] = [
+                linear(tested) for s in SIGMAS_VOXELS for linear in inner.solve(s, SHRINKAGES)
+            ]
         fits = [fit_shares([candidate], labels) for candidate in scores]
         best = int(np.argmin([loss for _, loss in fits]))
-        (sigma, shrinkage), scale = candidates[best], max(float(fits[best][0][0]), 1e-3 / scores[best].std())
+        (sigma, shrinkage), scale = (
+            candidates[best],
+            max(float(fits[best][0][0]), 1e-3 / scores[best].std()),
+        )
         held_out = scale * scores[best]
     whole = model(np.ones(INNER_FOLDS, dtype=bool))
     (linear,) = whole.solve(sigma, [shrinkage])
     scale = scale or 2 / max(float(linear(rows).std()), 1e-9)
     linear = Linear(linear.weights * scale, linear.bias * scale)
-    return Fitted(linear, whole.patterns(n_patterns, shrinkage), shrinkage, sigma, rows, labels, held_out)
+    return Fitted(
+        linear, whole.patterns(n_patterns, shrinkage), shrinkage, sigma, rows, labels, held_out
+    )
 
 
 def fit_shares(
@@ -138,7 +150,9 @@ class _Model:
         solved = []
         for shrinkage in shrinkages:  # the Woodbury identity
             damped = along / (self._strengths + shrinkage / (1 - shrinkage))
-            weights = (signal - (damped @ self._axes.T).astype(np.float32) @ self._noise) * self._scale
+            weights = (
+                signal - (damped @ self._axes.T).astype(np.float32) @ self._noise
+            ) * self._scale
             solved.append(Linear(weights.T, -(weights * (centre + smooth / 2)).sum(axis=1)))
         return solved
 

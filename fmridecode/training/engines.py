@@ -15,9 +15,9 @@ import tensorflow as tf
 from fmridecode.errors import InputError
 from fmridecode.flow.batches import Flow
 from fmridecode.records import Array
+from fmridecode.termination import termination
 from fmridecode.training.cluster import Member
 from fmridecode.training.step import Step
-from fmridecode.termination import termination
 
 T = TypeVar("T")
 
@@ -57,7 +57,9 @@ class Engine:
         told: T = json.loads(self.from_chief([np.resize(text, int(size))])[0].tobytes())
         return told
 
-    def steps(self, step: Step, flow: Flow, fold: int, epoch: int, first: int) -> Generator[Array, None, None]:
+    def steps(
+        self, step: Step, flow: Flow, fold: int, epoch: int, first: int
+    ) -> Generator[Array, None, None]:
         """Train from batch `first` on. Yields loss, hits, samples, batches and stop requests."""
         plan = list(flow.plan(epoch))[first:]
         run = self._compiled_for(step)
@@ -65,7 +67,9 @@ class Engine:
         shares = [(epoch, ids[self.rank :: self.world]) for _, ids in plan]
         with closing(flow.stream(shares)) as batches:
             for (_, ids), (x, y) in zip(plan, self._timed(batches), strict=True):
-                loss, hits, stop = np.asarray(run(x, y, len(ids), termination.requested), dtype=float)
+                loss, hits, stop = np.asarray(
+                    run(x, y, len(ids), termination.requested), dtype=float
+                )
                 yield np.array([loss, hits, len(ids), 1, stop])
 
     def _compiled_for(self, step: Step) -> Any:
@@ -143,7 +147,9 @@ def mirrored(workers: int | None) -> Engine:
     count = workers or len(gpus) or 1
     if not gpus:
         cpu = tf.config.list_physical_devices("CPU")[0]
-        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * count)
+        tf.config.set_logical_device_configuration(
+            cpu, [tf.config.LogicalDeviceConfiguration()] * count
+        )
     devices = [f"{'GPU' if gpus else 'CPU'}:{index}" for index in range(count)]
     return Synchronous(tf.distribute.MirroredStrategy(devices))
 

@@ -34,7 +34,9 @@ def fit_fold(
     train, validation = parts
     settings = train.settings
     if keras.backend.backend() != "tensorflow":
-        raise InputError("Training runs on Keras's TensorFlow backend. Set KERAS_BACKEND=tensorflow.")
+        raise InputError(
+            "Training runs on Keras's TensorFlow backend. Set KERAS_BACKEND=tensorflow."
+        )
     keras.utils.set_random_seed(settings.seed + fold)
     model = _new_model(train, settings, source)
     check_config(keras.saving.serialize_keras_object(model), f"The model {settings.model}")

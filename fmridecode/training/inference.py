@@ -34,7 +34,9 @@ def ordered_flow(model: keras.Model, study: Study, shard: tuple[int, int] = (0, 
 def pooled(forward: Forward, flow: Flow) -> Array:
     """One row per window. In 2D, that is the mean over the window's slices."""
     outputs = np.concatenate([np.asarray(forward(x), dtype=float) for x, _ in flow])
-    return outputs.reshape(len(flow.windows), flow.samples_per_window, *outputs.shape[1:]).mean(axis=1)
+    return outputs.reshape(len(flow.windows), flow.samples_per_window, *outputs.shape[1:]).mean(
+        axis=1
+    )
 
 
 def window_scores(model: keras.Model, study: Study) -> Array:

@@ -21,12 +21,12 @@ from fmridecode.nets.catalogue import class_scores
 from fmridecode.progress import log, progress, time_left
 from fmridecode.records import Array
 from fmridecode.study.study import Study
+from fmridecode.termination import Terminated, termination
 from fmridecode.training.checkpoints import Checkpoint, Position
 from fmridecode.training.engines import Engine
 from fmridecode.training.inference import forward_pass, ordered_flow, pooled
 from fmridecode.training.schedule import learning_rate
 from fmridecode.training.step import Step, class_weights
-from fmridecode.termination import Terminated, termination
 
 History = list[dict[str, Any]]
 # A smaller gain in the validation loss does not put early stopping off.
@@ -47,10 +47,14 @@ class Phase:
 
 
 def training_flow(train: Study, settings: Settings) -> Flow:
-    return train.flow(settings.batch_size, True, settings.seed, cnn=settings.cnn, augment=settings.augment)
+    return train.flow(
+        settings.batch_size, True, settings.seed, cnn=settings.cnn, augment=settings.augment
+    )
 
 
-def run_phase(engine: Engine, model: keras.Model, train: Study, validation: Study, phase: Phase) -> History:
+def run_phase(
+    engine: Engine, model: keras.Model, train: Study, validation: Study, phase: Phase
+) -> History:
     """Train `model`, and leave it with the weights of its best epoch."""
     with ExitStack() as stack:
         flow = stack.enter_context(training_flow(train, phase.settings))
@@ -61,7 +65,9 @@ def run_phase(engine: Engine, model: keras.Model, train: Study, validation: Stud
             return loop.run(flow, validate)
 
 
-def _validator(engine: Engine, model: keras.Model, flow: Flow, weights: Array) -> Callable[[], Array]:
+def _validator(
+    engine: Engine, model: keras.Model, flow: Flow, weights: Array
+) -> Callable[[], Array]:
     forward = forward_pass(class_scores(model))
     labels = np.array([flow.classes.index(window.condition) for window in flow.windows], dtype=int)
 
@@ -70,7 +76,12 @@ def _validator(engine: Engine, model: keras.Model, flow: Flow, weights: Array) -
         if len(labels):
             log_p = log_softmax(pooled(forward, flow), axis=1)
             loss = -weights[labels] @ log_p[np.arange(len(labels)), labels]
-            sums[:] = loss, (log_p.argmax(axis=1) == labels).sum(), weights[labels].sum(), len(labels)
+            sums[:] = (
+                loss,
+                (log_p.argmax(axis=1) == labels).sum(),
+                weights[labels].sum(),
+                len(labels),
+            )
         sums = engine.total(sums)
         return sums[:2] / sums[2:]
 
@@ -97,7 +108,9 @@ class _Loop:
             if validate is not None:
                 row["validation_loss"], row["validation_accuracy"] = validate().tolist()
                 self._check(row["validation_loss"])
-            if validate is None or _monitored(row) < min(map(_monitored, history), default=math.inf):
+            if validate is None or _monitored(row) < min(
+                map(_monitored, history), default=math.inf
+            ):
                 self._best = weights
             history.append(row)
             self._position = Position(history)
@@ -172,7 +185,9 @@ class _Loop:
                     f"{self._phase.checkpoint} is of another network. Restore the model's file, "
                     "or start again with --overwrite."
                 )
-            log.info("Resuming fold %d after %d epochs.", self._phase.fold, len(stored.position.history))
+            log.info(
+                "Resuming fold %d after %d epochs.", self._phase.fold, len(stored.position.history)
+            )
         self._position = Position(**engine.told_by_chief(asdict(stored.position)))
         self._best = engine.from_chief(stored.best_weights)
         for variable, value in zip(variables, engine.from_chief(stored.variables), strict=True):
@@ -188,4 +203,6 @@ def _announce(row: dict[str, Any], phase: Phase, left: str) -> None:
     if row["validation_loss"] is not None:
         text += f"; validation {row['validation_loss']:.3f}, {row['validation_accuracy']:.3f}"
     last = phase.first_epoch + phase.epochs
-    log.info("Fold %d, epoch %d/%d: %s (at most %s left)", phase.fold, row["epoch"], last, text, left)
+    log.info(
+        "Fold %d, epoch %d/%d: %s (at most %s left)", phase.fold, row["epoch"], last, text, left
+    )

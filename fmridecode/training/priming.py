@@ -13,7 +13,13 @@ from fmridecode.blocks.geometry import voxels_of
 from fmridecode.nets.layers import Blend
 from fmridecode.records import Array
 from fmridecode.study.study import Study
-from fmridecode.training.discriminant import INNER_FOLDS, Fitted, Linear, fit_discriminant, fit_shares
+from fmridecode.training.discriminant import (
+    INNER_FOLDS,
+    Fitted,
+    Linear,
+    fit_discriminant,
+    fit_shares,
+)
 from fmridecode.training.inference import window_scores
 
 # The shares of the linear and the convolutional path before validation has its say.
@@ -96,7 +102,9 @@ def _inherit(source: Linear, fitted: Fitted) -> Linear:
     n_classes, old = len(fitted.linear.bias), source(fitted.rows)
     if fitted.held_out is None or len(set(fitted.labels)) < n_classes:
         return fitted.linear
-    mapping = LogisticRegression(C=0.1, class_weight="balanced", max_iter=1000).fit(old, fitted.labels)
+    mapping = LogisticRegression(C=0.1, class_weight="balanced", max_iter=1000).fit(
+        old, fitted.labels
+    )
     slopes, offsets = mapping.coef_.T, mapping.intercept_
     if n_classes == 2:
         slopes, offsets = slopes * [-0.5, 0.5], offsets * [-0.5, 0.5]

@@ -19,7 +19,9 @@ class Recorder:
         self._folder, self._written = folder, 0
 
     def record(self, history: list[dict[str, Any]]) -> None:
-        write_tsv(self._folder / "history.tsv", list(history[0]), (list(r.values()) for r in history))
+        write_tsv(
+            self._folder / "history.tsv", list(history[0]), (list(r.values()) for r in history)
+        )
         events = self._folder / "tensorboard"
         with writing(events):
             if not self._written:  # a resumed run starts afresh, so that no epoch shows twice

@@ -16,13 +16,17 @@ def volume_probabilities(model: keras.Model, study: Study) -> Array:
     """For a study of one run: (volumes, classes), with NaN where no clean window reaches."""
     (run,), block = study.runs, study.plan.rule.block
     kept = kept_volumes(run)
-    firsts = [first for first in range(run.n_volumes - block + 1) if kept[first : first + block].all()]
+    firsts = [
+        first for first in range(run.n_volumes - block + 1) if kept[first : first + block].all()
+    ]
     sums, counts = np.zeros((run.n_volumes, len(study.classes))), np.zeros((run.n_volumes, 1))
     if firsts:
         windows = [Window(run.name, 0, study.classes[0], first, block) for first in firsts]
         if model.name == "gru":
             return _with_state(model, study.with_windows(windows))
-        for window, p in zip(windows, window_probabilities(model, study.with_windows(windows)), strict=True):
+        for window, p in zip(
+            windows, window_probabilities(model, study.with_windows(windows)), strict=True
+        ):
             sums[window.volumes] += p
             counts[window.volumes] += 1
     return np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)

@@ -56,12 +56,17 @@ class Step:
         return tf.stack([summed, tf.reduce_sum(tf.cast(hits, tf.float32))])
 
     def _loss(self, y: Any, probabilities: Any) -> Any:
-        losses = keras.losses.categorical_crossentropy(y, probabilities, label_smoothing=self._smoothing)
+        losses = keras.losses.categorical_crossentropy(
+            y, probabilities, label_smoothing=self._smoothing
+        )
         return tf.reduce_sum(tf.cast(losses, tf.float32) * tf.reduce_sum(y * self._weights, axis=1))
 
 
 def _optimizer(settings: FitSettings) -> Any:
-    shared = {"learning_rate": settings.learning_rate, "weight_decay": settings.weight_decay or None}
+    shared = {
+        "learning_rate": settings.learning_rate,
+        "weight_decay": settings.weight_decay or None,
+    }
     if settings.optimizer == "sgd":
         return keras.optimizers.SGD(momentum=0.9, **shared)
     kind = keras.optimizers.Adam if settings.optimizer == "adam" else keras.optimizers.RMSprop

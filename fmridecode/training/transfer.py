@@ -16,7 +16,9 @@ def head_names(model: keras.Model) -> set[str]:
     dense = [layer.name for layer in model.layers if isinstance(layer, keras.layers.Dense)]
     names = {name for name in dense if name.startswith(HEAD)} or set(dense[-1:])
     if not names:
-        raise InputError("The source model has no Dense layer to take as its head. End it with one.")
+        raise InputError(
+            "The source model has no Dense layer to take as its head. End it with one."
+        )
     return names
 
 
@@ -32,7 +34,9 @@ def transferred(source: keras.Model, n_classes: int, keep_head: bool) -> keras.M
 
     model = keras.models.clone_model(source, clone_function=clone)
     for layer in source.layers:
-        refitted = isinstance(layer, Discriminant | Blend) or (layer.name in heads and not keep_head)
+        refitted = isinstance(layer, Discriminant | Blend) or (
+            layer.name in heads and not keep_head
+        )
         if layer.weights and not refitted:
             model.get_layer(layer.name).set_weights(layer.get_weights())
     return model

@@ -7,7 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from fmridecode.config.loading import differences, load_settings, validated
-from fmridecode.config.settings import CleaningSettings, ExecutionSettings, Settings, SourceSettings, WindowSettings
+from fmridecode.config.settings import (
+    CleaningSettings,
+    ExecutionSettings,
+    Settings,
+    SourceSettings,
+    WindowSettings,
+)
 from fmridecode.errors import InputError, listed
 from fmridecode.files import fresh_folder
 from fmridecode.progress import log
@@ -25,8 +31,12 @@ def settings_for(result: Result, options: dict[str, Any]) -> Settings:
     given, trained = load_settings(**options), result.settings
     values = given.model_dump(mode="json", include=given.model_fields_set)
     if changed := differences(values, trained.model_dump(include=set(_FIXED))):
-        raise InputError(f"The model in {result.folder} needs its own settings: {'; '.join(changed)}.")
-    base = trained.values(WindowSettings, CleaningSettings) | trained.model_dump(include={"batch_size"})
+        raise InputError(
+            f"The model in {result.folder} needs its own settings: {'; '.join(changed)}."
+        )
+    base = trained.values(WindowSettings, CleaningSettings) | trained.model_dump(
+        include={"batch_size"}
+    )
     del base["mask"]  # the result holds the mask itself
     if given.data is None and not given.servers:
         base |= trained.values(SourceSettings) | trained.model_dump(include={"servers", "keys"})
@@ -45,17 +55,25 @@ def labelled_study(result: Result, settings: Settings) -> Study:
 def cut_for(result: Result, study: Study, folds: list[int]) -> Study:
     if study.settings.hrf_delay == "auto":
         study = study.recut(replace(study.plan.rule, delay_s=result.delay_s(folds)))
-    return study.with_windows([w for w in study.windows if w.condition in result.classes], result.classes)
+    return study.with_windows(
+        [w for w in study.windows if w.condition in result.classes], result.classes
+    )
 
 
 def check_like_training(result: Result, study: Study) -> None:
     trained = result.record["runs"]
     trs = sorted({round(run["tr"], 3) for run in trained})
     if other := sorted({round(run.tr, 3) for run in study.runs} - set(trs)):
-        log.warning("The TR is %s s, but the model was trained at %s s.", listed(other), listed(trs))
+        log.warning(
+            "The TR is %s s, but the model was trained at %s s.", listed(other), listed(trs)
+        )
     regressed = any(run["confound_columns"] for run in trained)
     if unlike := [run.name for run in study.runs if bool(run.confounds.columns) != regressed]:
-        had = "had confounds removed, and these have none" if regressed else "had no confounds removed, unlike these"
+        had = (
+            "had confounds removed, and these have none"
+            if regressed
+            else "had no confounds removed, unlike these"
+        )
         log.warning("The training runs %s: %s. See --confounds.", had, listed(unlike, 3))
 
 
@@ -65,5 +83,7 @@ def output_folder(settings: ExecutionSettings, usual: Path, names: tuple[str, ..
         return fresh_folder(usual)
     for name in names:
         if (settings.out / name).exists() and not settings.overwrite:
-            raise InputError(f"{settings.out / name} exists. Choose another --out, or add --overwrite.")
+            raise InputError(
+                f"{settings.out / name} exists. Choose another --out, or add --overwrite."
+            )
     return settings.out

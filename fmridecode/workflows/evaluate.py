@@ -44,7 +44,9 @@ def evaluate(result: PathLike | Result, data: PathLike | None = None, **options:
     result, spark = open_result(result), options.pop("spark", None)
     settings = settings_for(result, with_source(data, options))
     if settings.out is not None and (settings.out / RECORD).exists():
-        raise InputError(f"{settings.out} is a result, whose files would be replaced. Choose another --out.")
+        raise InputError(
+            f"{settings.out} is a result, whose files would be replaced. Choose another --out."
+        )
     study = labelled_study(result, settings)
     announce_warnings(study)
     if unknown := sorted(set(study.classes) - set(result.classes)):
@@ -54,7 +56,9 @@ def evaluate(result: PathLike | Result, data: PathLike | None = None, **options:
         names = [name for name in names if name in set(result.predictions["run"])]
     with on_spark.session(settings, spark) as session:
         task = partial(_reopened, str(result.folder), on_spark.shipped(study.settings))
-        tables = on_spark.spread(session, task if session else partial(_predict, result, study), names)
+        tables = on_spark.spread(
+            session, task if session else partial(_predict, result, study), names
+        )
     if not (scored := [table for table in tables if table is not None]):
         raise InputError(
             f"{settings.data} has no run to score: the model learned from them, or they have none of its "
@@ -69,7 +73,9 @@ def evaluate(result: PathLike | Result, data: PathLike | None = None, **options:
         "test": score(predictions, result.classes, {run.name: run.group for run in study.runs}),
         "warnings": _warnings(result, predictions, len(tables) - len(scored)),
     }
-    folder = output_folder(settings, result.folder / "evaluations" / "evaluation", (METRICS, "predictions.tsv"))
+    folder = output_folder(
+        settings, result.folder / "evaluations" / "evaluation", (METRICS, "predictions.tsv")
+    )
     save_table(folder / "predictions.tsv", predictions)
     write_json(folder / METRICS, metrics)
     return Evaluation(folder, metrics, predictions)
@@ -88,12 +94,18 @@ def _predict(result: Result, study: Study, names: list[str]) -> list[pd.DataFram
     from fmridecode.training.inference import window_probabilities
 
     study = study.only(names)
-    unseen = dict(zip((run.name for run in study.runs), map(result.unseen_by, study.prepare()), strict=True))
+    unseen = dict(
+        zip((run.name for run in study.runs), map(result.unseen_by, study.prepare()), strict=True)
+    )
     tables = {}
-    for folds, group in itertools.groupby(sorted(names, key=unseen.__getitem__), unseen.__getitem__):
+    for folds, group in itertools.groupby(
+        sorted(names, key=unseen.__getitem__), unseen.__getitem__
+    ):
         if folds and (part := cut_for(result, study.only(list(group)), folds)).windows:
             p = np.mean([window_probabilities(model(fold), part) for fold in folds], axis=0)
-            table = prediction_table(folds[0] if len(folds) == 1 else None, part.windows, part.runs, p, part.classes)
+            table = prediction_table(
+                folds[0] if len(folds) == 1 else None, part.windows, part.runs, p, part.classes
+            )
             tables |= dict(list(table.groupby("run")))
     return [tables.get(name) for name in names]
 
@@ -101,11 +113,15 @@ def _predict(result: Result, study: Study, names: list[str]) -> list[pd.DataFram
 def _warnings(result: Result, predictions: pd.DataFrame, n_left_out: int) -> list[str]:
     warnings = []
     if n_left_out:
-        warnings.append(f"{n_left_out} runs are left out: the model learned from them, or they have none of its classes.")
+        warnings.append(
+            f"{n_left_out} runs are left out: the model learned from them, or they have none of its classes."
+        )
     learned = result.splits[result.splits["part"] != "test"]
     known = set()
     for fold, subject in predictions[["fold", "subject"]].drop_duplicates().itertuples(index=False):
-        if subject in set(learned["subject"] if pd.isna(fold) else learned[learned["fold"] == fold]["subject"]):
+        if subject in set(
+            learned["subject"] if pd.isna(fold) else learned[learned["fold"] == fold]["subject"]
+        ):
             known.add(subject)
     if known:
         warnings.append(

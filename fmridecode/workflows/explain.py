@@ -34,15 +34,23 @@ def explain(result: PathLike | Result, data: PathLike | None = None, **options: 
     register_layers(study.settings.model)
     tested = set(result.predictions["run"])
     study = study.only(tested) if tested & {run.name for run in study.runs} else study
-    unseen = dict(zip((run.name for run in study.runs), map(result.unseen_by, study.prepare()), strict=True))
-    parts = {fold: [name for name, folds in unseen.items() if fold in folds] for fold in result.folds}
-    held_out = {fold: cut_for(result, study.only(names), [fold]) for fold, names in parts.items() if names}
+    unseen = dict(
+        zip((run.name for run in study.runs), map(result.unseen_by, study.prepare()), strict=True)
+    )
+    parts = {
+        fold: [name for name, folds in unseen.items() if fold in folds] for fold in result.folds
+    }
+    held_out = {
+        fold: cut_for(result, study.only(names), [fold]) for fold, names in parts.items() if names
+    }
     return write_maps(result, {fold: part for fold, part in held_out.items() if part.windows})
 
 
 def write_maps(result: Result, held_out: Mapping[int, Study]) -> Path:
     if not held_out:
-        raise InputError(f"The data has no run that {result.folder} held out. Give the study with --data.")
+        raise InputError(
+            f"The data has no run that {result.folder} held out. Give the study with --data."
+        )
     import_keras()
     from fmridecode.evidence import maps
 
@@ -58,16 +66,28 @@ def write_maps(result: Result, held_out: Mapping[int, Study]) -> Path:
     space, rows, similarities = result.space, [], {}
     with new_folder(result.folder / "maps") as folder:
         for index, name in enumerate(result.classes):
-            values, noise = (np.mean([m[..., index] for m in kind], axis=0) for kind in (trained, randomised))
+            values, noise = (
+                np.mean([m[..., index] for m in kind], axis=0) for kind in (trained, randomised)
+            )
             image = nib.Nifti1Image(values.astype(np.float32), space.grid.affine)
-            image.header["descrip"] = maps.method_of(model) + ", simulated" * result.metrics["simulated"]
+            image.header["descrip"] = (
+                maps.method_of(model) + ", simulated" * result.metrics["simulated"]
+            )
             image.to_filename(folder / f"{file_name(name)}.nii.gz")
             rows += [(name, *row) for row in maps.clusters(values, space.mask, space.grid)]
             similarities[name] = maps.similarity(values[space.mask], noise[space.mask])
         write_tsv(folder / "clusters.tsv", maps.CLUSTER_COLUMNS, rows)
         mean = float(np.mean(np.abs(list(similarities.values()))))
-        check = {"correlations": similarities, "mean_absolute": mean, "passed": mean < _MOST_SIMILAR}
-        about = {"method": maps.method_of(model), "simulated": result.metrics["simulated"], "randomisation": check}
+        check = {
+            "correlations": similarities,
+            "mean_absolute": mean,
+            "passed": mean < _MOST_SIMILAR,
+        }
+        about = {
+            "method": maps.method_of(model),
+            "simulated": result.metrics["simulated"],
+            "randomisation": check,
+        }
         write_json(folder / "maps.json", {"format_version": FORMAT_VERSION, **about})
     write_report(result)
     return result.folder / "maps"

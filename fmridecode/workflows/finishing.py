@@ -26,7 +26,16 @@ from fmridecode.study.description import space_json
 from fmridecode.workflows.explain import write_maps
 from fmridecode.workflows.job import Job, register_layers
 
-_LIBRARIES = ("tensorflow", "keras", "numpy", "scipy", "scikit-learn", "nibabel", "nilearn", "tensorpack")
+_LIBRARIES = (
+    "tensorflow",
+    "keras",
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "nibabel",
+    "nilearn",
+    "tensorpack",
+)
 
 
 def finish(job: Job, workspace: Workspace) -> Result:
@@ -48,7 +57,12 @@ def finish(job: Job, workspace: Workspace) -> Result:
         "warnings": _warnings(job, record),
     }
     subject = {run.name: run.subject for run in study.runs}
-    rows = ((f.number, run, subject[run], part) for f in folds for part, runs in f.parts.items() for run in runs)
+    rows = (
+        (f.number, run, subject[run], part)
+        for f in folds
+        for part, runs in f.parts.items()
+        for run in runs
+    )
     write_tsv(folder / "splits.tsv", ("fold", "run", "subject", "part"), rows)
     save_table(folder / "predictions.tsv", predictions)
     save_table(folder / "history.tsv", history)
@@ -73,7 +87,9 @@ def _predict(job: Job, fold: Fold, workspace: Workspace) -> pd.DataFrame:
     from fmridecode.training.inference import window_probabilities
 
     test = job.parts(fold)[2]
-    probabilities = window_probabilities(load_model(workspace.fold(fold.number) / "model.keras"), test)
+    probabilities = window_probabilities(
+        load_model(workspace.fold(fold.number) / "model.keras"), test
+    )
     return prediction_table(fold.number, test.windows, test.runs, probabilities, test.classes)
 
 
@@ -86,11 +102,19 @@ def _record(job: Job, workspace: Workspace) -> dict[str, Any]:
         "versions": {
             "fmridecode": __version__,
             "python": platform.python_version(),
-            **{name: metadata.version(name) for name in _LIBRARIES if any(metadata.distributions(name=name))},
+            **{
+                name: metadata.version(name)
+                for name in _LIBRARIES
+                if any(metadata.distributions(name=name))
+            },
         },
         "split_by": job.split.by,
         "folds": [
-            {"fold": f.number, "hrf_delay": job.parts(f)[0].plan.rule.delay_s, **(workspace.fitted(f.number) or {})}
+            {
+                "fold": f.number,
+                "hrf_delay": job.parts(f)[0].plan.rule.delay_s,
+                **(workspace.fitted(f.number) or {}),
+            }
             for f in folds
         ],
         "runs": [
@@ -118,7 +142,9 @@ def _source_contents(job: Job) -> list[str]:
     """The runs that the model we started from had learned from, and those of its own source."""
     if (source := job.source) is None:
         return []
-    own = {run["content"] for run in source.record["runs"] if 1 not in source.unseen_by(run["content"])}
+    own = {
+        run["content"] for run in source.record["runs"] if 1 not in source.unseen_by(run["content"])
+    }
     return sorted(own | set(source.record["source_contents"]))
 
 
@@ -127,7 +153,18 @@ def _warnings(job: Job, record: dict[str, Any]) -> list[str]:
     if not all(fold.validation for fold in job.split.folds):
         warnings.append("No run was spared for validation, so training followed a fixed schedule.")
     tested = {name for fold in job.split.folds for name in fold.test}
-    seen = [run for run in record["runs"] if run["name"] in tested and run["content"] in record["source_contents"]]
+    if (
+        job.split.by != "run"
+        and len({run.subject for run in job.study.runs if run.name in tested}) == 1
+    ):
+        warnings.append(
+            "The test is one subject, so the interval cannot speak for others. Use --folds."
+        )
+    seen = [
+        run
+        for run in record["runs"]
+        if run["name"] in tested and run["content"] in record["source_contents"]
+    ]
     if seen:
         warnings.append(
             f"Leak: the model of --from-model had learned from {len(seen)} of the test runs, such as "

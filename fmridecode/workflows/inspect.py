@@ -35,7 +35,10 @@ def describe(study: Study) -> dict[str, Any]:
 def write_windows(study: Study, path: Path) -> None:
     _spare_inputs(study, path)
     subject = {run.name: run.subject for run in study.runs}
-    rows = ((w.run, subject[w.run], w.event, w.condition, w.first_volume, w.n_volumes) for w in study.windows)
+    rows = (
+        (w.run, subject[w.run], w.event, w.condition, w.first_volume, w.n_volumes)
+        for w in study.windows
+    )
     write_tsv(path, _WINDOW_COLUMNS, rows)
 
 

@@ -29,9 +29,13 @@ def open_for_training(settings: Settings) -> Study:
     fixed = source.settings.model_dump(include={"cnn", "block", "width", "depth", "time_filters"})
     given = settings.model_dump(include=fixed.keys() & settings.model_fields_set)
     if changed := differences(given, fixed):
-        raise InputError(f"The model in {source.folder} has another shape: {'; '.join(changed)}. Drop the option.")
+        raise InputError(
+            f"The model in {source.folder} has another shape: {'; '.join(changed)}. Drop the option."
+        )
     if settings.mask or settings.resolution:
-        log.warning("The data is brought to the model's grid, so --mask and --resolution are not used.")
+        log.warning(
+            "The data is brought to the model's grid, so --mask and --resolution are not used."
+        )
     # A model that is named by a file is not inherited, since that would run code named in a result.
     model = "transferred" if ":" in source.settings.model else source.settings.model
     usual = source.settings.model_dump(include={"smooth", "detrend", "standardize", "dropout"})
@@ -55,10 +59,14 @@ class Job:
         if settings.from_model is None and settings.freeze != "none":
             raise InputError("--freeze needs a trained model. Add --from-model RESULT.")
         if settings.fine_tune_epochs and settings.freeze == "none":
-            raise InputError("--fine-tune-epochs follows training of the head alone. Add --freeze body.")
+            raise InputError(
+                "--fine-tune-epochs follows training of the head alone. Add --freeze body."
+            )
         split = study.make_split(settings)
         if (settings.fold or 1) > len(split.folds):
-            raise InputError(f"There is no --fold {settings.fold} among {len(split.folds)}. Check --folds.")
+            raise InputError(
+                f"There is no --fold {settings.fold} among {len(split.folds)}. Check --folds."
+            )
         return cls(study, split)
 
     @property
@@ -103,13 +111,23 @@ class Job:
             unshared = ("derivatives", "groups", "mask", "from_model", "model")  # paths may differ
             ours = {name: value for name, value in ours.items() if name not in unshared}
             if changed := differences(ours, engine.told_by_chief(ours)):
-                raise InputError(f"This worker and the chief differ: {'; '.join(changed)}. Give all one command.")
+                raise InputError(
+                    f"This worker and the chief differ: {'; '.join(changed)}. Give all one command."
+                )
         for fold in self.own_folds:
             if engine.told_by_chief(workspace.fitted(fold.number) is None):
                 train, validation, _ = self.parts(fold)
-                fitted = fit_fold(engine, fold.number, (train, validation), workspace.fold(fold.number), self._start())
+                fitted = fit_fold(
+                    engine,
+                    fold.number,
+                    (train, validation),
+                    workspace.fold(fold.number),
+                    self._start(),
+                )
                 if engine.is_chief:
-                    workspace.mark_fitted(fold.number, {**fitted, "strategy": self.settings.strategy})
+                    workspace.mark_fitted(
+                        fold.number, {**fitted, "strategy": self.settings.strategy}
+                    )
         engine.told_by_chief("done")  # nobody leaves while the chief still needs the cluster
 
     def _start(self) -> Source | None:

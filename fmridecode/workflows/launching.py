@@ -21,8 +21,8 @@ from fmridecode.errors import InputError, TrainingError, listed
 from fmridecode.processes import child_environment
 from fmridecode.progress import is_verbose, log
 from fmridecode.results.workspace import Workspace
-from fmridecode.training.cluster import Member, is_listening
 from fmridecode.termination import Terminated, on_sigterm
+from fmridecode.training.cluster import Member, is_listening
 
 TERMINATED = 143
 _GATHER_S = 900.0
@@ -37,11 +37,15 @@ def supervise(settings: Settings, workspace: Workspace, members: Sequence[Member
         threads = settings.threads or max(1, resources.default_threads() // len(members))
         children = []
         for index, member in enumerate(members):
-            children.append(_Child(settings.replace(threads=threads), workspace, member, scratch / str(index)))
+            children.append(
+                _Child(settings.replace(threads=threads), workspace, member, scratch / str(index))
+            )
             stack.callback(children[-1].kill)
         stack.enter_context(on_sigterm(children[0].process.terminate))
         peers = _Peers(members[0]) if len(members) == 1 and members[0] else None
-        while not _done(children, settings.strategy == "parameter-server") and not (peers and peers.done()):
+        while not _done(children, settings.strategy == "parameter-server") and not (
+            peers and peers.done()
+        ):
             time.sleep(0.2)
 
 
@@ -67,7 +71,9 @@ def _done(children: list[_Child], tolerant: bool) -> bool:
 
 
 class _Child:
-    def __init__(self, settings: Settings, workspace: Workspace, member: Member | None, error_file: Path) -> None:
+    def __init__(
+        self, settings: Settings, workspace: Workspace, member: Member | None, error_file: Path
+    ) -> None:
         self.member, self.error_file = member, error_file
         orders = {
             "settings": settings.model_dump(mode="json"),
@@ -76,9 +82,15 @@ class _Child:
             "verbose": is_verbose() and (member is None or member.is_chief),
         }
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "fmridecode.workflows.worker", *([member.role, str(member.index)] if member else [])],
+            [
+                sys.executable,
+                "-P",
+                "-m",
+                "fmridecode.workflows.worker",
+                *([member.role, str(member.index)] if member else []),
+            ],
             stdin=subprocess.PIPE,
-            env=child_environment(TF_CONFIG=member.tf_config if member else ""),
+            env=child_environment(TF_CONFIG=member.tf_config if member else "{}"),
             start_new_session=True,
         )
         assert self.process.stdin
@@ -87,9 +99,13 @@ class _Child:
 
     def failure(self) -> Exception:
         if self.error_file.exists():
-            return (InputError if self.process.returncode == 2 else TrainingError)(self.error_file.read_text("utf-8"))
+            return (InputError if self.process.returncode == 2 else TrainingError)(
+                self.error_file.read_text("utf-8")
+            )
         name = self.member or "the training process"
-        return TrainingError(f"Lost {name}, which ended with status {self.process.returncode}. {RESUME_ADVICE}")
+        return TrainingError(
+            f"Lost {name}, which ended with status {self.process.returncode}. {RESUME_ADVICE}"
+        )
 
     def kill(self) -> None:
         self.process.kill()

@@ -18,8 +18,8 @@ from fmridecode.errors import FmridecodeError, InputError, TrainingError
 from fmridecode.progress import announced, is_verbose, log
 from fmridecode.results.workspace import Workspace
 from fmridecode.study.study import Study
-from fmridecode.training import cluster
 from fmridecode.termination import Terminated
+from fmridecode.training import cluster
 from fmridecode.workflows import launching
 from fmridecode.workflows.job import open_for_training
 
@@ -44,7 +44,9 @@ def session(settings: Settings, given: Any = None) -> Iterator[Any]:
         return
     home = os.environ.get("JAVA_HOME")
     if not shutil.which("java", path=str(Path(home, "bin")) if home else None):
-        raise InputError("--strategy spark needs Java 17 or later. Install it, and set JAVA_HOME or PATH.")
+        raise InputError(
+            "--strategy spark needs Java 17 or later. Install it, and set JAVA_HOME or PATH."
+        )
     builder = SparkSession.builder.appName("fmridecode").config("spark.log.level", "ERROR")
     builder = builder.config("spark.ui.showConsoleProgress", "false")
     submitted = "PYSPARK_GATEWAY_PORT" in os.environ  # spark-submit has chosen the master
@@ -58,7 +60,9 @@ def session(settings: Settings, given: Any = None) -> Iterator[Any]:
         own = builder.getOrCreate()
     except Exception as error:  # pyspark and py4j have several kinds
         reason = str(error).strip().partition("\n\t")[0]
-        raise InputError(f"Spark did not start: {reason} Check --master, and that Java is 17 or later.") from None
+        raise InputError(
+            f"Spark did not start: {reason} Check --master, and that Java is 17 or later."
+        ) from None
     try:
         yield own
     finally:
@@ -86,8 +90,16 @@ def fit(spark: Any, settings: Settings, workspace: Workspace) -> None:
     count = settings.workers or context.defaultParallelism
     if context.master.startswith("local") and count > context.defaultParallelism:
         raise InputError(f"{context.master} cannot run {count} workers at once. Lower --workers.")
-    task = partial(_fit, shipped(settings), str(workspace.out), is_verbose(), context.master.startswith("local"))
-    _collect(context.parallelize(range(count), count).barrier().mapPartitions(partial(_guarded, task)))
+    task = partial(
+        _fit,
+        shipped(settings),
+        str(workspace.out),
+        is_verbose(),
+        context.master.startswith("local"),
+    )
+    _collect(
+        context.parallelize(range(count), count).barrier().mapPartitions(partial(_guarded, task))
+    )
 
 
 def shipped(settings: Settings) -> dict[str, Any]:
@@ -110,7 +122,9 @@ def _collect(partitions: Any) -> list[Any]:
         results = partitions.collect()
     except Py4JError as error:
         reason = " ".join(str(error).splitlines()[1:2])[:400]
-        raise TrainingError(f"Spark gave up on the job: {reason} {launching.RESUME_ADVICE}") from error
+        raise TrainingError(
+            f"Spark gave up on the job: {reason} {launching.RESUME_ADVICE}"
+        ) from error
     for result in results:
         if isinstance(result, BaseException):
             raise result
@@ -121,7 +135,9 @@ def _prepare(settings: dict[str, Any], names: list[str]) -> list[str]:
     return open_for_training(validated(settings)).only(names).prepare()
 
 
-def _fit(settings: dict[str, Any], out: str, verbose: bool, local: bool, _: list[int]) -> list[None]:
+def _fit(
+    settings: dict[str, Any], out: str, verbose: bool, local: bool, _: list[int]
+) -> list[None]:
     from pyspark import BarrierTaskContext
 
     task = BarrierTaskContext.get()
@@ -129,5 +145,9 @@ def _fit(settings: dict[str, Any], out: str, verbose: bool, local: bool, _: list
     host = "127.0.0.1" if local else task.getTaskInfos()[rank].address.rpartition(":")[0]
     addresses = task.allGather(f"{host}:{cluster.free_ports(1)[0]}")
     with announced(quiet=not verbose):
-        launching.supervise(validated(settings), Workspace(Path(out)), [cluster.members_of(addresses, "spark")[rank]])
+        launching.supervise(
+            validated(settings),
+            Workspace(Path(out)),
+            [cluster.members_of(addresses, "spark")[rank]],
+        )
     return []

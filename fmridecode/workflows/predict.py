@@ -73,7 +73,11 @@ def predict(
     result, path = open_result(result), Path(os.path.abspath(bold))
     settings = settings_for(result, {**options, "data": path})
     if threshold is None:  # a model that knows rest needs no other way to say "no task"
-        threshold = 0.0 if REST in result.classes else max(_USUAL_THRESHOLD, 0.5 + 0.5 / len(result.classes))
+        threshold = (
+            0.0
+            if REST in result.classes
+            else max(_USUAL_THRESHOLD, 0.5 + 0.5 / len(result.classes))
+        )
     if not 0 <= threshold <= 1:
         raise InputError(f"--threshold is a probability, so it cannot be {threshold}.")
     study = _one_run(result, settings, confounds, events)
@@ -86,14 +90,25 @@ def predict(
     simulated = study.simulated or result.metrics["simulated"]
     usual = result.folder / "decoded" / file_name(path.name.partition(".")[0])
     folder = output_folder(settings, usual, _FILES)
-    decoding = Decoding(folder, _by_volume(run, probabilities, result.classes), _episodes(found), overlap, simulated)
+    decoding = Decoding(
+        folder, _by_volume(run, probabilities, result.classes), _episodes(found), overlap, simulated
+    )
     save_table(folder / "probabilities.tsv", decoding.probabilities)
     save_table(folder / "events.tsv", decoding.episodes)
     title = f"{run.name}{' (simulated)' * simulated}"
     with atomic(folder / "decoding.png") as scratch:
-        decoding_figure(decoding.probabilities, result.classes, delay_s, detected, true, title).savefig(scratch)
-    about = {"bold": str(path), "simulated": simulated, "hrf_delay": delay_s, "threshold": threshold}
-    write_json(folder / "decoding.json", {"format_version": FORMAT_VERSION, **about, "overlap": overlap})
+        decoding_figure(
+            decoding.probabilities, result.classes, delay_s, detected, true, title
+        ).savefig(scratch)
+    about = {
+        "bold": str(path),
+        "simulated": simulated,
+        "hrf_delay": delay_s,
+        "threshold": threshold,
+    }
+    write_json(
+        folder / "decoding.json", {"format_version": FORMAT_VERSION, **about, "overlap": overlap}
+    )
     return decoding
 
 
@@ -114,22 +129,32 @@ def _predict_each(folder: Path, calls: list[dict[str, Any]]) -> list[Decoding]:
     return [predict(folder, **call) for call in calls]
 
 
-def _one_run(result: Result, settings: Settings, confounds: PathLike | None, events: PathLike | None) -> Study:
+def _one_run(
+    result: Result, settings: Settings, confounds: PathLike | None, events: PathLike | None
+) -> Study:
     assert settings.data is not None
-    files = replace(list_single(settings.data), usual_tr=(result.record["runs"][0]["tr"], "the training data"))
+    files = replace(
+        list_single(settings.data), usual_tr=(result.record["runs"][0]["tr"], "the training data")
+    )
     if confounds not in (None, "none"):
         files = replace(files, confounds=Path(str(confounds)).absolute())
     if confounds == "none" or not any(run["confound_columns"] for run in result.record["runs"]):
-        settings = settings.replace(confounds="none", scrub=settings.scrub if files.confounds else None)
+        settings = settings.replace(
+            confounds="none", scrub=settings.scrub if files.confounds else None
+        )
     if events is not None:
         files = replace(files, events=event_files(Path.cwd(), str(events)))
     findings = Findings()
     runs = read_run(files, settings, findings)
     findings.problems.raise_any()
     if len(runs) > 1:
-        raise InputError(f"{events} cuts the image into several runs. Give one run, or use `evaluate`.")
+        raise InputError(
+            f"{events} cuts the image into several runs. Give one run, or use `evaluate`."
+        )
     if runs[0].n_volumes < settings.block:
-        raise InputError(f"{settings.data} is shorter than the model's block of {settings.block} volumes.")
+        raise InputError(
+            f"{settings.data} is shorter than the model's block of {settings.block} volumes."
+        )
     runs = choose_classes(runs, settings.replace(tasks_as_classes=False), frozenset(), partial=True)
     for warning in findings.warnings:
         log.warning("%s", warning)
@@ -147,7 +172,9 @@ def _decode(result: Result, study: Study) -> tuple[Array, float]:
     models = [result.model(fold) for fold in folds]
     from fmridecode.training.sliding import volume_probabilities
 
-    delay_s = result.delay_s(folds) if study.settings.hrf_delay == "auto" else study.plan.rule.delay_s
+    delay_s = (
+        result.delay_s(folds) if study.settings.hrf_delay == "auto" else study.plan.rule.delay_s
+    )
     return np.mean([volume_probabilities(model, study) for model in models], axis=0), delay_s
 
 
@@ -158,7 +185,9 @@ def _by_volume(run: Run, probabilities: Array, classes: list[str]) -> pd.DataFra
         "time": np.round(run.timing.start_s + volumes * run.tr, 4),
         "predicted": [None if np.isnan(row[0]) else classes[row.argmax()] for row in probabilities],
     }
-    return pd.DataFrame(columns | {f"p_{name}": probabilities[:, k] for k, name in enumerate(classes)})
+    return pd.DataFrame(
+        columns | {f"p_{name}": probabilities[:, k] for k, name in enumerate(classes)}
+    )
 
 
 def _episodes(found: list[tuple[Event, float]]) -> pd.DataFrame:

@@ -9,7 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from fmridecode.config.loading import differences, load_settings, validated
-from fmridecode.config.settings import CleaningSettings, FeedSettings, Settings, SourceSettings, WindowSettings
+from fmridecode.config.settings import (
+    CleaningSettings,
+    FeedSettings,
+    Settings,
+    SourceSettings,
+    WindowSettings,
+)
 from fmridecode.errors import InputError
 from fmridecode.evidence.gathering import chosen
 from fmridecode.files import file_name, fresh_folder, numbered
@@ -24,7 +30,9 @@ from fmridecode.workflows.finishing import finish
 from fmridecode.workflows.job import Job, open_for_training
 
 
-def train(data: PathLike | list[str] | Study | None = None, *, quiet: bool = False, **options: Any) -> Result:
+def train(
+    data: PathLike | list[str] | Study | None = None, *, quiet: bool = False, **options: Any
+) -> Result:
     """Do what `fmridecode train` does. The keywords are its options; `data` may be a `Study`."""
     with announced(quiet):
         if isinstance(data, Study):
@@ -116,7 +124,9 @@ def _as_begun(settings: Settings) -> tuple[Settings, Result | None]:
     if settings.out is None:
         earlier = itertools.takewhile(Path.exists, numbered(_usual_out(settings)))
         if not (unfinished := [out for out in earlier if Workspace(out).job()]):
-            raise InputError("There is no unfinished job in results/ to resume. Name its folder with --out.")
+            raise InputError(
+                "There is no unfinished job in results/ to resume. Name its folder with --out."
+            )
         settings = settings.replace(out=unfinished[-1])
     workspace = Workspace(Path(str(settings.out)))
     done = open_result(workspace.out) if workspace.finished and not settings.overwrite else None
@@ -142,9 +152,13 @@ def _with_options(study: Study, options: Settings) -> Study:
     given = options.model_dump(include=options.model_fields_set)
     fixed = study.settings.values(SourceSettings, WindowSettings, CleaningSettings)
     if changed := differences(options.model_dump(mode="json", include=set(given)), fixed):
-        raise InputError(f"The study is already open: {'; '.join(changed)}. Give that to open_study.")
+        raise InputError(
+            f"The study is already open: {'; '.join(changed)}. Give that to open_study."
+        )
     if options.strategy != "single" or options.from_model is not None:
-        raise InputError("`strategy` and `from_model` open the data anew. Pass its path, not a Study.")
+        raise InputError(
+            "`strategy` and `from_model` open the data anew. Pass its path, not a Study."
+        )
     backing = copy.copy(study.backing)
     backing.settings = validated(study.settings.model_dump() | given)
     return Study(backing, study.plan)
@@ -156,6 +170,13 @@ def _introduce(job: Job) -> None:
     for note in job.split.notes:
         log.warning("%s", note)
     sizes = ", ".join(f"{len(names)} {part}" for part, names in job.split.folds[0].parts.items())
-    log.info("Split by %s into %d fold(s). Runs in the first: %s.", job.split.by, len(job.split.folds), sizes)
+    log.info(
+        "Split by %s into %d fold(s). Runs in the first: %s.",
+        job.split.by,
+        len(job.split.folds),
+        sizes,
+    )
     if not all(fold.validation for fold in job.own_folds):
-        log.warning("No run is spared for validation, so training follows a fixed schedule, with no early stopping.")
+        log.warning(
+            "No run is spared for validation, so training follows a fixed schedule, with no early stopping."
+        )

@@ -18,8 +18,8 @@ from fmridecode.processes import exit_with_parent
 from fmridecode.progress import announced, log
 from fmridecode.quiet import import_keras
 from fmridecode.results.workspace import Workspace
-from fmridecode.training.cluster import from_tf_config
 from fmridecode.termination import Terminated, on_sigterm, terminate
+from fmridecode.training.cluster import from_tf_config
 from fmridecode.workflows.job import Job, open_for_training
 from fmridecode.workflows.launching import RESUME_ADVICE, TERMINATED
 
@@ -33,7 +33,7 @@ def work(orders: dict[str, Any]) -> None:
 
     settings = validated(orders["settings"])
     text = os.environ["TF_CONFIG"]
-    member = from_tf_config(text, settings.strategy) if text else None
+    member = from_tf_config(text, settings.strategy) if text != "{}" else None
     # The parent has said all there is to say about the data.
     log.setLevel(logging.ERROR)
     job = Job.of(open_for_training(settings))
@@ -48,12 +48,16 @@ def work(orders: dict[str, Any]) -> None:
         engine = parameter_server.Coordinator(member)
     else:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the chief needs us for its last checkpoint
-        flow_of = lru_cache(1)(lambda n: training_flow(job.parts(job.split.folds[n - 1])[0], settings))
+        flow_of = lru_cache(1)(
+            lambda n: training_flow(job.parts(job.split.folds[n - 1])[0], settings)
+        )
         return parameter_server.serve(member, flow_of)
     try:
         job.fit(engine, Workspace(Path(orders["out"])))
     except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError) as error:
-        raise TrainingError(f"Lost a worker of the cluster ({type(error).__name__}). {RESUME_ADVICE}") from None
+        raise TrainingError(
+            f"Lost a worker of the cluster ({type(error).__name__}). {RESUME_ADVICE}"
+        ) from None
 
 
 def main() -> None:
@@ -67,7 +71,9 @@ def main() -> None:
         status = TERMINATED
     except Exception as error:
         known = isinstance(error, FmridecodeError)
-        Path(orders["error_file"]).write_text(str(error) if known else traceback.format_exc(), "utf-8")
+        Path(orders["error_file"]).write_text(
+            str(error) if known else traceback.format_exc(), "utf-8"
+        )
         status = 2 if isinstance(error, InputError) else 1
     sys.stderr.flush()
     os._exit(status)  # TensorFlow's own shutdown waits for peers that may be gone
