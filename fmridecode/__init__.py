@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fmridecode.study.loaded_run import LoadedRun
     from fmridecode.study.opening import open_study
     from fmridecode.study.study import Study
+    from fmridecode.training.priming import add_linear_path
     from fmridecode.workflows.evaluate import evaluate
     from fmridecode.workflows.explain import explain
     from fmridecode.workflows.predict import predict
@@ -42,6 +43,7 @@ _HOMES = {
     "Study": "study.study",
     "TrainingError": "errors",
     "Window": "records",
+    "add_linear_path": "training.priming",
     "build_model": "nets",
     "data_pipe": "study.lab_scripts",
     "data_pipe_3dcnn_block": "study.lab_scripts",
@@ -57,9 +59,9 @@ _HOMES = {
 
 __all__ = [
     "Augment", "Event", "FeedError", "Flow", "FmridecodeError", "InputError", "LoadedRun",
-    "LoaderError", "Result", "Study", "TrainingError", "Window", "build_model", "data_pipe",
-    "data_pipe_3dcnn_block", "evaluate", "explain", "make_study", "open_result", "open_study",
-    "predict", "simulate", "train",
+    "LoaderError", "Result", "Study", "TrainingError", "Window", "add_linear_path", "build_model",
+    "data_pipe", "data_pipe_3dcnn_block", "evaluate", "explain", "make_study", "open_result",
+    "open_study", "predict", "simulate", "train",
 ]  # fmt: skip
 
 

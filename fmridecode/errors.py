@@ -65,3 +65,7 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence suggesting the nearest choice, with a space before it, or nothing."""
     near = difflib.get_close_matches(word, list(choices), n=1)
     return f" Did you mean '{near[0]}'?" if near else ""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

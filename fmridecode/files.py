@@ -98,16 +98,25 @@ def check_format(found: Any, known: int, where: object) -> None:
 
 
 @contextmanager
-def new_folder(path: Path) -> Iterator[Path]:
-    """Yield a scratch folder, which replaces `path` only if the block succeeds."""
+def new_folder(path: Path, ours: str = "") -> Iterator[Path]:
+    """Yield a scratch folder, which takes the place of `path` only if the block succeeds.
+
+    Of what was there, only entries that are written anew or match the pattern `ours` are removed.
+    """
     scratch = path.with_name(f"{PARTIAL_PREFIX}{secrets.token_hex(4)}-{path.name}")
     with writing(path):
         (scratch / "new").mkdir(parents=True)
         try:
             yield scratch / "new"
-            if path.exists():
-                os.rename(path, scratch / "old")
-            os.rename(scratch / "new", path)
+            if not path.exists():
+                os.rename(scratch / "new", path)
+                return
+            written = [entry.name for entry in (scratch / "new").iterdir()]
+            for old in list(path.iterdir()):
+                if old.name in written or re.fullmatch(ours, old.name):
+                    shutil.move(old, scratch / f"old-{old.name}")
+            for name in written:
+                shutil.move(scratch / "new" / name, path / name)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 

@@ -104,7 +104,7 @@ def _units(table: pd.DataFrame, groups: Mapping[str, str | None]) -> tuple[str, 
 
 
 def _estimates(table: pd.DataFrame, values: pd.Series, units: pd.Series) -> tuple[Array, Array]:
-    """The mean of `values`, plain and balanced by class: first of all units, then without each one."""
+    """The mean of `values`, plain and balanced by class: of all units, then without each one."""
     grouped = values.astype(float).groupby([units.to_numpy(), table["true"].to_numpy()])
     sums, counts = (
         part.unstack(fill_value=0).to_numpy(float) for part in (grouped.sum(), grouped.size())

@@ -45,7 +45,7 @@ def printable(text: str) -> str:
 
 @contextmanager
 def progress(description: str, total: int) -> Iterator[Callable[[], None]]:
-    """Yield a function to call after each step: a bar in a terminal, a line now and then in a log."""
+    """Yield a function to call after each step: it draws a bar, or logs a line now and then."""
     if not is_verbose() or total == 0:
         yield lambda: None
     elif sys.stderr.isatty():

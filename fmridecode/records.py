@@ -14,6 +14,9 @@ from fmridecode.errors import InputError
 
 Array = NDArray[Any]
 
+UNLABELLED = "n/a"
+REST = "rest"
+
 
 @dataclass(frozen=True, slots=True)
 class Event:
@@ -134,6 +137,8 @@ class Run:
     mask: Path | None = None
     group: str | None = None
     task: str | None = None
+    session: str | None = None
+    run_label: str | None = None
 
     @property
     def bold(self) -> Path:

@@ -6,7 +6,6 @@ can read. The keywords are those of `fmridecode.train`, `evaluate` and `predict`
 
 from __future__ import annotations
 
-import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,9 +15,9 @@ import pandas as pd
 
 from fmridecode.blocks.cache import Cache
 from fmridecode.config.loading import load_settings
-from fmridecode.files import write_tsv
 from fmridecode.results.result import Result, open_result
 from fmridecode.sources.listing import natural_key
+from fmridecode.study.from_lists import cached_manifest
 from fmridecode.study.opening import PathLike
 from fmridecode.workflows import evaluate as evaluation
 from fmridecode.workflows import predict as prediction
@@ -70,7 +69,7 @@ def evaluate(
 def predict(
     spark: SparkSession, result: PathLike | Result, runs: DataFrame, **options: Any
 ) -> DataFrame:
-    """Every volume's class probabilities. `runs` needs only `bold`, and may have `confounds` and `tr`."""
+    """Every volume's class probabilities. `runs` has `bold`, and may have `confounds` and `tr`."""
     known = [name for name in ("bold", "confounds", "tr") if name in runs.columns]
     rows = [row.asDict() for row in runs.select(*known).collect()]
     decoded = prediction.predict_many(open_result(result), rows, options, spark)
@@ -80,19 +79,14 @@ def predict(
 
 def _manifest(runs: DataFrame, options: dict[str, Any]) -> Path:
     """The table as a file in the cache, where the executors and later commands can find it."""
-    rows = [
-        [
-            os.path.abspath(cell) if cell and name in _PATHS else cell
-            for name, cell in row.asDict().items()
-        ]
-        for row in runs.collect()
-    ]
-    rows.sort(key=natural_key)  # a DataFrame has no order, and the split needs one
-    digest = hashlib.sha256(repr((runs.columns, rows)).encode()).hexdigest()[:32]
-    cache = Cache.of(load_settings(options.get("config"), cache=options.get("cache")))
-    path = cache.folder("images") / f"runs-{digest}.tsv"
-    write_tsv(path, runs.columns, rows)
-    return path
+    # A DataFrame has no order, and the split needs one.
+    rows = sorted((row.asDict() for row in runs.collect()), key=lambda row: natural_key(repr(row)))
+    columns = {
+        name: [os.path.abspath(r[name]) if r[name] and name in _PATHS else r[name] for r in rows]
+        for name in runs.columns
+    }
+    settings = load_settings(options.get("config"), cache=options.get("cache"))
+    return cached_manifest(columns, Cache.of(settings))
 
 
 def _metrics(metrics: dict[str, Any]) -> pd.DataFrame:

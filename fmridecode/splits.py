@@ -52,7 +52,7 @@ def make_split(
     for run in runs:
         units[_UNITS[by](run)].append(run)
     if len(units) < (settings.folds or 2):
-        other = "--split run" if by != "run" else "more runs"
+        other = {"group": "finer groups", "subject": "--split run", "run": "more runs"}[by]
         raise InputError(
             f"Splitting by {by} needs at least {settings.folds or 2} {by}s, and the study has "
             f"{len(units)}. Use {'fewer --folds, or ' if settings.folds else ''}{other}."
@@ -108,10 +108,10 @@ def _unit(runs: Sequence[Run], settings: SplitSettings) -> tuple[str, list[str]]
         return "run", []
     # Relatives resemble each other, so where families are known they are kept together.
     by = "group" if grouped else "subject"
-    count = len({_UNITS[by](run) for run in runs})
+    count = len({run.subject for run in runs})
     if settings.split == "auto" and count < max(_FEWEST_FOR_THREE_PARTS, settings.folds or 0):
         return "run", [
-            f"Too few {by}s ({count}) to hold any out, so the split is by run. "
+            f"Too few subjects ({count}) to hold any out, so the split is by run. "
             "The result says nothing about new subjects."
         ]
     return by, []

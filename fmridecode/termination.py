@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 
 class Terminated(BaseException):
-    """The program was asked to end. Like Ctrl-C, this is no error for `except Exception` to catch."""
+    """The program was asked to end. Like Ctrl-C, it is not caught by `except Exception`."""
 
 
 @contextmanager

@@ -53,18 +53,30 @@ def nuisance_basis(run: Run, settings: CleaningSettings) -> Array:
     if run.confounds.values is not None:
         parts.append(run.confounds.values)
     design = np.hstack(parts)[kept]
-    size = np.linalg.norm(design, axis=0)
+    size, rounding = np.linalg.norm(design, axis=0), _rounding(design)
     design = design - design.mean(axis=0)
     spread = np.linalg.norm(design, axis=0)
     varies = spread > 1e-10 * size
     basis = np.full((len(design), 1), len(design) ** -0.5)
     if varies.any():
-        vectors, strengths, _ = np.linalg.svd(
+        vectors, strengths, mixes = np.linalg.svd(
             design[:, varies] / spread[varies], full_matrices=False
         )
-        # Columns that are collinear up to the six digits of a text file count as collinear.
-        basis = np.hstack([basis, vectors[:, strengths > 1e-5]])
+        # Columns that are collinear but for the rounding of their text file count as collinear.
+        blur = np.linalg.norm(mixes * (rounding[varies] / spread[varies]), axis=1)
+        basis = np.hstack([basis, vectors[:, strengths > np.clip(2 * blur, 1e-11, 1e-4)]])
     return basis
+
+
+def _rounding(design: Array) -> Array:
+    """The norm of each column's rounding error, judged by its decimals. Short numbers are exact."""
+    errors = np.zeros(design.shape[1])
+    for decimals in range(12, 2, -1):
+        step = 10.0**-decimals if decimals > 3 else 0.0
+        errors[(design == np.round(design, decimals)).all(axis=0)] = step * np.sqrt(
+            len(design) / 12
+        )
+    return errors
 
 
 def check_freedom(run: Run, basis: Array) -> None:

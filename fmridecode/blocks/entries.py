@@ -14,7 +14,7 @@ from fmridecode.records import Array
 try:
     from isal.isal_zlib import crc32
 except ImportError:  # no wheel for this platform
-    from zlib import crc32  # type: ignore[assignment]
+    from zlib import crc32
 
 HEADER_BYTES = 4096
 

@@ -77,7 +77,7 @@ def _flat(places: Array, grid: Grid) -> Array:
 
 
 def _interpolation(points: Array, target: Grid, source: Grid, spans: Array) -> Any:
-    """Trilinear weights. A coarser voxel averages all the finer ones in it, so noise averages out."""
+    """Trilinear weights. A coarser voxel averages all the finer ones in it, and their noise."""
     from scipy import sparse
 
     counts = np.clip(np.ceil(spans - 0.01), 1, _MOST_SUBSAMPLES).astype(int)

@@ -14,6 +14,7 @@ from fmridecode.blocks import geometry
 from fmridecode.blocks.sampling import nearest_values
 from fmridecode.config.settings import CleaningSettings
 from fmridecode.errors import InputError
+from fmridecode.progress import log
 from fmridecode.records import Array, Grid, Run
 from fmridecode.sources.images import read_volume, volumes
 
@@ -57,7 +58,7 @@ class Space:
 
     @cached_property
     def slices(self) -> Array:
-        """For each axial slice that holds brain: its z, its first column and the one past its last."""
+        """For each axial slice with brain: its z, its first column and the one past its last."""
         counts = self.mask.sum(axis=(0, 1))
         ends = np.cumsum(counts)
         return np.column_stack([np.arange(len(counts)), ends - counts, ends])[counts > 0]
@@ -79,6 +80,7 @@ def build_space(runs: Sequence[Run], settings: CleaningSettings) -> Space:
     ]
     if settings.mask is not None:
         mask, origin = _from_file(settings.mask, grid), "given"
+        _check_coverage(settings.mask, grid)
     else:
         votes = sum(
             (_from_file(run.mask, grid) if run.mask else _computed(run, grid)).astype(np.uint8)
@@ -114,11 +116,20 @@ def _from_file(path: Path, grid: Grid) -> Array:
     return mask
 
 
+def _check_coverage(path: Path, grid: Grid) -> None:
+    volume, source = read_volume(path)
+    voxels = geometry.voxels_of(np.nan_to_num(volume).reshape(source.shape, order="F") > 0)
+    if (share := geometry.inside(geometry.carried(voxels, source, grid), grid).mean()) < 0.5:
+        log.warning(
+            "Only %.0f%% of the mask %s lies in the images. Check its space.", 100 * share, path
+        )
+
+
 def _computed(run: Run, grid: Grid) -> Array:
     """Voxels that are bright in the first volumes; in demeaned data, those that are not zero."""
     first = np.stack([volume.astype(np.float32) for volume in volumes(run.source, 3)])
     first[~np.isfinite(first)] = 0
-    mean, brain = first.mean(axis=0), first.any(axis=0)
+    mean, brain = first.mean(axis=0), np.asarray(first.any(axis=0))
     if brain.any():
         low, bright = np.percentile(mean[brain], [5, 98])
         if low > -_BRAIN_SHARE_OF_BRIGHT * bright:

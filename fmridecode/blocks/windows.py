@@ -8,8 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from fmridecode.records import Event, Run, Timing, Window
-from fmridecode.sources.events import REST
+from fmridecode.records import REST, Event, Run, Timing, Window
 
 # A time within 1 ms of a boundary is on it. The last digit absorbs floating-point error.
 TOLERANCE_S = 1e-3 + 1e-9
@@ -35,9 +34,9 @@ class Cut:
 
 
 def cut_run(run: Run, rule: Rule) -> Cut:
-    events = merged(run.events, rule.merge_gap_s)
+    events = class_events(run, rule.merge_gap_s)
     if rule.rest:
-        labelled = [*events, *merged(run.other_events, rule.merge_gap_s)]
+        labelled = merged([*run.events, *run.other_events], rule.merge_gap_s)
         events = _in_order([*events, *_rest(labelled, run.timing, rule)])
     cut = Cut(events)
     censored, block = run.confounds.censored, rule.block
@@ -67,8 +66,18 @@ def covered(event: Event, timing: Timing, delay_s: float) -> range:
     return range(first_at_or_after(event.onset_s), first_at_or_after(event.end_s))
 
 
+def class_events(run: Run, gap_s: float | None) -> list[Event]:
+    """The run's merged events. One that is of no class still keeps its neighbours apart."""
+    classes = {event.condition for event in run.events}
+    return [
+        event
+        for event in merged([*run.events, *run.other_events], gap_s)
+        if event.condition in classes
+    ]
+
+
 def merged(events: Iterable[Event], gap_s: float | None) -> list[Event]:
-    """Join successive events of one condition. Another class between them keeps them apart."""
+    """Join successive events of one condition. Another event between them keeps them apart."""
     joined: list[Event] = []
     latest: dict[str, int] = {}
     for event in _in_order(events):

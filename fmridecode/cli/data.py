@@ -11,10 +11,11 @@ import typer
 
 from fmridecode.cli import options as opt
 from fmridecode.cli.printing import say, study_summary
-from fmridecode.errors import InputError
+from fmridecode.errors import InputError, counted
 
 if TYPE_CHECKING:
     from fmridecode.config.settings import Settings
+    from fmridecode.study.study import Study
 
 Destination = Annotated[
     Path | None, typer.Argument(metavar="[DIR]", help="Where to write; the same as --out.")
@@ -27,6 +28,10 @@ def _settings(options: dict[str, Any]) -> Settings:
     from fmridecode.config.loading import load_settings
 
     return load_settings(**opt.given(options))
+
+
+def _runs(study: Study) -> str:
+    return counted(len(study.runs), "simulated run" if study.simulated else "run")
 
 
 def _destination(folder: Path | None, out: str | None) -> Path:
@@ -46,7 +51,7 @@ def inspect(
     ] = None,
     **options: Any,
 ) -> None:
-    """Show what was found and how it will be cut, without reading any voxel.
+    """Show what was found and how it will be cut, from headers and text files.
 
     Example: fmridecode inspect --data bids --task objects --plot runs.png
     """
@@ -74,7 +79,8 @@ def simulate(folder: Destination = None, **options: Any) -> None:
 
     folder = simulate(_destination(folder, options.pop("out")), **opt.given(options))
     say(
-        f"Wrote a simulated study. See it with: fmridecode inspect --data {shlex.quote(str(folder))}"
+        "Wrote a simulated study. See it with: fmridecode inspect --data "
+        f"{shlex.quote(str(folder))}"
     )
 
 
@@ -93,9 +99,7 @@ def prepare(
     from fmridecode.workflows.prepare import prepare
 
     study = prepare(_settings(options), shard)
-    say(
-        f"{len(study.runs)} {'simulated ' * study.simulated}runs are ready in {Cache.of(study.settings).root}."
-    )
+    say(f"The cache at {Cache.of(study.settings).root} holds the study's {_runs(study)}.")
     say(f"Each has {study.space.n_voxels} brain voxels on a grid of {study.space.grid}.")
 
 
@@ -117,7 +121,7 @@ def export(
     folder = _destination(folder, options["out"])
     study = open_for_feeding(_settings(options))
     count = export(study, folder, int(shard_mb * 1e6), study.settings.overwrite)
-    say(f"Wrote {len(study.runs)} {'simulated ' * study.simulated}runs in {count} shard(s).")
+    say(f"Wrote {_runs(study)} in {counted(count, 'shard')}.")
     say(f"Train on them with: fmridecode train --data {shlex.quote(str(folder))}")
 
 
@@ -161,7 +165,8 @@ def speed(
     study = open_for_feeding(_settings(options))
     samples, megabytes = measure(study, seconds, show)
     say(
-        f"{samples:,.0f} {'simulated ' * study.simulated}samples/s, {megabytes:,.1f} MB/s as float32 batches"
+        f"{samples:,.0f} {'simulated ' * study.simulated}samples/s, {megabytes:,.1f} MB/s as "
+        "float32 batches"
     )
 
 
@@ -176,7 +181,8 @@ def keys(
 
     make_keys(folder)
     say(
-        f"Servers need {folder / 'server.key'} and trainers {folder / 'client.key'}. Keep both secret."
+        f"Servers need {folder / 'server.key'} and trainers {folder / 'client.key'}. Keep both "
+        "secret."
     )
     say(f"Give each end: --keys {shlex.quote(str(folder))}")
 
@@ -201,8 +207,10 @@ def cache(
     sizes = [size for _, size in found.entries()]
     say(f"Cache: {found.root}")
     say(
-        f"{len(sizes)} cleaned runs take {sum(sizes) / 1e9:.3g} GB of at most {found.limit_bytes / 1e9:g} GB."
+        f"{len(sizes)} cleaned runs take {sum(sizes) / 1e9:.3g} GB of at most "
+        f"{found.limit_bytes / 1e9:g} GB."
     )
     say(
-        f"Simulated studies, and images that were given in memory, take {found.other_bytes() / 1e9:.3g} GB."
+        "Simulated studies, and images that were given in memory, take "
+        f"{found.other_bytes() / 1e9:.3g} GB."
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from typing import Annotated, NoReturn
 
@@ -36,14 +37,16 @@ def _top(
 
 
 for _command in (
-    modelling.train, data.inspect, data.simulate, data.prepare, modelling.evaluate, modelling.predict,
-    modelling.explain, modelling.report, modelling.models, data.export, data.serve, data.keys, data.speed,
-    data.cache,
+    modelling.train, data.inspect, data.simulate, data.prepare, modelling.evaluate,
+    modelling.predict, modelling.explain, modelling.report, modelling.models, data.export,
+    data.serve, data.keys, data.speed, data.cache,
 ):  # fmt: skip
     app.command()(_command)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label that a terminal cannot show is no fault
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with announced(), on_sigterm(terminate):
             app(prog_name="fmridecode")

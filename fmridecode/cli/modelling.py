@@ -98,7 +98,8 @@ def predict(
         )
         if found.overlap and found.overlap["n_true"]:
             say(
-                f"Mean overlap (IoU) with the {found.overlap['n_true']} true events: {found.overlap['mean_iou']:.3f}"
+                f"Mean overlap (IoU) with the {found.overlap['n_true']} true events: "
+                f"{found.overlap['mean_iou']:.3f}"
             )
         say(f"Results: {found.folder}")
 
@@ -117,7 +118,8 @@ def explain(result: ResultFolder, **options: Any) -> None:
     check = about["randomisation"]
     say(f"Maps by {about['method']}{', of simulated data' * about['simulated']}: {folder}")
     say(
-        f"With random weights they correlate {check['mean_absolute']:.2f}: the check {'passes' if check['passed'] else 'FAILS'}."
+        f"With random weights they correlate {check['mean_absolute']:.2f}: the check "
+        f"{'passes' if check['passed'] else 'FAILS'}."
     )
     say(f"Report: {folder.parent / 'report.html'}")
 
@@ -138,7 +140,8 @@ def models() -> None:
 
     Example: fmridecode models
     """
-    from fmridecode.nets.catalogue import NETS, build_net
+    from fmridecode.config.models import MODELS
+    from fmridecode.nets.catalogue import build_net
 
     shapes = {"2d": (38, 46, 8), "3d": (38, 46, 40, 8)}
     rows = (
@@ -150,7 +153,7 @@ def models() -> None:
             ),
             about,
         )
-        for name, (_, about) in NETS.items()
+        for name, about in MODELS.items()
     )
     table(("Model", "2D weights", "3D weights", "What it is"), rows)
     say("\nSizes are for a brain at 4 mm (38×46×40), blocks of 8 volumes and 5 classes.")

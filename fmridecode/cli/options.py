@@ -94,8 +94,8 @@ CLEANING = _panel(
     Option(
         "confounds",
         "SPEC",
-        "none, motion6, motion12, motion24, wm_csf, global, compcor, high_pass, or columns and patterns; "
-        "join with commas. Default: motion6 where there is a file.",
+        "none, motion6, motion12, motion24, wm_csf, global, compcor, high_pass, or columns and "
+        "patterns; join with commas. Default: motion6 where there is a file.",
     ),
     Option("scrub", "MM", "Censor volumes whose framewise displacement is above this."),
     _toggle("non_steady", "Censor fMRIPrep's non-steady-state volumes. Default: on."),

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from fmridecode.errors import listed
+from fmridecode.errors import counted, listed
 from fmridecode.progress import log, printable
 
 _MOST_ROWS = 60
@@ -47,13 +47,15 @@ def study_summary(found: Mapping[str, Any]) -> None:
         say(f"... and {len(runs) - _MOST_ROWS} more; --json lists them all.")
     say()
     table(("Class", "Windows"), found["windows"].items())
+    kind = "simulated run" if found["simulated"] else "run"
+    subjects = counted(len({run["subject"] for run in runs}), "subject")
+    say(f"\nFound {counted(len(runs), kind)} of {subjects}.")
     say(
-        f"\n{len(runs)} {'simulated ' * found['simulated']}runs of {len({run['subject'] for run in runs})} subject(s) give "
-        f"{sum(found['windows'].values())} windows of {found['block']} volume(s), {found['hrf_delay']:g} s after their events."
+        f"Windows: {sum(found['windows'].values())} of {counted(found['block'], 'volume')}, "
+        f"{found['hrf_delay']:g} s after their events."
     )
-    say(
-        f"Confounds: {listed(dict.fromkeys(c for run in runs for c in run['confound_columns']), 12)}."
-    )
+    columns = dict.fromkeys(column for run in runs for column in run["confound_columns"])
+    say(f"Confounds: {listed(columns, 12)}.")
     say(f"Dropped: {listed(f'{count} {reason}' for reason, count in found['dropped'].items())}.")
 
 
@@ -79,7 +81,8 @@ def result_summary(result: Any) -> None:
     say("\n" + "\n".join(words.verdict(result)))
     if metrics["permutation"]:
         say(
-            f"Permutation test: p = {metrics['permutation']['p']:.3g} from {metrics['permutation']['n']} permutations."
+            f"Permutation test: p = {metrics['permutation']['p']:.3g} from "
+            f"{metrics['permutation']['n']} permutations."
         )
     say(f"Training waited for data {metrics['data_wait_share']:.0%} of the time.")
     say(f"Results: {result.folder}\nReport:  {result.folder / 'report.html'}")

@@ -17,13 +17,17 @@ from fmridecode.text import read_text
 
 G = TypeVar("G", bound=Group)
 
+_SOURCES = {"data", "servers"}
 _PATHS = ("data", "derivatives", "groups", "mask", "from_model", "cache", "keys", "out")
 
 
 def load_settings(config: str | os.PathLike[str] | None = None, **flags: Any) -> Settings:
     """Flags override the file. A flag that is `None` was not given."""
     values = _read(Path(config)) if config is not None else {}
-    return validated(values | {name: value for name, value in flags.items() if value is not None})
+    given = {name: value for name, value in flags.items() if value is not None}
+    if given.keys() & _SOURCES:  # one source of data replaces the other
+        values = {name: value for name, value in values.items() if name not in _SOURCES}
+    return validated(values | given)
 
 
 def validated(values: Mapping[str, Any], where: object = None) -> Settings:
@@ -71,7 +75,7 @@ def _read(path: Path) -> dict[str, Any]:
         if isinstance(values.get(name), str):
             values[name] = path.parent / Path(values[name]).expanduser()
     if isinstance(model := values.get("model"), str) and ":" in model:
-        values["model"] = os.path.abspath(path.parent / model)
+        values["model"] = str(path.parent / Path(model).expanduser())
     validated(values, path)
     return values
 

@@ -59,6 +59,11 @@ def _absolute(path: Path) -> Path:
     return Path(os.path.abspath(path.expanduser()))
 
 
+def _model(text: str) -> str:
+    file, colon, function = text.rpartition(":")
+    return f"{_absolute(Path(file))}:{function}" if colon else text.lower()
+
+
 Names = Annotated[list[str], BeforeValidator(_names)]
 Location = Annotated[Path, AfterValidator(_absolute)]
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -139,7 +144,7 @@ class Augment(Group):
 
 class NetSettings(Group):
     cnn: Annotated[Literal["2d", "3d"], AnyCase] = "3d"
-    model: str = "default"
+    model: Annotated[str, AfterValidator(_model)] = "default"
     width: PositiveInt | None = None
     depth: PositiveInt | None = None
     dropout: Share | None = None

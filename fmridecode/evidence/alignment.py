@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fmridecode.blocks.cleaning import as_float, kept_volumes
-from fmridecode.blocks.windows import covered, merged
+from fmridecode.blocks.windows import class_events, covered
 from fmridecode.errors import InputError
 from fmridecode.records import Array, Run
 from fmridecode.study.loaded_run import stored_rows
@@ -74,7 +74,7 @@ def best_delay(train: Study) -> float:
 def _averaging(run: Run, study: Study, delays: Array) -> Array:
     """Weights of shape (delays, classes, volumes) that average each class's volumes."""
     weights = np.zeros((len(delays), len(study.classes), run.n_volumes), np.float32)
-    for event in merged(run.events, study.plan.rule.merge_gap_s):
+    for event in class_events(run, study.plan.rule.merge_gap_s):
         if event.condition in study.classes:
             for row, delay_s in zip(
                 weights[:, study.classes.index(event.condition)], delays, strict=True

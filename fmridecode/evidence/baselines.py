@@ -44,7 +44,7 @@ def probabilities(estimator: Any, known: Array, train: Study, unknown: Array) ->
     with warnings.catch_warnings():
         warnings.simplefilter(
             "ignore"
-        )  # about convergence and small classes, which users cannot act on
+        )  # of convergence and small classes; users cannot act on them
         estimator.fit(known.astype(float), train.labels)
     if hasattr(estimator, "predict_proba"):
         found = estimator.predict_proba(unknown)

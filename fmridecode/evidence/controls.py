@@ -57,8 +57,9 @@ CONTROLS = {
         _motion,
         lambda: make_pipeline(StandardScaler(), shrinkage_lda()),
         "head motion estimates for every run",
-        "Head motion alone predicts the class. The net may be reading movement that cleaning left "
-        "behind. This does not show that it does; compare with --confounds motion24 and the brain maps.",
+        "Head motion alone predicts the class. The net may be reading movement that cleaning "
+        "left behind. This does not show that it does; compare with --confounds motion24 and the "
+        "brain maps.",
     ),
     "outside_brain": Control(
         _outside_brain,
@@ -72,8 +73,8 @@ CONTROLS = {
         lambda: DecisionTreeClassifier(min_samples_leaf=3, random_state=0),
         "more than one window of each class",
         "Time in the run alone predicts the class, because runs share their order of conditions. "
-        "Drift or fatigue could therefore pass for the task. The net is never given the time, so this "
-        "does not show that it uses them; only a design with varied order can rule that out.",
+        "Drift or fatigue could therefore pass for the task. The net is never given the time, so "
+        "this does not show that it uses them; only a design with varied order can rule that out.",
     ),
 }
 

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fmridecode.records import Array, Event, Timing
-from fmridecode.sources.events import REST
+from fmridecode.records import REST, Array, Event, Timing
 
 # A change of state costs as much as this many seconds of being wrong by one in probability.
 _SWITCH_COST_S = 0.5

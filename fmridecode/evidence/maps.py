@@ -65,7 +65,7 @@ def clusters(values: Array, mask: Array, grid: Grid) -> list[tuple[Any, ...]]:
 
 
 def _integrated_gradients(model: keras.Model, study: Study) -> Array:
-    """From the run's mean, which is zero, to the window; of the true class's lead over the others."""
+    """Of the true class's lead over the others, from the run's mean (zero) to the window."""
     scores = class_scores(model)
 
     @tf.function(reduce_retracing=True)
@@ -95,7 +95,7 @@ def _integrated_gradients(model: keras.Model, study: Study) -> Array:
 
 
 def _patterns(model: keras.Model, study: Study) -> Array:
-    """Each voxel's covariance with the class's score. Weights would also show what cancels noise."""
+    """Each voxel's covariance with the class's score. Weights also show what cancels noise."""
     scores = window_scores(class_scores(model), study)
     scores -= scores.mean(axis=1, keepdims=True)
     scores = (scores - scores.mean(axis=0)) / np.maximum(scores.std(axis=0), 1e-12)

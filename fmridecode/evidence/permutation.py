@@ -14,8 +14,8 @@ from fmridecode.records import Array
 from fmridecode.study.study import Study
 
 FIXED_NULL = (
-    "Given the trained net, its predictions are unrelated to which label each event of a test run has. "
-    "The net was not retrained."
+    "Given the trained net, its predictions are unrelated to which label each event of a test "
+    "run has. The net was not retrained."
 )
 RETRAINED_NULL = (
     "Within each run, the labels of events are exchangeable, in training and test runs alike. "

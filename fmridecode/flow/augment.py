@@ -1,4 +1,4 @@
-"""Random changes to training samples, keyed by seed, epoch and sample so that timing is no input."""
+"""Random changes to training samples, keyed by seed, epoch and sample and never by timing."""
 
 from __future__ import annotations
 

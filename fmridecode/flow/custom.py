@@ -116,7 +116,8 @@ class CustomReader:
             )  # a copy: the loader may reuse its buffer
         except (TypeError, ValueError) as error:
             raise LoaderError(
-                f"The loader's result for run {name} is not an array of numbers of one shape: {error}"
+                f"The loader's result for run {name} is not an array of numbers of one shape: "
+                f"{error}"
             ) from None
         if samples.shape[:1] != (count,):
             got = "None" if returned is None else f"the shape {samples.shape}"

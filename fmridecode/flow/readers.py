@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
@@ -56,7 +57,7 @@ class BlockReader:
         self.windows, self._run_index, self._block = windows, run_index, block
         self._connect, self._options = connect, options
         self._voxels: Voxels | None = None
-        self._lock = threading.Lock()
+        self._lock, self._owner = threading.Lock(), os.getpid()
         # For each place of a sample, its column counted from 1, or 0 for the background.
         places = space.unmask(np.arange(1, space.n_voxels + 1))
         if options.cnn == "3d":
@@ -73,8 +74,9 @@ class BlockReader:
 
     def open(self) -> None:
         with self._lock:
-            if self._voxels is None:
-                voxels = self._connect()
+            # A fork, as tensorpack's process stages make, cannot use its parent's sockets.
+            if self._voxels is None or self._owner != os.getpid():
+                voxels, self._owner = self._connect(), os.getpid()
                 self._voxels = Remembering(voxels) if self._options.cache else voxels
 
     def load(self, ids: Array, epoch: int) -> Array:
@@ -97,7 +99,7 @@ class BlockReader:
     def close(self) -> None:
         with self._lock:
             voxels, self._voxels = self._voxels, None
-        if voxels is not None:
+        if voxels is not None and self._owner == os.getpid():
             voxels.close()
 
     def _span(self, sample: int, epoch: int) -> tuple[int, ...]:

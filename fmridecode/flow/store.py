@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import struct
 import threading
-import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +20,7 @@ from fmridecode.records import Array
 
 _CHECKSUM = struct.Struct("<I")
 _PAGE_BYTES = 16384
-# LMDB allows a process to open a file only once, so flows share their handles.
-_open_shards: weakref.WeakValueDictionary[tuple[int, int], Any] = weakref.WeakValueDictionary()
+_open_shards: dict[tuple[int, int], tuple[Any, int]] = {}
 _opening = threading.Lock()
 
 
@@ -44,14 +43,32 @@ def write_shard(path: Path, runs: Iterable[tuple[int, Array]]) -> None:
         raise InputError(f"Cannot write {path}: {error}. Check the free space.") from None
 
 
-class _Shard:
-    def __init__(self, path: str) -> None:
-        self.environment = lmdb.open(path, subdir=False, readonly=True, lock=False, readahead=False)
-        pages = self.environment.info()["last_pgno"] + 1
-        # Reading past the end of a memory map would kill the process.
-        if os.path.getsize(path) < pages * self.environment.stat()["psize"]:
-            self.environment.close()
-            raise lmdb.Error("it is truncated")
+def _open(path: str) -> Any:
+    environment = lmdb.open(path, subdir=False, readonly=True, lock=False, readahead=False)
+    pages = environment.info()["last_pgno"] + 1
+    # Reading past the end of a memory map would kill the process.
+    if os.path.getsize(path) < pages * environment.stat()["psize"]:
+        environment.close()
+        raise lmdb.Error("it is truncated")
+    return environment
+
+
+@contextmanager
+def _shared(path: str) -> Iterator[Any]:
+    """LMDB lets a process open a file only once, so the threads that read it share a handle."""
+    status = os.stat(path)
+    key = (status.st_dev, status.st_ino)
+    with _opening:
+        environment, users = _open_shards.get(key) or (_open(path), 0)
+        _open_shards[key] = environment, users + 1
+    try:
+        yield environment
+    finally:
+        with _opening:
+            if (users := _open_shards.pop(key)[1] - 1) > 0:
+                _open_shards[key] = environment, users
+            else:
+                environment.close()
 
 
 class StoreFiles:
@@ -59,27 +76,18 @@ class StoreFiles:
 
     def __init__(self, paths: Sequence[str], dtype: str, n_columns: int) -> None:
         self._paths, self._row = paths, np.dtype((dtype, (n_columns,)))
-        self._shards: dict[str, _Shard] = {}
 
     def read(self, spans: Array) -> Array:
         return pack(spans, self._row.base, self._rows)
 
     def close(self) -> None:
-        self._shards = {}
-
-    def _shard(self, path: str) -> _Shard:
-        with _opening:
-            if path not in self._shards:
-                status = os.stat(path)
-                key = (status.st_dev, status.st_ino)
-                self._shards[path] = _open_shards[key] = _open_shards.get(key) or _Shard(path)
-            return self._shards[path]
+        """No shard stays open between reads."""
 
     def _rows(self, run: int, first: int, count: int, columns: slice) -> Array:
         path, size = self._paths[run], self._row.itemsize
         out = np.empty((count, columns.stop - columns.start), self._row.base)
         try:
-            with self._shard(path).environment.begin(buffers=True) as transaction:
+            with _shared(path) as shard, shard.begin(buffers=True) as transaction:
                 for volume, target in enumerate(out, first):
                     value = transaction.get(_key(run, volume)) or b""
                     if bytes(value[size:]) != _CHECKSUM.pack(crc32(value[:size])):

@@ -102,3 +102,16 @@ class Remembering:
 
     def close(self) -> None:
         self.source.close()
+
+
+class Renumbered:
+    """Some of a source's runs, under new numbers."""
+
+    def __init__(self, source: Voxels, originals: Sequence[int]) -> None:
+        self.source, self._originals = source, np.array(originals)
+
+    def read(self, spans: Array) -> Array:
+        return self.source.read(np.column_stack([self._originals[spans[:, 0]], spans[:, 1:]]))
+
+    def close(self) -> None:
+        self.source.close()

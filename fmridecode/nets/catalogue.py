@@ -13,7 +13,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from fmridecode.errors import InputError, did_you_mean, listed
+from fmridecode.config.models import check_model_name
+from fmridecode.errors import InputError, listed
 from fmridecode.nets import compact, deep, parts
 from fmridecode.nets.layers import MainOutput
 from fmridecode.text import require_content
@@ -21,18 +22,15 @@ from fmridecode.text import require_content
 Builder = Callable[..., Any]
 AUXILIARY_WEIGHT = 0.3
 
-NETS: dict[str, tuple[Builder, str]] = {
-    "default": (compact.default, "A shallow CNN beside a linear discriminant"),
-    "linear": (compact.linear, "Multinomial logistic regression"),
-    "hcp": (compact.hcp, "The published CNN for HCP tasks"),
-    "gru": (compact.gru, "A CNN on each volume, then a GRU over them"),
-    "vgg": (deep.vgg, "VGG with 11, 13, 16 or 19 layers"),
-    "resnet18": (deep.resnet, "ResNet-18"),
-    "resnet50": (partial(deep.resnet, depth=50), "ResNet-50"),
-    "inception": (deep.inception, "Inception v1 with two auxiliary heads"),
-}
-_ALIASES: dict[str, Builder] = {
+_BUILDERS: dict[str, Builder] = {
+    "default": compact.default,
+    "linear": compact.linear,
+    "hcp": compact.hcp,
+    "gru": compact.gru,
+    "vgg": deep.vgg,
     "resnet": deep.resnet,
+    "inception": deep.inception,
+    **{f"resnet{depth}": partial(deep.resnet, depth=depth) for depth in (18, 50)},
     **{f"vgg{depth}": partial(deep.vgg, depth=depth) for depth in (11, 13, 16, 19)},
 }
 
@@ -43,12 +41,11 @@ def build_model(
     """A compiled Keras model for samples of this shape, ready for `model.fit`.
 
     `model` is a name from `fmridecode models`, or `FILE.py:FUNCTION`. The options are `width`,
-    `depth`, `dropout` and `time_filters`.
+    `depth`, `dropout` and `time_filters`. `model.fit` trains the default net's CNN alone; call
+    `add_linear_path` afterwards to complete it.
     """
     net = build_net(cnn, sample_shape, n_classes, model, **options)
-    if isinstance(
-        net.layers[-1], MainOutput
-    ):  # `fit` has one target, and so cannot train the others
+    if isinstance(net.layers[-1], MainOutput):  # `fit` has a target for one head only
         net = keras.Model(net.inputs[0], net.layers[-1].input[0], name=net.name)
     net.compile(keras.optimizers.Adam(1e-3), "categorical_crossentropy", metrics=["accuracy"])
     return net
@@ -63,8 +60,9 @@ def build_net(
     builder = builder_of(model)
     if len(shape) != int(cnn[0]) + 1 and model != "linear" and ":" not in model:
         raise InputError(
-            f"A {cnn} net takes samples of {int(cnn[0]) + 1} axes, the last being time, not the shape "
-            f"{shape}. Give the flow the same cnn, or use model='linear', which takes any shape."
+            f"A {cnn} net takes samples of {int(cnn[0]) + 1} axes, the last being time, not the "
+            f"shape {shape}. Give the flow the same cnn, or use model='linear', which takes any "
+            "shape."
         )
     options = {name: value for name, value in options.items() if value is not None}
     try:
@@ -80,13 +78,8 @@ def build_net(
 def builder_of(model: str) -> Builder:
     if ":" in model:
         return _users_builder(model)
-    known = {name: builder for name, (builder, _) in NETS.items()} | _ALIASES
-    if model.lower() not in known:
-        raise InputError(
-            f"No model '{model}'.{did_you_mean(model, known)} "
-            f"Choose --model from {listed(known)}, or give FILE.py:FUNCTION."
-        )
-    return known[model.lower()]
+    check_model_name(model)
+    return _BUILDERS[model.lower()]
 
 
 def all_heads(model: keras.Model) -> keras.Model:
@@ -121,7 +114,7 @@ def _users_builder(model: str) -> Builder:
     if not callable(builder := getattr(module, function, None)):
         names = [name for name, value in vars(module).items() if inspect.isfunction(value)]
         raise InputError(f"{path} has no function '{function}'. It has: {listed(names)}.")
-    return builder  # type: ignore[no-any-return]
+    return builder
 
 
 def _under_contract(net: Any, shape: tuple[int, ...], n_classes: int, model: str) -> keras.Model:

@@ -14,7 +14,8 @@ T = TypeVar("T")
 
 _VGG_STAGES = {11: (1, 1, 2, 2, 2), 13: (2, 2, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
 _RESNET_STAGES = {10: (1, 1, 1, 1), 18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3)}
-# Szegedy et al. (2015), table 1, at a stem of 64 filters: 1-wide, reduce, 3-wide, reduce, 5-wide, pool.
+# Szegedy et al. (2015), table 1, at a stem of 64 filters.
+# Each row: 1-wide, reduce, 3-wide, reduce, 5-wide, pool.
 _INCEPTION_MODULES = (
     (64, 96, 128, 16, 32, 32),
     (128, 128, 192, 32, 96, 64),

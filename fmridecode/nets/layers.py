@@ -36,7 +36,7 @@ class Discriminant(keras.layers.Layer):
 
 @register
 class Denoise(keras.layers.Layer):
-    """Damps the training runs' strongest noise patterns in each volume. It starts as the identity."""
+    """Damps the training runs' strongest noise patterns in each volume. At first, none."""
 
     def __init__(self, components: int, **keywords: Any) -> None:
         super().__init__(**keywords)

@@ -15,7 +15,8 @@ from fmridecode.text import require_content
 
 _RUNS_CODE = {"Lambda", "__lambda__", "TorchModuleWrapper", "TFSMLayer", "JaxLayer", "FlaxLayer"}
 _KERAS_PARTS = (
-    "layers", "models", "activations", "initializers", "regularizers", "constraints", "ops", "dtype_policies",
+    "layers", "models", "activations", "initializers", "regularizers", "constraints", "ops",
+    "dtype_policies",
 )  # fmt: skip
 _MEMBERS = {"config.json", "metadata.json", "model.weights.h5"}
 _MOST_CONFIG_BYTES = 2**26
@@ -51,9 +52,10 @@ def check_config(node: Any, where: object) -> None:
     if isinstance(node, dict):
         if "class_name" in node and not _allowed(node):
             raise InputError(
-                f"{where} holds a '{node.get('registered_name') or node['class_name']}', which would "
-                "run code that is not Keras's or ours. Write it as a layer that is registered with "
-                "keras.saving.register_keras_serializable; to load it, give --model FILE.py:FUNCTION."
+                f"{where} holds a '{node.get('registered_name') or node['class_name']}', which "
+                "would run code that is not Keras's or ours. Write it as a layer that is "
+                "registered with keras.saving.register_keras_serializable; to load it, give "
+                "--model FILE.py:FUNCTION."
             )
         node = list(node.values())
     if isinstance(node, list | tuple):

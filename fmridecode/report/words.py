@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fmridecode.errors import listed
+from fmridecode.errors import counted, listed
 from fmridecode.results.result import Result
 
 NAMES = {
@@ -22,12 +22,15 @@ DROPPED = {
     "censored": "Windows that hold a censored volume",
     "unlabelled_event": "Events whose label is n/a",
     "event_without_onset": "Events whose onset is n/a",
+    "weightless_event": "Events of weight 0",
     "repeated_event": "Rows that repeat another event exactly",
 }
 _MASKS = {
     "given": "the given mask",
     "supplied": "a majority vote of the brain masks supplied with up to 16 runs",
-    "computed": "a mask of the voxels that are bright in the first volumes of most of up to 16 runs",
+    "computed": (
+        "a mask of the voxels that are bright in the first volumes of most of up to 16 runs"
+    ),
 }
 
 
@@ -43,11 +46,15 @@ def accuracy_sentence(metrics: Mapping[str, Any], held_out: str) -> str:
         else "one run gives no interval"
     )
     opening = "On simulated data, test" if metrics["simulated"] else "Test"
-    text = f"{opening} accuracy is {test['accuracy']:.3f} ({interval}) on {held_out}; chance is {metrics['chance']:.3f}."
+    text = (
+        f"{opening} accuracy is {test['accuracy']:.3f} ({interval}) on {held_out}; chance is "
+        f"{metrics['chance']:.3f}."
+    )
     if test["commonest_class_share"] > 1.2 * metrics["chance"]:
         text += (
-            f" Classes are uneven (the commonest is {test['commonest_class_share']:.0%} of the test), so "
-            f"compare chance with the balanced accuracy, {test['balanced_accuracy']:.3f}."
+            f" Classes are uneven (the commonest is {test['commonest_class_share']:.0%} of the "
+            "test), so compare chance with the balanced accuracy, "
+            f"{test['balanced_accuracy']:.3f}."
         )
     if test["balanced_interval"] and test["balanced_interval"][0] <= metrics["chance"]:
         text += " This is not clearly above chance."
@@ -83,8 +90,9 @@ def warnings(result: Result) -> list[str]:
         decodes = (result.metrics["test"]["balanced_interval"] or [0])[0] > result.metrics["chance"]
         if (decodes or agreement.max() > 0.1) and used < 0.75 * agreement.max():
             found.append(
-                f"The signal follows the labels best at a delay of {delays[agreement.argmax()]:g} s, "
-                f"but {result.delay_s([1]):g} s was used. Check the onsets, or try --hrf-delay auto."
+                f"The signal follows the labels best at a delay of {delays[agreement.argmax()]:g} "
+                f"s, but {result.delay_s([1]):g} s was used. Check the onsets, or try --hrf-delay "
+                "auto."
             )
     return found
 
@@ -128,13 +136,20 @@ def methods(result: Result) -> str:
 def references(result: Result) -> list[str]:
     settings, baselines = result.settings, result.metrics["baselines"]
     cited = {
-        "Pedregosa et al. (2011). Scikit-learn: machine learning in Python. JMLR 12, 2825–2830.": baselines,
-        "Ledoit and Wolf (2004). A well-conditioned estimator for large-dimensional covariance matrices. "
-        "Journal of Multivariate Analysis 88, 365–411.": "lda" in baselines,
-        "Kingma and Ba (2015). Adam: a method for stochastic optimization. ICLR.": settings.optimizer
-        == "adam",
-        "Power et al. (2012). Spurious but systematic correlations in functional connectivity MRI networks "
-        "arise from subject motion. NeuroImage 59, 2142–2154.": settings.scrub,
+        (
+            "Pedregosa et al. (2011). Scikit-learn: machine learning in Python. JMLR 12, 2825–2830."
+        ): baselines,
+        (
+            "Ledoit and Wolf (2004). A well-conditioned estimator for large-dimensional "
+            "covariance matrices. Journal of Multivariate Analysis 88, 365–411."
+        ): "lda" in baselines,
+        (
+            "Kingma and Ba (2015). Adam: a method for stochastic optimization. ICLR."
+        ): settings.optimizer == "adam",
+        (
+            "Power et al. (2012). Spurious but systematic correlations in functional "
+            "connectivity MRI networks arise from subject motion. NeuroImage 59, 2142–2154."
+        ): settings.scrub,
     }
     return [text for text, used in cited.items() if used]
 
@@ -143,9 +158,8 @@ def _data_methods(result: Result) -> list[str]:
     settings, record = result.settings, result.record
     runs, versions = record["runs"], record["versions"]
     columns = sorted({name for run in runs for name in run["confound_columns"]})
-    removed = ["the mean"] * (settings.detrend or settings.standardize) + [
-        "a linear trend"
-    ] * settings.detrend
+    removed = ["the mean"] if settings.detrend or settings.standardize else []
+    removed += ["a linear trend"] if settings.detrend else []
     removed += [f"cosines below {settings.high_pass:g} Hz"] if settings.high_pass else []
     removed += [f"confounds ({listed(columns, 8)})"] if columns else []
     delays = listed(
@@ -153,11 +167,12 @@ def _data_methods(result: Result) -> list[str]:
     )
     sentences = [
         f"{'Simulated data' if result.metrics['simulated'] else 'Data'} ({len(runs)} runs of "
-        f"{len({run['subject'] for run in runs})} subject(s), TR {listed(sorted({run['tr'] for run in runs}), 4)} s) "
-        f"were decoded with fmridecode {versions['fmridecode']}, Keras {versions.get('keras')} and "
-        f"TensorFlow {versions.get('tensorflow')}.",
-        f"Images were taken on a grid of {result.space.grid}, of which {result.space.n_voxels} lay in "
-        f"{_MASKS.get(result.space.origin, 'the mask')}.",
+        f"{counted(len({run['subject'] for run in runs}), 'subject')}, TR "
+        f"{listed(sorted({run['tr'] for run in runs}), 4)} s) were decoded with fmridecode "
+        f"{versions['fmridecode']}, Keras {versions.get('keras')} and TensorFlow "
+        f"{versions.get('tensorflow')}.",
+        f"Images were taken on a grid of {result.space.grid}, of which {result.space.n_voxels} "
+        f"lay in {_MASKS.get(result.space.origin, 'the mask')}.",
     ]
     if settings.smooth:
         sentences.append(f"They were smoothed with a Gaussian of {settings.smooth:g} mm FWHM.")
@@ -166,7 +181,8 @@ def _data_methods(result: Result) -> list[str]:
         sentences.append(f"In each run, one projection removed {listed(removed)}{scaled}.")
     if settings.scrub:
         sentences.append(
-            f"Volumes with framewise displacement above {settings.scrub:g} mm were censored (Power et al., 2012)."
+            f"Volumes with framewise displacement above {settings.scrub:g} mm were censored "
+            "(Power et al., 2012)."
         )
     if settings.merge_gap is not None:
         sentences.append(
@@ -176,7 +192,7 @@ def _data_methods(result: Result) -> list[str]:
     return [
         *sentences,
         f"Events of {len(result.classes)} classes were shifted by {delays} s{chosen} and cut into "
-        f"{record['n_windows']} windows of {settings.block} volume(s).",
+        f"windows of {counted(settings.block, 'volume')}.",
     ]
 
 
@@ -191,11 +207,14 @@ def _net_methods(result: Result) -> list[str]:
         else "no early stopping"
     )
     sentences = [
-        f"Runs were split by {result.record['split_by']} {into} (runs in the first fold: {sizes}; seed {settings.seed}).",
-        f"A {settings.cnn.upper()} network ('{settings.model.rpartition('/')[2]}', {folds[0]['parameters']:,} weights) was "
-        f"trained for at most {settings.epochs} epochs with {settings.optimizer} (learning rate "
-        f"{settings.learning_rate:g}, {settings.schedule} schedule, weight decay {settings.weight_decay:g}, batches of "
-        f"{settings.batch_size}), {'class-weighted ' * settings.class_weights}cross-entropy and {stopping}.",
+        f"Runs were split by {result.record['split_by']} {into} (runs in the first fold: {sizes}; "
+        f"seed {settings.seed}).",
+        f"A {settings.cnn.upper()} network ('{settings.model.rpartition('/')[2]}', "
+        f"{folds[0]['parameters']:,} weights) was trained for at most {settings.epochs} epochs "
+        f"with {settings.optimizer} (learning rate {settings.learning_rate:g}, "
+        f"{settings.schedule} schedule, weight decay {settings.weight_decay:g}, batches of "
+        f"{settings.batch_size}), {'class-weighted ' * settings.class_weights}cross-entropy and "
+        f"{stopping}.",
     ]
     extras = {"label smoothing": settings.label_smoothing, **settings.augment.model_dump()}
     if used := [f"{name.replace('_', ' ')} {value:g}" for name, value in extras.items() if value]:
@@ -225,13 +244,15 @@ def _evidence_methods(result: Result) -> list[str]:
             len(result.folds) > 1
         )
         sentences.append(
-            f"Intervals are jackknife t intervals over {metrics['test']['interval_over']}s{doubled}."
+            "Intervals are jackknife t intervals over "
+            f"{metrics['test']['interval_over']}s{doubled}."
         )
     if metrics["baselines"]:
         sentences.append(
             f"Baselines ({listed(NAMES[name] for name in metrics['baselines'])}; scikit-learn "
-            f"{result.record['versions'].get('scikit-learn')}, Pedregosa et al., 2011) were fitted to the same training "
-            "runs, on each window's mean in at most 1,000 voxels chosen by ANOVA on those runs."
+            f"{result.record['versions'].get('scikit-learn')}, Pedregosa et al., 2011) were "
+            "fitted to the same training runs, on each window's mean in at most 1,000 voxels "
+            "chosen by ANOVA on those runs."
         )
     if metrics["controls"]:
         sentences.append(

@@ -106,16 +106,17 @@ class Result:
         )
 
     def unseen_by(self, content: str) -> list[int]:
-        """The folds whose models were neither trained nor validated on the run with this digest."""
+        """The folds that were neither trained nor validated on the run with this digest."""
         names = [run["name"] for run in self.record["runs"] if run["content"] == content]
         rows = self.splits[self.splits["run"].isin(names) & (self.splits["part"] != "test")]
-        if content in self.record["source_contents"]:
+        if any(run["content"] == content for run in self.record["source_runs"]):
             return []
         return [fold for fold in self.folds if fold not in set(rows["fold"])]
 
     def __repr__(self) -> str:
         kind = "simulated, " if self.metrics["simulated"] else ""
-        return f"Result({str(self.folder)!r}: {kind}accuracy {self.accuracy:.3f}, chance {self.metrics['chance']:.3f})"
+        figures = f"accuracy {self.accuracy:.3f}, chance {self.metrics['chance']:.3f}"
+        return f"Result({str(self.folder)!r}: {kind}{figures})"
 
 
 def _read(path: Path, *keys: str) -> dict[str, Any]:

@@ -14,13 +14,18 @@ from pathlib import Path
 from typing import Any
 
 from fmridecode.errors import InputError
-from fmridecode.files import PARTIAL_PREFIX, require_free, write_json, writing
+from fmridecode.files import PARTIAL_PREFIX, fresh_folder, require_free, write_json, writing
 from fmridecode.results.result import METRICS, RECORD, UNFINISHED
 from fmridecode.text import read_json
 
 _JOB, _FITTED = "job.json", "fitted.json"
 # What `--overwrite` removes. Any other file in the folder is the user's, and stays.
-_OURS = re.compile(r"fold-\d+|figures|maps|tensorboard|model\.keras")
+_OURS = re.compile(
+    r"(fold-\d+/)?(model\.keras|history\.tsv|tensorboard/events\.out\.[^/]+)"
+    r"|figures/(confusion|subjects|curves|alignment|map-[^/]+)\.png"
+)
+# What other commands made from the earlier model. It is set aside, so as not to pass for the new.
+_DERIVED = ("maps", "evaluations", "decoded")
 
 
 @dataclass(frozen=True)
@@ -74,27 +79,36 @@ class Workspace:
             checkpoint.unlink()
 
     def discard_if_empty(self) -> None:
-        """After a failure before the first checkpoint, the same command should simply work again."""
+        """After a failure before the first checkpoint, the same command should work again."""
         if not any(self.folder.glob("fold-*/[!.]*")):
             shutil.rmtree(self.folder, ignore_errors=True)
             with suppress(OSError):
                 self.out.rmdir()
 
     def publish(self, n_folds: int) -> None:
-        made = [path for path in self.folder.iterdir() if path.name != _JOB]
-        if n_folds == 1:
-            made = [*(path for path in made if path != self.fold(1)), *self.fold(1).iterdir()]
+        moves = {}
+        for path in self.folder.rglob("*"):
+            if path.is_file() and not path.name.startswith((_JOB, _FITTED, PARTIAL_PREFIX)):
+                only_fold = n_folds == 1 and path.is_relative_to(self.fold(1))
+                moves[self.out / path.relative_to(self.fold(1) if only_fold else self.folder)] = (
+                    path
+                )
         with writing(self.out):
-            for path in [
-                *self.folder.rglob(f"{PARTIAL_PREFIX}*"),
-                *self.folder.glob(f"*/{_FITTED}"),
-            ]:
-                path.unlink()
             (self.out / METRICS).unlink(missing_ok=True)
-            for old in self.out.iterdir():
-                if _OURS.fullmatch(old.name):
-                    os.replace(old, self.folder / f"old-{old.name}")
+            self._remove_earlier()
             # The metrics go last, since they are what marks a folder as a result.
-            for path in sorted(filter(Path.exists, made), key=lambda path: path.name == METRICS):
-                os.replace(path, self.out / path.name)
+            for target in sorted(moves, key=lambda path: path.name == METRICS):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                os.replace(moves[target], target)
             shutil.rmtree(self.folder)
+
+    def _remove_earlier(self) -> None:
+        if derived := [name for name in _DERIVED if (self.out / name).exists()]:
+            aside = fresh_folder(self.out / "earlier")
+            for name in derived:
+                os.rename(self.out / name, aside / name)
+        for path in list(self.out.rglob("*")):
+            if _OURS.fullmatch(path.relative_to(self.out).as_posix()):
+                path.unlink()
+                with suppress(OSError):
+                    os.removedirs(path.parent)  # stops at the first folder that is not empty

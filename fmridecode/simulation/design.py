@@ -20,7 +20,7 @@ N_VOLUMES = {
     "relational": 232, "social": 274, "gambling": 253,
 }  # fmt: skip
 _CUE_S = 3.0
-_MOTOR = {
+_MOTOR: dict[str, tuple[tuple[float, ...], str]] = {
     "LR": (
         (11.0, 26.1, 41.3, 56.4, 71.5, 101.6, 116.8, 131.9, 162.0, 177.1),
         "rh lf t rf lh t lf rh lh rf",
@@ -51,7 +51,7 @@ def _both(x: float, y: float, z: float) -> list[Place]:
     return [(-x, y, z), (x, y, z)]
 
 
-_PICTURES = {
+_PICTURES: dict[str, list[Place]] = {
     "body": _both(48, -72, 4),
     "faces": _both(40, -52, -18),
     "places": _both(26, -44, -8),

@@ -24,6 +24,8 @@ from fmridecode.sources.motion import MOTION, displacement_mm
 from fmridecode.threads import ordered_map
 
 RECORD = "simulation.json"
+# What an earlier simulation of another size or layout may have left.
+_OURS = r"9\d{5}|sub-\d+|truth|task-\w+_bold\.json|dataset_description\.json|\.bidsignore"
 
 
 def truth_folder(design: Design, root: Path) -> Path:
@@ -38,7 +40,7 @@ def simulate(
     runs = list(itertools.product(range(design.subjects), design.tasks, DIRECTIONS))
     stop = threading.Event()
     with (
-        new_folder(folder) as root,
+        new_folder(folder, _OURS) as root,
         threadpool_limits(1),
         progress("Simulating runs", len(runs)) as advance,
     ):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from fmridecode.config.settings import SourceSettings
@@ -16,6 +17,7 @@ _VOLUMES = (".nii.gz", ".nii")
 _SURFACES = (".dtseries.nii", ".func.gii")
 # Files that differ only in these entities are versions of one acquisition.
 _VARIANTS = {"space", "cohort", "res", "den", "desc", "echo", "part", "rec", "variant", "hemi"}
+_KINDS = ("space", "desc", "echo", "part")
 _PREFERENCES: tuple[Callable[[dict[str, str]], bool], ...] = (
     lambda entities: entities.get("desc", "preproc") == "preproc" and "variant" not in entities,
     lambda entities: "echo" not in entities,
@@ -37,24 +39,17 @@ def list_bids(root: Path, settings: SourceSettings, findings: Findings) -> list[
         for key, files in _group(_bolds(raw)).items():
             if key not in acquisitions and dict(key)["task"] in tasks:
                 findings.warn("Skipped: it has no derivative.", relative_name(files[0].path, root))
-    runs, spaces = [], set()
+    runs = []
     for files in acquisitions.values():
-        with findings.problems.collect():
-            if (bold := _choose_variant(files, settings.space)) is None:
-                findings.warn(f"Skipped: not in space {settings.space}.", files[0].path.name)
-                continue
-            spaces.add(bold.entities.get("space", "native"))
-            runs.append(_pair(bold, raw, images))
-    if not spaces and settings.space:
+        if versions := _best_variants(files, settings.space):
+            runs.append(_listed(versions, raw, images))
+        else:
+            findings.warn(f"Skipped: not in space {settings.space}.", files[0].path.name)
+    if not runs:
         offered = {f.entities.get("space", "native") for fs in acquisitions.values() for f in fs}
         raise InputError(
             f"{images.root} has no images in space {settings.space}. "
             f"Choose --space from: {listed(sorted(offered))}."
-        )
-    if len(spaces) > 1:
-        findings.problems.add(
-            f"The runs of {images.root} are in different spaces: {listed(sorted(spaces))}. "
-            "Choose one with --space."
         )
     return runs
 
@@ -120,7 +115,7 @@ def _acquisitions(tree: BidsTree, settings: SourceSettings) -> dict[Key, list[Bi
     return _group([file for file in bolds if file.entities["task"] in tasks])
 
 
-def _choose_variant(files: list[BidsFile], space: str | None) -> BidsFile | None:
+def _best_variants(files: list[BidsFile], space: str | None) -> list[BidsFile]:
     """Using two versions of one acquisition would put the same data on both sides of a split."""
     files = [file for file in files if file.extension in _VOLUMES] or files
     for word in space.replace("_", ":").split(":") if space else ():
@@ -132,35 +127,48 @@ def _choose_variant(files: list[BidsFile], space: str | None) -> BidsFile | None
         ]
     for preferred in _PREFERENCES:
         files = [file for file in files if preferred(file.entities)] or files
-    if len(files) > 1 and files[0].extension in _VOLUMES:
-        raise InputError(
-            f"One acquisition has several versions in {files[0].path.parent}: "
-            f"{listed(file.path.name for file in files)}. Choose one with --space, "
-            "as in --space T1w, --space MNI152NLin6Asym:res-2 or --space echo-2."
+    return files
+
+
+def _listed(versions: list[BidsFile], raw: BidsTree, images: BidsTree) -> RunFiles:
+    bold = versions[0]
+    entities = bold.entities
+    run = RunFiles(
+        name=relative_name(bold.path, raw.root),
+        subject=entities["sub"],
+        bold=(bold.path,),
+        task=entities["task"],
+        session=entities.get("ses"),
+        run_label=entities.get("run"),
+        variant="_".join(f"{key}-{entities[key]}" for key in _KINDS if key in entities) or "plain",
+    )
+    if len(versions) > 1 and bold.extension in _VOLUMES:
+        problem = (
+            f"One acquisition has several versions in {bold.path.parent}: "
+            f"{listed(file.path.name for file in versions)}. Remove all but one, or choose with "
+            "--space, as in --space T1w, --space MNI152NLin6Asym:res-2 or --space echo-2."
         )
-    return files[0] if files else None
-
-
-def _pair(bold: BidsFile, raw: BidsTree, images: BidsTree) -> RunFiles:
+        return replace(run, problem=problem)
     folder = bold.path.parent.relative_to(images.root)
     trees = (raw,) if images is raw else (raw, images)
-
-    def inherited(suffix: str, extension: str) -> list[Path]:
-        return [p for t in trees for p in t.inherited(folder, bold.entities, suffix, extension)]
-
-    events = inherited("events", ".tsv")
+    # Combined echoes take the events and the timing of their first echo.
+    applying = {"echo": "1", **entities}
+    try:
+        events = [
+            path for tree in trees for path in tree.inherited(folder, applying, "events", ".tsv")
+        ]
+        sidecars = [
+            path for tree in trees for path in tree.inherited(folder, applying, "bold", ".json")
+        ]
+    except InputError as error:
+        return replace(run, problem=str(error))
     confounds, mask = companions(bold, images.inside(folder, *COMPANION_SUFFIXES))
-    return RunFiles(
-        name=relative_name(bold.path, raw.root),
-        subject=bold.entities["sub"],
-        bold=(bold.path,),
+    return replace(
+        run,
         events=events[-1] if events else None,
         confounds=confounds,
         mask=mask,
-        sidecars=tuple(inherited("bold", ".json")),
-        task=bold.entities["task"],
-        session=bold.entities.get("ses"),
-        run_label=bold.entities.get("run"),
+        sidecars=tuple(sidecars),
     )
 
 

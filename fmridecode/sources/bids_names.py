@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,3 +80,19 @@ class BidsTree:
                 )
             found += [file.path for file in files]
         return found
+
+
+def sidecars_around(image: Path) -> tuple[Path, ...]:
+    """The sidecars of an image given by its path: those it inherits, or the one beside it."""
+    bold = BidsFile.parse(image)
+    if "sub" not in bold.entities or bold.suffix != "bold":
+        beside = image.with_name(Path(image.name.removesuffix(".gz")).stem + ".json")
+        return (beside,) if os.path.lexists(beside) else ()
+    found: list[Path] = []
+    for folder in image.parents:
+        files = [BidsFile.parse(path) for path in folder.glob("[!.]*bold.json")]
+        files.sort(key=lambda file: len(file.entities))
+        found[:0] = [file.path for file in files if file.applies_to(bold.entities)]
+        if not folder.name.startswith(("func", "ses-", "sub-")):
+            break
+    return tuple(found)

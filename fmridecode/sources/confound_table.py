@@ -58,7 +58,12 @@ class ConfoundTable:
         if not table.has_header:
             names = [f"column_{column}" for column in table.columns]
             layout = motion_format or motion.format_of(path)
-            if len(names) == 6 or (layout and len(names) > 6):
+            if (
+                layout == "afni" and len(names) == 9
+            ):  # 3dvolreg -dfile: a counter, six estimates, two errors
+                names[1:7], self._degrees = motion.FORMATS[layout]
+                self.knows_units = True
+            elif len(names) == 6 or (layout and len(names) > 6):
                 six, self._degrees = motion.FORMATS[layout or "spm"]
                 self.knows_units = layout is not None
                 names[:6] = six

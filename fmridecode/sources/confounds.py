@@ -81,6 +81,10 @@ def _chosen(table: ConfoundTable, spec: str, findings: Findings) -> list[str]:
         )
         return []
     words = [word.strip() for word in re.split(r"[,+]", spec) if word.strip()]
+    if "high_pass" in words and not _cosines(table):
+        findings.warn(
+            "No cosine columns, so high_pass removes nothing. See --high-pass.", table.path.name
+        )
     return list(dict.fromkeys(name for word in words for name in _expand(table, word)))
 
 

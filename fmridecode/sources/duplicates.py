@@ -18,6 +18,17 @@ def refuse_copies(runs: Sequence[Run], problems: Problems) -> None:
 
     A copy whose gzipped header was edited passes here. It is caught when the runs are cleaned.
     """
+    series = [run for run in runs if len(run.source.files) > 1]
+    owners: dict[object, Run] = {}
+    for run in series:
+        for path in run.source.files:
+            if (
+                other := owners.setdefault((path.resolve(), run.source.first_volume), run)
+            ) is not run:
+                problems.add(
+                    f"The runs {other.name} and {run.name} share files, which would leak across "
+                    "the split. Narrow their patterns."
+                )
     if all(len(run.source.files) == 1 and run.bold.suffix == ".gz" for run in runs):
         suspects = alike(runs, lambda run: (gzip_trailer(run.bold), run.source.first_volume))
     else:

@@ -4,67 +4,38 @@ from __future__ import annotations
 
 import itertools
 import math
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from fmridecode.errors import InputError, listed
 from fmridecode.limits import MAX_EVENT_SECONDS
-from fmridecode.records import Event, Timing
-from fmridecode.sources.listing import Findings
-from fmridecode.sources.tables import Table, find_table, read_lines, read_numeric, read_table
-
-UNLABELLED = "n/a"
-REST = "rest"
-_VOLUME_LABELS = ("labels", "label", "targets", "condition", "trial_type")
-
-
-@dataclass(frozen=True)
-class Stretch:
-    """The volumes of an image that make one run, and its events. `chunk` names one of several."""
-
-    events: list[Event]
-    first_volume: int
-    n_volumes: int
-    chunk: str | None = None
+from fmridecode.records import UNLABELLED, Event, Timing
+from fmridecode.sources.labels import label
+from fmridecode.sources.listing import Findings, RunFiles, plain_label
+from fmridecode.sources.tables import Table, find_table, read_numeric
+from fmridecode.sources.volume_labels import Stretch, is_bare_list, read_volume_labels
 
 
 def read_events(
-    source: Path | Mapping[str, Path], timing: Timing, label_column: str | None, findings: Findings
+    files: RunFiles, timing: Timing, label_column: str | None, findings: Findings
 ) -> list[Stretch]:
+    source = files.events or {}
     if not isinstance(source, Path):
         events = [e for name, path in source.items() for e in _fsl(path, name, findings)]
         where: object = next(iter(source.values())).parent if source else ""
-    elif table := find_table(source, "onset"):
-        events, where = _tabled(table, label_column, findings), source
+    elif not is_bare_list(source) and (table := find_table(source, "onset")):
+        events, where = _tabled(_of_run(table, files.run_label), label_column, findings), source
     else:
-        return _per_volume(source, timing, label_column, findings)
+        return read_volume_labels(source, timing, label_column, findings)
     _check_unit(events, timing, where, findings)
     events.sort(key=lambda event: (event.onset_s, event.duration_s, event.condition))
     # A row that stands twice would count its windows twice.
     distinct = list(dict.fromkeys(events))
     findings.drop("repeated_event", len(events) - len(distinct))
     return [Stretch(distinct, 0, timing.n_volumes)]
-
-
-def label(text: object) -> str:
-    """A label as text. A table with gaps makes programs write the label 1 as 1.0."""
-    if text is None or text != text:
-        return UNLABELLED
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", str(text).strip()) or UNLABELLED
-
-
-def stretches_as_events(labels: Sequence[str], timing: Timing) -> list[Event]:
-    """An event is an unbroken stretch of one label."""
-    events, first = [], 0
-    for condition, stretch in itertools.groupby(labels):
-        count = len(list(stretch))
-        if condition != UNLABELLED:
-            onset_s = timing.start_s + first * timing.tr_s
-            events.append(Event(onset_s, count * timing.tr_s, condition))
-        first += count
-    return events
 
 
 def _tabled(table: Table, label_column: str | None, findings: Findings) -> list[Event]:
@@ -83,25 +54,46 @@ def _tabled(table: Table, label_column: str | None, findings: Findings) -> list[
     return events
 
 
+def _of_run(table: Table, run_label: str | None) -> Table:
+    """A table may hold the events of several runs, each with its own clock."""
+    if (column := table.find("run", "run_id", "runs")) is None:
+        return table
+    runs, onsets = (
+        np.array([plain_label(cell) for cell in table.cells(column)]),
+        table.numbers("onset"),
+    )
+    spans = sorted((min(onsets[runs == run]), max(onsets[runs == run])) for run in set(runs))
+    if all(a[1] < b[0] for a, b in itertools.pairwise(spans)):
+        return table
+    if plain_label(run_label or "") not in runs:
+        raise InputError(
+            f"{table.path} holds the events of several runs ({listed(sorted(set(runs)))}). "
+            "Give each run its own file, or its number in a `run` column of the manifest."
+        )
+    return replace(
+        table, rows=list(itertools.compress(table.rows, runs == plain_label(run_label or "")))
+    )
+
+
 def _fsl(path: Path, condition: str, findings: Findings) -> list[Event]:
     table = read_numeric(path)
-    if table.rows and len(table.columns) not in (2, 3):
+    if table.rows and (len(table.columns) not in (2, 3) or table.rows[0][1] == ["0", "1", "2"]):
         raise InputError(
-            f"{path} should have the three columns onset, duration and weight, but has "
-            f"{len(table.columns)}. Correct it, or keep it out of the run's event files."
+            f"{path} should hold just the three columns onset, duration and weight, with no index "
+            "or numbered header. Correct it, or keep it out of the run's event files."
         )
-    if len(table.columns) == 3:  # FSL marks an empty condition with the row "0 0 0"
-        weights = table.numbers(table.columns[2])
-        rows = [row for row, weight in zip(table.rows, weights, strict=True) if weight != 0]
-        table = Table(path, table.columns, rows, table.separator)
+    onset, duration = ("onset", "duration") if table.has_header else ("1", "2")
+    if table.rows and len(table.columns) == 3:
+        kept = table.numbers(table.columns[2]) != 0
+        # FSL marks an empty condition with the row "0 0 0", which is no event to count.
+        if weightless := int((~kept & (table.numbers(duration) != 0)).sum()):
+            findings.drop("weightless_event", weightless)
+            findings.warn("Events of weight 0 are skipped.", path)
+        table = replace(table, rows=list(itertools.compress(table.rows, kept)))
     if not table.rows:
         findings.warn(f"The file is empty, so the run has no '{condition}'.", path)
         return []
-    onset, duration = (
-        table.find("onset", table.columns[0]),
-        table.find("duration", table.columns[1]),
-    )
-    return _events(table, str(onset), str(duration), [label(condition)] * len(table.rows), findings)
+    return _events(table, onset, duration, [label(condition)] * len(table.rows), findings)
 
 
 def _events(
@@ -139,41 +131,3 @@ def _check_unit(events: list[Event], timing: Timing, where: object, findings: Fi
             f"{where}: an event lasts far longer than the run's {end_s:g} s. "
             "Durations may be in milliseconds (ms); give them in seconds."
         )
-
-
-def _per_volume(
-    path: Path, timing: Timing, label_column: str | None, findings: Findings
-) -> list[Stretch]:
-    names = (label_column,) if label_column else _VOLUME_LABELS
-    table = find_table(path, names) or read_lines(path)
-    if not table.rows:
-        return [Stretch([], 0, timing.n_volumes)]
-    cells = table.texts(table.find(*names) or "1")
-    if table.find("duration") or (not table.has_header and _has_columns(cells)):
-        read_table(path, "onset", "duration")  # an events table after all: say what it lacks
-    if len(cells) != timing.n_volumes:
-        raise InputError(
-            f"{path} has {len(cells)} labels for {timing.n_volumes} volumes. Give one label for "
-            "each volume, or an events table with the columns onset, duration and trial_type."
-        )
-    labels = [label(cell) for cell in cells]
-    if any(text.casefold() == REST for text in labels):
-        findings.warn("Volumes labelled 'rest' are a class only with --rest.")
-        labels = [UNLABELLED if text.casefold() == REST else text for text in labels]
-    column = table.find("chunks", "chunk", "run")
-    chunks = [label(cell) for cell in table.texts(column)] if column else [""] * len(labels)
-    stretches: dict[str, Stretch] = {}
-    first = 0
-    for chunk, rows in itertools.groupby(chunks):
-        if chunk in stretches:
-            raise table.fault(first, f"chunk {chunk} starts again. Give each run its own number.")
-        count = len(list(rows))
-        events = stretches_as_events(labels[first : first + count], timing)
-        stretches[chunk] = Stretch(events, first, count, chunk if count < len(labels) else None)
-        first += count
-    return list(stretches.values())
-
-
-def _has_columns(lines: Sequence[str | None]) -> bool:
-    several = re.compile(r".*[\t;].*|[-\d.]+[ ,]+[-\d.]+.*")
-    return any(several.fullmatch(line or "") for line in lines)

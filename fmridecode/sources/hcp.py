@@ -43,6 +43,9 @@ def list_hcp(root: Path, settings: SourceSettings, findings: Findings) -> list[R
     for task in tasks:
         if task not in present:
             findings.warn(f"No subject has the task {task}, so its conditions are left out.")
+    for folder in sorted(set(contents(root)[0]).difference(subjects)):
+        if folder.name.isdigit():
+            findings.warn(f"Skipped: the subject has no {RESULTS.as_posix()}.", folder.name)
     runs = (
         _run(root, subject, task, direction, settings, findings)
         for subject in subjects
@@ -68,6 +71,10 @@ def _run(
         lacks = "image" if bold is None else "EVs"
         findings.warn(f"Skipped: the run has no {lacks}.", relative_name(folder, root))
         return None
+    for name in sorted(set(presets()[task].conditions) - events.keys()):
+        findings.warn(
+            f"EVs/{name}.txt is missing, so its blocks are unlabelled.", relative_name(folder, root)
+        )
     return RunFiles(
         name=relative_name(bold, root),
         subject=subject.name,

@@ -184,14 +184,14 @@ def _check_limits(path: Path, shape: tuple[int, ...], item_bytes: int) -> None:
 
 def _check_length(header: Header) -> None:
     size = require_content(header.data_file)
-    if header.data_file.suffix in (".gz", ".mgz"):
+    if header.data_file.suffix.lower() in (".gz", ".mgz"):
         if not size >= 18 or size * _BEST_DEFLATE_RATIO < header.total_bytes:
             raise _truncated(header)
         # Another length is legal too (several gzip members, a footer), so then read to be sure.
         if gzip_trailer(header.data_file)[1] != header.total_bytes % 2**32:
             with _opened(header) as stream:
                 _skip(stream, header.total_bytes, header)
-    elif header.data_file.suffix not in (".bz2", ".zst") and size < header.total_bytes:
+    elif header.data_file.suffix.lower() not in (".bz2", ".zst") and size < header.total_bytes:
         raise _truncated(header)
 
 
@@ -204,11 +204,11 @@ def _truncated(header: Header) -> InputError:
 
 @contextmanager
 def _opened(header: Header) -> Iterator[Any]:
-    compressed = header.data_file.suffix in (".gz", ".mgz")
+    compressed = header.data_file.suffix.lower() in (".gz", ".mgz")
     try:
-        with (gzip.open if compressed else ImageOpener)(header.data_file, "rb") as stream:
+        with (gzip.open if compressed else ImageOpener)(str(header.data_file), "rb") as stream:
             yield stream
-    except (OSError, EOFError, zlib.error, InflateError):
+    except (OSError, EOFError, zlib.error, InflateError):  # type: ignore[misc]
         raise _truncated(header) from None
 
 

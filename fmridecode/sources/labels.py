@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from dataclasses import replace
 
 from fmridecode.config.settings import SourceSettings
 from fmridecode.errors import InputError, did_you_mean, listed
-from fmridecode.records import Run
-from fmridecode.sources.events import REST, UNLABELLED
+from fmridecode.records import REST, UNLABELLED, Run
+
+
+def label(value: object) -> str:
+    """A label as text. Programs write the label 1 as 1.0 in a table with gaps, or as 1.000e+00."""
+    text = "" if value is None or value != value else str(value).strip()
+    if re.fullmatch(r"-?\d\.\d+e[+-]\d\d", text):
+        text = f"{float(text):.12g}"
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", text) or UNLABELLED
 
 
 def choose_classes(
@@ -38,7 +46,11 @@ def choose_classes(
         classes = [event for event in events if event.condition in kept]
         if settings.tasks_as_classes:
             classes = [replace(event, condition=str(run.task)) for event in classes]
-        chosen.append(replace(run, events=tuple(dict.fromkeys(classes)), other_events=others))
+        chosen.append(
+            replace(
+                run, events=tuple(dict.fromkeys(classes)), other_events=run.other_events + others
+            )
+        )
     return chosen
 
 

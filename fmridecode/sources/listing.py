@@ -28,6 +28,10 @@ class RunFiles:
     session: str | None = None
     run_label: str | None = None
     group: str | None = None
+    # Which version of the acquisition this is, such as its space. All runs must agree.
+    variant: str = ""
+    # A fault of this run alone. It counts only if the run is selected.
+    problem: str | None = None
 
 
 @dataclass
@@ -65,6 +69,6 @@ def natural_key(text: object) -> list[tuple[int, str]]:
 
 
 def plain_label(label: str) -> str:
-    """The form in which `sub-01`, `01` and `1` are the same."""
-    label = re.sub(r"^(sub|ses|run)-", "", label.casefold())
-    return str(int(label)) if label.isascii() and label.isdigit() else label
+    """The form in which `sub-01`, `01`, `1.0` and `1` are the same."""
+    label = re.sub(r"^(sub|ses|run)-|(?<=\d)\.0+$", "", label.casefold())
+    return re.sub(r"(?<![\d.])0+(?=\d)", "", label)

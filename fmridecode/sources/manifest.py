@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import glob
+import itertools
 import math
 import os
+import re
+from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from fmridecode.config.settings import SourceSettings
 from fmridecode.errors import InputError, did_you_mean, listed
+from fmridecode.sources.bids_names import sidecars_around
 from fmridecode.sources.folders import contents
 from fmridecode.sources.listing import Findings, RunFiles, natural_key, relative_name
 from fmridecode.sources.tables import column_key, read_table
 
-_OPTIONAL = ("events", "confounds", "mask", "group", "task", "session", "run")
+_OPTIONAL = ("events", "confounds", "mask", "group", "task", "session", "run", "name")
+_TEXT = (".txt", ".tsv", ".csv", ".1d", "")
 
 
 def list_manifest(path: Path, settings: SourceSettings, findings: Findings) -> list[RunFiles]:
@@ -30,32 +36,38 @@ def list_manifest(path: Path, settings: SourceSettings, findings: Findings) -> l
     runs = []
     for index, tr in enumerate(trs):
         row = {name: cells[index] for name, cells in columns.items()}
+        if row["bold"] is None or row["subject"] is None:
+            findings.problems.add(
+                str(table.fault(index, "the row needs both `bold` and `subject`. Fill them in."))
+            )
+            continue
+        run = RunFiles(
+            name=row.get("name") or _name(path.parent, row["bold"]),
+            subject=row["subject"],
+            bold=(),
+            tr_s=None if math.isnan(tr) else float(tr),
+            task=(row.get("task") or "").lower() or None,
+            session=row.get("session"),
+            run_label=row.get("run"),
+            group=row.get("group"),
+        )
         try:
-            runs.append(_run(path.parent, row, None if math.isnan(tr) else float(tr)))
+            runs.append(_with_files(run, path.parent, row))
         except InputError as error:
-            findings.problems.add(str(table.fault(index, str(error))))
+            runs.append(replace(run, problem=str(table.fault(index, str(error)))))
     return _of_task(runs, settings, path) if "task" in columns else runs
 
 
-def _run(root: Path, row: Mapping[str, str | None], tr_s: float | None) -> RunFiles:
-    bold, subject, task = row["bold"], row["subject"], row.get("task")
-    if bold is None or subject is None:
-        raise InputError("the row needs both `bold` and `subject`. Fill them in.")
+def _with_files(run: RunFiles, root: Path, row: Mapping[str, str | None]) -> RunFiles:
     events, confounds, mask = (row.get(name) for name in ("events", "confounds", "mask"))
-    files = image_files(root, bold)
-    return RunFiles(
-        name=_name(root, bold),
-        subject=subject,
+    files = image_files(root, str(row["bold"]))
+    return replace(
+        run,
         bold=files,
         events=event_files(root, events) if events else None,
         confounds=_locate(root, confounds) if confounds else None,
         mask=_locate(root, mask) if mask else None,
-        sidecars=sidecar_beside(files[0]),
-        tr_s=tr_s,
-        task=task.lower() if task else None,
-        session=row.get("session"),
-        run_label=row.get("run"),
-        group=row.get("group"),
+        sidecars=sidecars_around(files[0]),
     )
 
 
@@ -73,7 +85,14 @@ def _of_task(runs: list[RunFiles], settings: SourceSettings, path: Path) -> list
 def _locate(root: Path, cell: str) -> Path:
     """Manifests that were written on Windows have backslashes."""
     path = root / Path(cell).expanduser()
-    return Path(os.path.abspath(path if os.path.lexists(path) else str(path).replace("\\", "/")))
+    path = path if os.path.lexists(path) else Path(str(path).replace("\\", "/"))
+    plain = Path(os.path.abspath(path))
+    # Where the manifest's folder is a link, `..` leads out of the folder that it points to.
+    return (
+        path.parent.resolve() / path.name
+        if os.path.lexists(path) and not os.path.lexists(plain)
+        else plain
+    )
 
 
 def _name(root: Path, cell: str) -> str:
@@ -100,25 +119,50 @@ def image_files(root: Path, cell: str) -> tuple[Path, ...]:
         # `vol*` matches both files of an Analyze pair, which are one volume.
         found = set(paths)
         paths = [p for p in paths if p.suffix != ".hdr" or p.with_suffix(".img") not in found]
+        _check_series(paths, cell)
     return tuple(paths)
+
+
+def _check_series(paths: list[Path], cell: str) -> None:
+    """A stray file, such as SPM's mean, or a missing one would shift every later label."""
+    shapes = [re.sub(r"\d+", "#", str(path)) for path in paths]
+    usual = Counter(shapes).most_common(1)[0][0]
+    if strays := [path.name for path, shape in zip(paths, shapes, strict=True) if shape != usual]:
+        raise InputError(
+            f"'{cell}' also matches {listed(strays, 3)}, unlike the rest. Narrow the pattern."
+        )
+    numbers = zip(*(map(int, re.findall(r"\d+", str(path))) for path in paths), strict=True)
+    counters = [
+        [b - a for a, b in itertools.pairwise(column)] for column in numbers if len(set(column)) > 1
+    ]
+    if counters and all(len(set(steps)) > 1 for steps in counters):
+        step = Counter(counters[-1]).most_common(1)[0][0]
+        last = next(path for path, found in zip(paths, counters[-1], strict=False) if found != step)
+        raise InputError(
+            f"the numbers of '{cell}' jump after {last.name}. Restore the missing volume, "
+            "or narrow the pattern to one run."
+        )
 
 
 def event_files(root: Path, cell: str) -> Path | dict[str, Path]:
     """One table, or FSL files named after their conditions: a folder of them, or a pattern."""
     paths = _matches(root, cell)
     if paths[0].is_dir():
-        paths = [p for p in contents(paths[0])[1] if p.suffix == ".txt" and p.stem != "Sync"]
-        return {path.stem: path for path in paths}
-    if paths == [_locate(root, cell)]:
+        paths = [p for p in contents(paths[0])[1] if p.suffix.lower() in _TEXT and p.stem != "Sync"]
+        names = [path.stem for path in paths]
+    elif paths == [_locate(root, cell)]:
         return paths[0]
-    # With `run1_*.txt`, the condition is what the star stands for.
-    before, _, after = Path(cell).name.partition("*")
-    files = {p.name.removeprefix(before).removesuffix(after or p.suffix): p for p in paths}
-    if len(files) < len(paths):
+    else:  # with `run1_*.txt`, the condition is what the last star stands for
+        pattern = Path(cell.replace("\\", "/")).name
+        before, star, after = (
+            re.escape(part).replace(r"\*", ".*").replace(r"\?", ".")
+            for part in pattern.rpartition("*")
+        )
+        found = [
+            star and re.fullmatch(before + "(.+)" + (after or r"\.\w+"), path.name)
+            for path in paths
+        ]
+        names = [match[1] if match else path.stem for match, path in zip(found, paths, strict=True)]
+    if len(set(names)) < len(names):
         raise InputError(f"'{cell}' matches two files of one condition. Narrow the pattern.")
-    return files
-
-
-def sidecar_beside(image: Path) -> tuple[Path, ...]:
-    sidecar = image.with_name(Path(image.name.removesuffix(".gz")).stem + ".json")
-    return (sidecar,) if os.path.lexists(sidecar) else ()
+    return dict(zip(names, paths, strict=True))

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
 from fmridecode.config.presets import hcp_tasks, presets
 from fmridecode.config.settings import Settings
-from fmridecode.errors import InputError
+from fmridecode.errors import InputError, listed
 from fmridecode.records import Event, Run, Timing
 from fmridecode.sources import bids, hcp
 from fmridecode.sources.confounds import needs_file, read_confounds
 from fmridecode.sources.duplicates import refuse_copies
-from fmridecode.sources.events import Stretch, read_events
+from fmridecode.sources.events import read_events
 from fmridecode.sources.images import read_series
 from fmridecode.sources.labels import choose_classes
 from fmridecode.sources.listing import Findings, RunFiles
 from fmridecode.sources.manifest import list_manifest
-from fmridecode.sources.selection import select, with_groups
+from fmridecode.sources.selection import by_stage, select, with_groups
 from fmridecode.sources.timing import tr_and_start
+from fmridecode.sources.volume_labels import Stretch
+from fmridecode.text import require_content
 
 _LISTERS = {"hcp": hcp.list_hcp, "bids": bids.list_bids, "manifest": list_manifest}
 
@@ -46,32 +49,44 @@ def find_runs(
     layout = layout_of(data)
     if settings.derivatives is not None and layout != "bids":
         raise InputError(f"--derivatives goes with a BIDS folder, which {data} is not. Drop it.")
-    listed = select(_LISTERS[layout](data, settings, findings), settings)
-    tasks = sorted({files.task for files in listed if files.task})
+    found = select(_LISTERS[layout](data, settings, findings), by_stage(settings)[0])
+    tasks = sorted({files.task for files in found if files.task})
     if tasks and not settings.task:
         settings = settings.replace(task=",".join(tasks))
     if layout == "hcp" and tasks:
         settings = settings.or_else(block=min(presets()[task].block for task in hcp_tasks(tasks)))
     not_classes = frozenset({"cue"} if layout == "hcp" else ())
-    return read_runs(listed, settings, findings, not_classes, partial), settings
+    return _read_runs(found, settings, findings, not_classes, partial), settings
 
 
-def read_runs(
-    listed: list[RunFiles],
+def _read_runs(
+    found: list[RunFiles],
     settings: Settings,
     findings: Findings,
-    not_classes: frozenset[str] = frozenset(),
-    partial: bool = False,
+    not_classes: frozenset[str],
+    partial: bool,
 ) -> list[Run]:
     with findings.problems.collect():
-        listed = with_groups(listed, settings.groups)
+        found = with_groups(found, settings.groups)
+    variants = {files.variant: files.name for files in found if files.problem is None}
+    if len(variants) > 1:
+        findings.problems.add(
+            "The runs are different kinds of image: "
+            f"{listed(f'{kind} ({name})' for kind, name in variants.items())}. Choose one kind "
+            "with --space, or leave the others out with --exclude-subjects."
+        )
     runs: list[Run] = []
-    for files in listed:
+    for files in found:
         with findings.problems.collect():
             runs += _usable(read_run(files, settings, findings), settings, findings)
     with findings.problems.collect():
+        runs = select(runs, by_stage(settings)[1])
         refuse_copies(runs, findings.problems)
     findings.problems.raise_any()
+    if twice := [name for name, count in Counter(run.name for run in runs).items() if count > 1]:
+        raise InputError(
+            f"{settings.data} gives several runs the name {twice[0]}. Give each its own."
+        )
     if not runs:
         raise InputError(
             f"{settings.data or 'The study'} has no usable runs, so there are no windows. "
@@ -86,6 +101,11 @@ def read_runs(
 
 def read_run(files: RunFiles, settings: Settings, findings: Findings) -> list[Run]:
     """Read one image's header and text files. An image of several chunks gives several runs."""
+    if files.problem is not None:
+        raise InputError(files.problem)
+    if files.mask is not None and settings.mask is None:
+        with findings.problems.collect():
+            require_content(files.mask)
     image, header_tr_s = read_series(files.bold)
     # After a fault, go on with a stand-in, so that the run's other faults are reported too.
     whole = Timing(1.0, image.n_volumes)
@@ -94,7 +114,7 @@ def read_run(files: RunFiles, settings: Settings, findings: Findings) -> list[Ru
         tr_s, start_s = tr_and_start(files, header_tr_s, settings.tr, findings)
         whole = Timing(tr_s, image.n_volumes, start_s)
         if files.events is not None:
-            stretches = read_events(files.events, whole, settings.label_column, findings)
+            stretches = read_events(files, whole, settings.label_column, findings)
     if files.confounds is None and needs_file(settings):
         raise InputError(
             f"{files.bold[0]} has no confounds file, which --confounds or --scrub needs. "
@@ -117,6 +137,8 @@ def read_run(files: RunFiles, settings: Settings, findings: Findings) -> list[Ru
                 mask=files.mask,
                 group=files.group,
                 task=files.task,
+                session=files.session,
+                run_label=files.run_label,
             )
         )
     return runs

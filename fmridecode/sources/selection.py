@@ -4,34 +4,48 @@ from __future__ import annotations
 
 import fnmatch
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from fmridecode.config.loading import flag
 from fmridecode.config.settings import SourceSettings
 from fmridecode.errors import InputError, listed
+from fmridecode.records import Run
 from fmridecode.sources.listing import RunFiles, plain_label
 from fmridecode.sources.tables import read_table
 
 _SUBJECT_COLUMNS = ("subject", "participant_id", "subject_id")
 _GROUP_COLUMNS = ("family_id", "family", "group")
-_LABELS: dict[str, Callable[[RunFiles], list[str | None]]] = {
+_LABELS: dict[str, Callable[[Run | RunFiles], list[str | None]]] = {
     "subjects": lambda run: [run.subject],
     "sessions": lambda run: [run.session],
     "runs": lambda run: [run.run_label, run.name],
 }
+SELECTORS = tuple(name for kind in _LABELS for name in (kind, f"exclude_{kind}"))
+R = TypeVar("R", Run, RunFiles)
 
 
-def select(runs: list[RunFiles], settings: SourceSettings) -> list[RunFiles]:
+def select(runs: Sequence[R], choices: Mapping[str, Sequence[str]]) -> list[R]:
     """A name that matches nothing is refused: a typo must not keep a bad subject in."""
     kept = set(range(len(runs)))
-    for kind, labels in _LABELS.items():
-        for option in (kind, f"exclude_{kind}"):
-            if names := getattr(settings, option):
-                matched = _matching([labels(run) for run in runs], names, option)
-                kept = kept & matched if option == kind else kept - matched
+    for option in SELECTORS:
+        if names := choices.get(option):
+            labels = _LABELS[option.removeprefix("exclude_")]
+            matched = _matching([labels(run) for run in runs], names, option)
+            kept = kept - matched if option.startswith("exclude_") else kept & matched
     return [runs[index] for index in sorted(kept)]
+
+
+def by_stage(settings: SourceSettings) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """What to select among files, and then among the chunks that they turn out to hold."""
+    files = settings.model_dump(include=set(SELECTORS))
+    chunks = {"exclude_runs": [name for name in settings.exclude_runs if "#" in name]}
+    files["exclude_runs"] = [name for name in settings.exclude_runs if "#" not in name]
+    if any("#" in name for name in settings.runs):
+        chunks["runs"] = files.pop("runs")
+    return files, chunks
 
 
 def _matching(labels: list[list[str | None]], names: Sequence[str], option: str) -> set[int]:

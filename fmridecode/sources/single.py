@@ -6,36 +6,23 @@ import os
 from pathlib import Path
 
 from fmridecode.sources.bids import COMPANION_SUFFIXES, companions
-from fmridecode.sources.bids_names import BidsFile
+from fmridecode.sources.bids_names import BidsFile, sidecars_around
 from fmridecode.sources.folders import contents
 from fmridecode.sources.listing import RunFiles
-from fmridecode.sources.manifest import image_files, sidecar_beside
-
-_LEVELS_TO_ROOT = 4  # func, session, subject, study
+from fmridecode.sources.manifest import image_files
 
 
 def list_single(path: Path) -> RunFiles:
     files = image_files(path.parent, path.name)
-    bold, hcp_motion = BidsFile.parse(files[0]), path.with_name("Movement_Regressors.txt")
-    confounds, sidecars = (
-        hcp_motion if os.path.lexists(hcp_motion) else None,
-        sidecar_beside(files[0]),
-    )
+    bold, confounds = BidsFile.parse(files[0]), None
     if "sub" in bold.entities:
-        levels = []
-        for folder in path.parents[:_LEVELS_TO_ROOT]:
-            levels.append([BidsFile.parse(file) for file in contents(folder)[1]])
-            if not folder.name.startswith(("func", "ses-", "sub-")):
-                break
+        beside = map(BidsFile.parse, contents(path.parent)[1])
         confounds, _ = companions(
-            bold, [file for file in levels[0] if file.suffix in COMPANION_SUFFIXES]
+            bold, [file for file in beside if file.suffix in COMPANION_SUFFIXES]
         )
-        sidecars = tuple(
-            file.path
-            for level in reversed(levels)
-            for file in sorted(level, key=lambda file: len(file.entities))
-            if (file.suffix, file.extension) == ("bold", ".json") and file.applies_to(bold.entities)
-        )
+    elif os.path.lexists(hcp_motion := path.with_name("Movement_Regressors.txt")):
+        confounds = hcp_motion
+    subject = bold.entities.get("sub", "n/a")
     return RunFiles(
-        path.name, bold.entities.get("sub", "n/a"), files, confounds=confounds, sidecars=sidecars
+        path.name, subject, files, confounds=confounds, sidecars=sidecars_around(files[0])
     )

@@ -24,20 +24,23 @@ from fmridecode.text import read_text
 Row = tuple[int, list[str]]
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
-_MISSING = {"", "n/a", "na", "nan", "#n/a"}
+_MISSING = {"", "n/a", "nan", "#n/a"}
+# A spreadsheet's errors, such as #DIV/0!, start like comments but stand for values.
+_COMMENT = r"#(?!N/A|[A-Z/0]+[!?])"
 _HEADER_WITHIN_ROWS = 30
+_SECONDS = re.compile(r"[(\[](s|sec|secs|seconds)[)\]]$")
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
 def is_missing(cell: str) -> bool:
-    return cell.lower() in _MISSING
+    return cell.lower() in _MISSING or cell == "NA"  # as R writes it; "na" may be a label
 
 
 def column_key(name: str) -> str:
-    """`Trial Type` and `trial_type` are the same column."""
-    return re.sub(r"[\s_-]+", "_", name.lstrip("#").strip().casefold())
+    """`Trial Type` is the column `trial_type`, and `Onset (s)` is `onset`."""
+    return re.sub(r"[\s_-]+", "_", _SECONDS.sub("", name.lstrip("#").casefold()).strip())
 
 
 @dataclass(frozen=True)
@@ -146,7 +149,7 @@ def find_table(path: Path, *required: str | Sequence[str]) -> Table | None:
 
 def read_numeric(path: Path) -> Table:
     """Read a table of numbers that may have a header, comments or a title above it."""
-    text = re.sub(r"(?m)^[ \t]*(#|sep=).*$", "", _bounded_text(path))
+    text = re.sub(rf"(?m)^[ \t]*({_COMMENT}|sep=).*$", "", _bounded_text(path))
     # In "0,5 1,5" the comma is a decimal one, so it is the last to be tried as a separator.
     separator = max(("\t", ";", "|", " ", ","), key=lambda option: _numeric_rows(text, option))
     rows = _rows(path, text, separator)
@@ -155,10 +158,20 @@ def read_numeric(path: Path) -> Table:
     if not body:
         return Table(path, above[-1][1] if above else [], above, separator, False)
     width = Counter(_width(cells) for _, cells in body).most_common(1)[0][0]
+    for number, cells in above:
+        if re.match(r"[-+.]?\d", cells[0]) and sum(map(str.isalpha, "".join(cells))) < 4:
+            raise InputError(
+                f"{path}, line {number}: these are not plain numbers. Correct the line."
+            )
+    # A row of units may follow the header, and a title may come before it.
+    headers = [cells for _, cells in above if _width(cells) == width and width > 1]
     if above and _width(above[-1][1]) >= width:
-        return _aligned(path, above[-1][1], body, separator)
-    table = _aligned(path, [str(n + 1) for n in range(width)], body, separator)
-    return Table(path, table.columns, table.rows, separator, has_header=False)
+        spaced = separator == " " or not headers
+        return _aligned(path, above[-1][1] if spaced else headers[0], body, separator)
+    numbered = [cells[0] for _, cells in body] == [str(n + 1) for n in range(len(body))]
+    if above and numbered and _width(above[-1][1]) == width - 1:  # R gives its row names no heading
+        return _aligned(path, above[-1][1], [(n, cells[1:]) for n, cells in body], separator)
+    return _aligned(path, [str(n + 1) for n in range(width)], body, separator, has_header=False)
 
 
 def read_lines(path: Path) -> Table:
@@ -252,17 +265,24 @@ def _numeric_rows(text: str, separator: str) -> int:
     return sum(_mostly_numbers(cells) for _, cells in _top(text, separator))
 
 
-def _aligned(path: Path, header: list[str], body: list[Row], separator: str) -> Table:
-    """Give every row the header's width. A row that would put values under other names is refused."""
-    header = header[: _width(header)]
+def _aligned(
+    path: Path, header: list[str], body: list[Row], separator: str, has_header: bool = True
+) -> Table:
+    """Give every row the header's width. Refuse one that would put values under other names."""
+    header, is_strict = header[: _width(header)], separator == " " or not has_header
     rows = []
     for number, cells in body:
-        if cells[: len(header)] == header or (cells[0].startswith("#") and _width(cells) == 1):
+        if re.match(_COMMENT, cells[0]) and _width(cells) == 1:
             continue
-        if _width(cells) > len(header) or (separator == " " and len(cells) < len(header)):
+        if cells[: len(header)] == header and has_header:
+            raise InputError(
+                f"{path}, line {number}: the header stands again, as if two tables were joined. "
+                "Give each run its own file, or remove the line."
+            )
+        if _width(cells) > len(header) or (is_strict and len(cells) < len(header)):
             raise InputError(
                 f"{path}, line {number}: {_width(cells)} values in a table of {len(header)} "
                 "columns. Look for a stray or missing separator."
             )
         rows.append((number, (cells + [""] * len(header))[: len(header)]))
-    return Table(path, header, rows, separator)
+    return Table(path, header, rows, separator, has_header)

@@ -22,7 +22,7 @@ def tr_and_start(
         for path in files.sidecars
         for key, value in read_json(path).items()
     }
-    if "volumetiming" in fields:
+    if fields.get("volumetiming", (None,))[0]:
         raise InputError(
             f"{fields['volumetiming'][1]} gives VolumeTiming, and only evenly spaced volumes can "
             "be decoded. If they are even, replace it with RepetitionTime and StartTime."
@@ -45,7 +45,8 @@ def tr_and_start(
     for other, source in dict.fromkeys(others):
         if abs(other - tr_s) > 1e-4 and len(files.bold) == 1:
             findings.warn(
-                f"The TRs differ: {source} says {other:g} s and {origin} {tr_s:g} s, which is used.",
+                f"The TRs differ: {source} says {other:g} s and {origin} {tr_s:g} s, which is "
+                "used.",
                 files.name,
             )
     if not known and tr_s == _UNSET_TR_S:

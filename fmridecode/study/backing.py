@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from fmridecode.config.settings import Settings
 from fmridecode.flow.client import Servers
 from fmridecode.flow.keys import Keys
 from fmridecode.flow.prefetch import Prefetcher
-from fmridecode.flow.voxels import Repairing, Voxels
+from fmridecode.flow.voxels import Renumbered, Repairing, Voxels
 from fmridecode.flow.worker import open_source
 from fmridecode.records import Run
 from fmridecode.sources.listing import Findings
@@ -28,12 +29,8 @@ class Backing(ABC):
     def __init__(
         self, runs: Sequence[Run], settings: Settings, findings: Findings, simulated: bool
     ) -> None:
-        self.runs, self.settings, self.findings, self.simulated = (
-            runs,
-            settings,
-            findings,
-            simulated,
-        )
+        self.runs, self.settings = runs, settings
+        self.findings, self.simulated = findings, simulated
         self.index = {run.name: index for index, run in enumerate(runs)}
 
     @property
@@ -48,13 +45,15 @@ class Backing(ABC):
     def connect(self, prefetch_threads: int = 0) -> Voxels:
         """Open the voxels: through a prefetch process with that many threads, or else directly."""
 
-    def _files(self, kind: str, paths: Sequence[Path], prefetch_threads: int) -> Voxels:
+    def _files(
+        self, kind: str, paths: Sequence[Path], runs: Sequence[Run], prefetch_threads: int
+    ) -> Voxels:
         source: dict[str, Any] = {
             "kind": kind,
             "paths": [str(path) for path in paths],
             "dtype": stored_dtype(self.settings.standardize).str,
             "n_columns": self.space.n_columns,
-            "n_volumes": [run.n_volumes for run in self.runs],
+            "n_volumes": [run.n_volumes for run in runs],
         }
         return Prefetcher(source, prefetch_threads) if prefetch_threads else open_source(source)
 
@@ -93,7 +92,7 @@ class Images(Backing):
         return [self.preparer.entries[index].content for index in indices]
 
     def connect(self, prefetch_threads: int = 0) -> Voxels:
-        files = self._files("cache", self.preparer.paths, prefetch_threads)
+        files = self._files("cache", self.preparer.paths, self.runs, prefetch_threads)
         return Repairing(files, self.preparer.repair)
 
 
@@ -116,12 +115,20 @@ class Described(Backing):
 
 
 class Store(Described):
-    def __init__(self, description: Description, settings: Settings, shards: list[Path]) -> None:
-        super().__init__(description, settings)
-        self._shards = shards
+    """`runs` are those of the store that were chosen, with the classes that were chosen."""
+
+    def __init__(
+        self, whole: Description, runs: list[Run], settings: Settings, shards: list[Path]
+    ) -> None:
+        number = {run.name: index for index, run in enumerate(whole.runs)}
+        self._originals = [number[run.name] for run in runs]
+        contents = [whole.contents[index] for index in self._originals]
+        super().__init__(replace(whole, runs=runs, contents=contents), settings)
+        self._whole, self._shards = whole, shards
 
     def connect(self, prefetch_threads: int = 0) -> Voxels:
-        return self._files("store", self._shards, prefetch_threads)
+        files = self._files("store", self._shards, self._whole.runs, prefetch_threads)
+        return Renumbered(files, self._originals)
 
 
 class Remote(Described):

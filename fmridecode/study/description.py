@@ -81,6 +81,8 @@ def _run_json(run: Run, content: str) -> dict[str, Any]:
         "subject": run.subject,
         "group": run.group,
         "task": run.task,
+        "session": run.session,
+        "run_label": run.run_label,
         "content": content,
         "tr_s": run.tr,
         "start_s": run.timing.start_s,
@@ -109,6 +111,8 @@ def _run(content: dict[str, Any]) -> Run:
         ),
         group=content["group"],
         task=content["task"],
+        session=content["session"],
+        run_label=content["run_label"],
     )
 
 

@@ -14,11 +14,9 @@ import numpy as np
 from fmridecode.blocks.cache import Cache
 from fmridecode.config.loading import load_settings
 from fmridecode.errors import InputError
-from fmridecode.files import atomic
-from fmridecode.sources.listing import Findings, RunFiles, relative_name
-from fmridecode.sources.manifest import event_files, image_files, sidecar_beside
-from fmridecode.sources.reading import read_runs
-from fmridecode.study.opening import announce_warnings, study_of_runs
+from fmridecode.files import atomic, write_tsv
+from fmridecode.sources.listing import relative_name
+from fmridecode.study.opening import open_study
 from fmridecode.study.study import Study
 
 
@@ -43,31 +41,35 @@ def make_study(
     cache = Cache.of(load_settings(**{k: options.get(k) for k in ("cache", "config")}))
     if isinstance(options.get("mask"), nib.spatialimages.SpatialImage):
         options["mask"] = _as_file(options["mask"], cache)
-    settings = load_settings(**options)
-    lists = {"events": events, "subjects": subjects, "confounds": confounds, "groups": groups}
-    columns = {name: one_per_run(values, len(bold), name) for name, values in lists.items()}
     images = [_as_file(image, cache) for image in bold]
-    root = Path(os.path.commonpath([path.parent for path in images])) if images else Path()
-    listed = []
-    for index, path in enumerate(images):
-        row = {name: values[index] for name, values in columns.items()}
-        files = image_files(path.parent, path.name)
-        table = _as_file(row["events"], cache, "label")
-        listed.append(
-            RunFiles(
-                name=relative_name(path, root) if _is_path(bold[index]) else f"run-{index + 1}",
-                subject=str(row["subjects"]),
-                bold=files,
-                events=event_files(table.parent, table.name),
-                confounds=None if row["confounds"] is None else _as_file(row["confounds"], cache),
-                sidecars=sidecar_beside(files[0]),
-                group=None if row["groups"] is None else str(row["groups"]),
-            )
-        )
-    findings = Findings()
-    study = study_of_runs(read_runs(listed, settings, findings), settings, findings)
-    announce_warnings(study)
-    return study
+    if not images:
+        raise InputError("`bold` is empty. Give one image per run.")
+    root = Path(os.path.commonpath([path.parent for path in images]))
+    names = [
+        relative_name(path, root) if _is_path(image) else f"run-{number}"
+        for number, (image, path) in enumerate(zip(bold, images, strict=True), 1)
+    ]
+    tables = one_per_run(confounds, len(images), "confounds")
+    columns: dict[str, list[Any]] = {
+        "name": names,
+        "bold": images,
+        "subject": one_per_run(subjects, len(images), "subjects"),
+        "group": one_per_run(groups, len(images), "groups"),
+        "events": [
+            _as_file(table, cache, "label") for table in one_per_run(events, len(images), "events")
+        ],
+        "confounds": [None if table is None else _as_file(table, cache) for table in tables],
+    }
+    return open_study(cached_manifest(columns, cache), **options)
+
+
+def cached_manifest(columns: Mapping[str, Sequence[Any]], cache: Cache) -> Path:
+    """A table of runs as a file, where workers and later commands can find it."""
+    digest = hashlib.sha256(repr(columns).encode()).hexdigest()[:32]
+    path = cache.folder("images") / f"runs-{digest}.tsv"
+    with cache.locked(path.stem):
+        write_tsv(path, list(columns), zip(*columns.values(), strict=True))
+    return path
 
 
 def one_per_run(values: Any, count: int, name: str) -> list[Any]:

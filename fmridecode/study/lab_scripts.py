@@ -17,12 +17,13 @@ from fmridecode.config.loading import load_settings
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, listed
 from fmridecode.progress import log
-from fmridecode.records import Array, Run, Timing
+from fmridecode.records import UNLABELLED, Array, Run, Timing
 from fmridecode.sources.confounds import read_confounds
 from fmridecode.sources.duplicates import refuse_copies
-from fmridecode.sources.events import UNLABELLED, label, stretches_as_events
 from fmridecode.sources.images import read_series
+from fmridecode.sources.labels import label
 from fmridecode.sources.listing import Findings
+from fmridecode.sources.volume_labels import stretches_as_events
 from fmridecode.study.backing import Images
 from fmridecode.study.from_lists import one_per_run
 from fmridecode.study.plan import make_plan
@@ -67,7 +68,11 @@ def data_pipe_3dcnn_block(
     seed: int = 814,
     verbose: int = 0,
 ) -> Batches:
-    """Blocks of `block_dura` volumes, `hrf_delay` volumes after their labels."""
+    """Blocks of `block_dura` volumes, `hrf_delay` volumes after their labels.
+
+    With `target_name=None` the classes are those of this call's labels, so give it whenever
+    training and test calls might not hold the same ones.
+    """
     settings = load_settings(
         cnn=flag_cnn,
         block=block_dura,

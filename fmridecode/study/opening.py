@@ -15,7 +15,6 @@ from fmridecode.config.loading import load_settings
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError
 from fmridecode.progress import log
-from fmridecode.records import Run
 from fmridecode.simulation.design import Design
 from fmridecode.sources.images import read_header
 from fmridecode.sources.listing import Findings
@@ -34,14 +33,28 @@ def open_study(data: PathLike | Sequence[str] | None = None, **options: Any) -> 
     The keywords are the command line's options, and `config` names a settings file. With no
     data, the study is simulated. Only headers and text files are read here.
     """
-    study = study_of(load_settings(**with_source(data, options)))
-    announce_warnings(study)
-    return study
+    return with_warnings(study_of(load_settings(**with_source(data, options))))
 
 
 def with_source(data: PathLike | Sequence[str] | None, options: dict[str, Any]) -> dict[str, Any]:
-    remote = isinstance(data, list | tuple) or str(data).startswith("tcp://")
+    several = isinstance(data, list | tuple)
+    items = list(data) if isinstance(data, list | tuple) else [data]
+    remote = all(str(item).startswith("tcp://") for item in items)
+    if several and not (items and remote):
+        raise InputError("A list names servers (tcp://HOST:PORT). For files, use make_study.")
     return {"servers" if remote else "data": data, **options}
+
+
+def with_warnings(study: Study) -> Study:
+    """Announce the warnings of a study that is used as it is, rather than trained on."""
+    announce_warnings(study)
+    if study.settings.hrf_delay == "auto":
+        log.warning(
+            "Only training can choose the delay, since it must not see test runs. "
+            "These windows are cut at %g s.",
+            study.plan.rule.delay_s,
+        )
+    return study
 
 
 def announce_warnings(study: Study) -> None:
@@ -56,19 +69,13 @@ def study_of(settings: Settings, space: Space | None = None, partial: bool = Fal
             raise InputError("--from and --data are two sources of data. Give only one.")
         return _on(sharing.open_remote(settings), space)
     if settings.data is not None and (settings.data / sharing.STORE_FILE).exists():
-        return _on(sharing.open_store(settings, settings.data), space)
+        return _on(sharing.open_store(settings, settings.data, partial), space)
     data = settings.data or _default_simulation(settings)
     findings = Findings()
     with findings.problems.collect():
         if settings.mask is not None and space is None:
             read_header(settings.mask)
     runs, settings = find_runs(data, settings, findings, partial)
-    return study_of_runs(runs, settings, findings, space)
-
-
-def study_of_runs(
-    runs: list[Run], settings: Settings, findings: Findings, space: Space | None = None
-) -> Study:
     if space is None:
         check_grids(runs, findings)
     findings.problems.raise_any()

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from fmridecode.blocks.windows import Rule, count_overlaps, cut_run
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, listed
-from fmridecode.records import Event, Run, Window
-from fmridecode.sources.events import REST
+from fmridecode.records import REST, Event, Run, Window
 from fmridecode.sources.listing import Findings
 
 # Where the delay is to be chosen later, windows are planned at the usual one until then.
@@ -55,8 +54,9 @@ def make_plan(runs: Sequence[Run], rule: Rule, found: Findings) -> Plan:
         dropped = listed(f"{count} {reason}" for reason, count in findings.dropped.items())
         raise InputError(
             f"There are no windows in {runs[0].events_path or runs[0].name} or any other run "
-            f"(dropped: {dropped}). Check --block ({rule.block}), --hrf-delay ({rule.delay_s:g} s) "
-            f"and the TR ({runs[0].tr:g} s) against the onsets and the {runs[0].n_volumes} volumes."
+            f"(dropped: {dropped}). Check --block ({rule.block}), --hrf-delay ({rule.delay_s:g} "
+            f"s), any --scrub and the TR ({runs[0].tr:g} s) against the onsets and the "
+            f"{runs[0].n_volumes} volumes."
         )
     classes = sorted({window.condition for window in windows})
     named = {event.condition for run in runs for event in run.events} | (

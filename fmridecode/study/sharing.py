@@ -28,6 +28,9 @@ from fmridecode.flow.keys import check_address, read_keys
 from fmridecode.flow.server import Offer, serve
 from fmridecode.flow.store import write_shard
 from fmridecode.progress import progress
+from fmridecode.records import Run
+from fmridecode.sources.labels import choose_classes
+from fmridecode.sources.selection import SELECTORS, select
 from fmridecode.study.backing import Remote, Store
 from fmridecode.study.description import Description
 from fmridecode.study.loaded_run import stored_rows
@@ -36,9 +39,11 @@ from fmridecode.study.study import Study
 from fmridecode.text import require_content
 
 STORE_FILE = "store.json"
+_SHARD = r"shard-\d+\.lmdb"
 _BAKED = (SourceSettings, CleaningSettings)
 # Paths mean nothing on another machine. What they led to is in the description.
 _PATHS = ("data", "derivatives", "groups", "mask")
+_NARROWING = (*SELECTORS, "conditions", "rename")
 
 
 def export(study: Study, folder: Path, shard_bytes: int, overwrite: bool = False) -> int:
@@ -49,7 +54,7 @@ def export(study: Study, folder: Path, shard_bytes: int, overwrite: bool = False
     sizes = np.array([run.n_volumes * row_bytes for run in study.runs])
     shard_of = np.unique((np.cumsum(sizes) - sizes) // shard_bytes, return_inverse=True)[1]
     names = [f"shard-{number:04d}.lmdb" for number in shard_of]
-    with new_folder(folder) as scratch, progress("Exporting runs", len(sizes)) as advance:
+    with new_folder(folder, _SHARD) as scratch, progress("Exporting runs", len(sizes)) as advance:
 
         def rows(index: int) -> tuple[int, Any]:
             advance()
@@ -61,8 +66,8 @@ def export(study: Study, folder: Path, shard_bytes: int, overwrite: bool = False
     return len(set(names))
 
 
-def open_store(settings: Settings, folder: Path) -> Study:
-    """A store holds whole runs, so the window rule may differ from the one it was exported with."""
+def open_store(settings: Settings, folder: Path, partial: bool = False) -> Study:
+    """A store holds whole runs, so they can be cut anew, and runs and classes chosen from it."""
     path = folder / STORE_FILE
     require_content(path)
     content = _parsed(path.read_bytes(), path)
@@ -72,7 +77,9 @@ def open_store(settings: Settings, folder: Path) -> Study:
         raise InputError(f"{path} does not list a shard for each run. Export the store again.")
     for shard in set(shards):
         require_content(shard)
-    backing = Store(description, _adopted(settings, description, path, *_BAKED), shards)
+    fixed = set(Settings().values(*_BAKED)) - set(_NARROWING)
+    adopted = _adopted(settings, description, path, fixed)
+    backing = Store(description, _narrowed(description, adopted, partial), adopted, shards)
     return Study(backing, make_plan(backing.runs, rule_of(backing.settings), backing.findings))
 
 
@@ -113,8 +120,8 @@ def open_remote(settings: Settings) -> Study:
             "Start all servers with the same data and options."
         )
     description = Description.from_json(_parsed(text.tobytes(), first), f"The server at {first}")
-    fixed = (*_BAKED, WindowSettings, SplitSettings)
-    adopted = _adopted(settings, description, f"the server at {first}", *fixed)
+    fixed = Settings().values(*_BAKED, WindowSettings, SplitSettings)
+    adopted = _adopted(settings, description, f"the server at {first}", set(fixed))
     backing = Remote(description, adopted, token, keys)
     study = Study(backing, make_plan(backing.runs, rule_of(adopted), backing.findings))
     if _token(study, description) != token:
@@ -139,14 +146,21 @@ def _describe(study: Study, *groups: type[Group], runs: Any = None) -> Descripti
     )
 
 
-def _adopted(
-    settings: Settings, there: Description, where: object, *fixed: type[Group]
-) -> Settings:
-    """Our settings over theirs. Those that the other end has fixed may be repeated, not changed."""
+def _narrowed(store: Description, settings: Settings, partial: bool) -> list[Run]:
+    """The choices that the store was exported with are in it already, and are not made twice."""
+    ours = settings.model_dump(include=set(_NARROWING))
+    new = {name: value for name, value in ours.items() if value != store.settings.get(name)}
+    if not (runs := select(store.runs, new)):
+        raise InputError(f"No run of {settings.data} is left. Check the selection.")
+    return choose_classes(runs, validated(new), frozenset(), partial)
+
+
+def _adopted(settings: Settings, there: Description, where: object, fixed: set[str]) -> Settings:
+    """Our settings over theirs. Those that the other end has fixed can only be repeated."""
     given = settings.model_fields_set
     shared = set(Settings().values(*_BAKED, WindowSettings, SplitSettings)) - set(_PATHS)
     theirs = {name: value for name, value in there.settings.items() if name in shared}
-    ours = {name: value for name, value in settings.values(*fixed).items() if name in given}
+    ours = settings.model_dump(mode="json", include=fixed & given)
     unused = [name for name in _PATHS[1:] if getattr(settings, name)]
     if changed := differences(ours, theirs | dict.fromkeys(unused)):
         raise InputError(
@@ -157,7 +171,7 @@ def _adopted(
 
 
 def _token(study: Study, description: Description) -> str:
-    """A digest of all that both ends must agree on, with the windows and split as each works them out."""
+    """A digest of all that both ends must agree on, as each works it out."""
     try:
         folds: object = [fold.parts for fold in study.make_split(study.settings).folds]
     except InputError:  # a study that cannot be split can still be evaluated

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
 
 import nibabel as nib
 import numpy as np
@@ -17,7 +17,7 @@ from fmridecode.blocks.space import Space
 from fmridecode.blocks.windows import Rule
 from fmridecode.config.loading import validated
 from fmridecode.config.settings import Augment, Settings, SplitSettings
-from fmridecode.errors import InputError, listed
+from fmridecode.errors import InputError, counted, listed
 from fmridecode.flow.custom import CustomReader
 from fmridecode.flow.options import FlowArguments, FlowOptions
 from fmridecode.flow.readers import BlockReader, Reader
@@ -131,6 +131,10 @@ class Study:
 
         A row holds the brain's voxels averaged over the window, or the loader's sample, flattened.
         """
+        if groups not in get_args(By):
+            raise InputError(f"groups is one of {listed(get_args(By))}, not {groups!r}.")
+        if groups == "group" and any(run.group is None for run in self.runs):
+            raise InputError("The study has no families. Open it with groups=FILE.")
         if loader is None:
             rows = [np.empty((0, self.space.n_voxels), np.float32), *self.means()]
         else:
@@ -152,8 +156,9 @@ class Study:
         counts = Counter(window.condition for window in self.windows)
         kind = " ".join(filter(None, ["simulated" * self.simulated, self.settings.task, self.part]))
         return (
-            f"Study({kind or 'unnamed'}: {len(self.subjects)} subjects, {len(self.runs)} runs, "
-            f"{len(self)} windows of {self.plan.rule.block} volumes; "
+            f"Study({kind or 'unnamed'}: {counted(len(self.subjects), 'subject')}, "
+            f"{counted(len(self.runs), 'run')}, {counted(len(self), 'window')} of "
+            f"{counted(self.plan.rule.block, 'volume')}; "
             f"{listed(f'{name} {counts[name]}' for name in self.classes)})"
         )
 
@@ -197,6 +202,12 @@ class Study:
         return Study(
             self.backing, replace(self.plan, runs=runs, windows=windows), part or self.part
         )
+
+    def restated(self) -> Settings:
+        """Settings that open this study again, even if it is only a part of the one they named."""
+        if len(self.runs) == len(self.backing.runs):
+            return self.settings
+        return self.settings.replace(runs=[run.name for run in self.runs])
 
     def with_windows(self, windows: Sequence[Window], classes: list[str] | None = None) -> Study:
         plan = replace(self.plan, windows=list(windows), classes=classes or self.classes)

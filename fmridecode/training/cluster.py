@@ -49,11 +49,10 @@ class Member:
 def from_environment(environment: Mapping[str, str], strategy: str) -> Member | None:
     if text := environment.get("TF_CONFIG"):
         return from_tf_config(text, strategy)
-    if int(environment.get("SLURM_STEP_NUM_TASKS") or environment.get("SLURM_NTASKS") or 1) > 1:
-        if (
-            "SLURM_STEP_NODELIST" in environment
-        ):  # only `srun` sets it; a batch script alone is one task
-            return _from_slurm(environment, strategy)
+    tasks = int(environment.get("SLURM_STEP_NUM_TASKS") or environment.get("SLURM_NTASKS") or 1)
+    # Only `srun` sets the step's nodes. A batch script alone is one task, whatever it asked for.
+    if tasks > 1 and "SLURM_STEP_NODELIST" in environment:
+        return _from_slurm(environment, strategy)
     return None
 
 
@@ -79,8 +78,8 @@ def from_tf_config(text: str, strategy: str) -> Member:
     roles = {role for role, hosts in addresses.items() if hosts}
     if not needed <= roles <= needed | {"chief"} or len(addresses.get("chief", [])) > 1:
         raise InputError(
-            f"--strategy {strategy} needs TF_CONFIG to list the roles {sorted(needed)}, with at most "
-            f"one chief, but it lists {sorted(roles)}. Correct TF_CONFIG."
+            f"--strategy {strategy} needs TF_CONFIG to list the roles {sorted(needed)}, with at "
+            f"most one chief, but it lists {sorted(roles)}. Correct TF_CONFIG."
         )
     return member
 

@@ -52,11 +52,11 @@ def fit_fold(
         phase = Phase(
             fold=fold,
             name=name,
-            first_epoch=len(history),
+            earlier=list(history),
             epochs=epochs,
             settings=settings.replace(learning_rate=rate),
             checkpoint=folder / f"checkpoint-{name}.npz",
-            on_epoch=lambda rows: recorder.record(history + rows),
+            on_epoch=recorder.record,
         )
         history += run_phase(engine, model, train, validation, phase)
     if engine.is_chief:

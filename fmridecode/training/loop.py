@@ -39,7 +39,8 @@ class Phase:
 
     fold: int
     name: str
-    first_epoch: int
+    # The epochs of the phases before it, whose best this one has to beat.
+    earlier: History
     epochs: int
     settings: Settings
     checkpoint: Path
@@ -108,15 +109,14 @@ class _Loop:
             if validate is not None:
                 row["validation_loss"], row["validation_accuracy"] = validate().tolist()
                 self._check(row["validation_loss"])
-            if validate is None or _monitored(row) < min(
-                map(_monitored, history), default=math.inf
-            ):
+            lowest = min(map(_monitored, phase.earlier + history), default=math.inf)
+            if validate is None or _monitored(row) < lowest:
                 self._best = weights
             history.append(row)
             self._position = Position(history)
             self._save()
             if self._engine.is_chief:
-                phase.on_epoch(history)
+                phase.on_epoch(phase.earlier + history)
                 done, total = len(history) - resumed_at, phase.epochs - resumed_at
                 _announce(row, phase, time_left(time.perf_counter() - started, done, total))
         self._model.set_weights(self._best)
@@ -124,7 +124,7 @@ class _Loop:
 
     def _epoch(self, flow: Flow) -> dict[str, Any]:
         engine, phase, position = self._engine, self._phase, self._position
-        epoch = phase.first_epoch + len(position.history)
+        epoch = len(phase.earlier) + len(position.history)
         rate = learning_rate(phase.settings, phase.epochs, list(map(_monitored, position.history)))
         self._step.optimizer.learning_rate = rate
         started, waited_s = time.perf_counter(), engine.waited_s
@@ -164,9 +164,9 @@ class _Loop:
     def _check(self, loss: float) -> None:
         if not math.isfinite(loss):
             raise TrainingError(
-                f"The loss became NaN or infinite in fold {self._phase.fold}. Lower --learning-rate "
-                f"(now {self._phase.settings.learning_rate:g}), switch mixed precision off, "
-                "and keep --standardize on."
+                f"The loss became NaN or infinite in fold {self._phase.fold}. Lower "
+                f"--learning-rate (now {self._phase.settings.learning_rate:g}), switch mixed "
+                "precision off, and keep --standardize on."
             )
 
     def _save(self) -> None:
@@ -202,7 +202,7 @@ def _announce(row: dict[str, Any], phase: Phase, left: str) -> None:
     text = f"loss {row['loss']:.3f}, accuracy {row['accuracy']:.3f}"
     if row["validation_loss"] is not None:
         text += f"; validation {row['validation_loss']:.3f}, {row['validation_accuracy']:.3f}"
-    last = phase.first_epoch + phase.epochs
+    last = len(phase.earlier) + phase.epochs
     log.info(
         "Fold %d, epoch %d/%d: %s (at most %s left)", phase.fold, row["epoch"], last, text, left
     )

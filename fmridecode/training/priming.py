@@ -1,4 +1,4 @@
-"""The parts of the default net that are fitted in closed form, before and after gradient descent."""
+"""The parts of the default net that are fitted in closed form, around gradient descent."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from fmridecode.blocks.geometry import voxels_of
+from fmridecode.errors import InputError
 from fmridecode.nets.layers import Blend
 from fmridecode.records import Array
 from fmridecode.study.study import Study
@@ -32,10 +33,29 @@ def has_linear_path(model: keras.Model) -> bool:
     return any(isinstance(layer, Blend) for layer in model.layers)
 
 
+def add_linear_path(model: keras.Model, train: Study, validation: Study | None = None) -> None:
+    """Complete a default net that `model.fit` has trained, by fitting its discriminant.
+
+    `validation` then weighs the two paths. The noise patterns stay as they are, since the CNN has
+    learned from its input as it was.
+    """
+    if not has_linear_path(model):
+        raise InputError(f"Only the default net has a linear path, not '{model.name}'.")
+    if tuple(model.inputs[0].shape[1:-1]) not in (
+        train.space.grid.shape,
+        train.space.grid.shape[:2],
+    ):
+        raise InputError("The net is not for this study's own samples. Build it for a plain flow.")
+    patterns = model.get_layer("denoise").get_weights()
+    prime(model, train)
+    model.get_layer("denoise").set_weights(patterns)
+    blend(model, train.only([]) if validation is None else validation)
+
+
 def prime(model: keras.Model, train: Study, source: keras.Model | None = None) -> dict[str, Any]:
-    """Fit the discriminant and the noise patterns on training runs. A `source` keeps its patterns."""
+    """Fit the discriminant and the noise patterns. A transferred net keeps its patterns."""
     flat = len(model.inputs[0].shape) == 4
-    mask = train.space.mask.any(axis=2) if flat else train.space.mask
+    mask = np.asarray(train.space.mask.any(axis=2)) if flat else train.space.mask
     places = np.ravel_multi_index(tuple(voxels_of(mask).T), mask.shape)
     discriminant, denoise = model.get_layer("discriminant"), model.get_layer("denoise")
     rows = _over_slices(train, mask) if flat else train.means()

@@ -8,8 +8,10 @@ from typing import Any
 
 from fmridecode.config.loading import differences, load_settings, validated
 from fmridecode.config.settings import (
+    CacheSettings,
     CleaningSettings,
     ExecutionSettings,
+    FeedSettings,
     Settings,
     SourceSettings,
     WindowSettings,
@@ -18,17 +20,23 @@ from fmridecode.errors import InputError, listed
 from fmridecode.files import fresh_folder
 from fmridecode.progress import log
 from fmridecode.results.result import Result
-from fmridecode.study.opening import study_of
+from fmridecode.study.opening import PathLike, study_of, with_source
 from fmridecode.study.study import Study
+
+Data = PathLike | list[str] | Study | None
 
 # What describes the labels, and so carries over to other data. The rest describes one folder.
 _LABELS = ("task", "conditions", "rename", "label_column", "tasks_as_classes")
 _FIXED = ("block", "smooth", "detrend", "standardize", "high_pass")
 
 
-def settings_for(result: Result, options: dict[str, Any]) -> Settings:
-    """The result's settings under the user's. Its `model` is left out, since that may name code."""
-    given, trained = load_settings(**options), result.settings
+def settings_for(result: Result, data: Data, options: dict[str, Any]) -> Settings:
+    """The result's settings under the user's, but for its `model`, which may name code."""
+    if isinstance(data, Study):
+        own = data.restated().values(SourceSettings, WindowSettings, FeedSettings, CacheSettings)
+        cleaning = data.settings.model_dump(include=set(CleaningSettings.model_fields) - {"mask"})
+        options, data = own | cleaning | options, None
+    given, trained = load_settings(**with_source(data, options)), result.settings
     values = given.model_dump(mode="json", include=given.model_fields_set)
     if changed := differences(values, trained.model_dump(include=set(_FIXED))):
         raise InputError(
@@ -40,7 +48,7 @@ def settings_for(result: Result, options: dict[str, Any]) -> Settings:
     del base["mask"]  # the result holds the mask itself
     if given.data is None and not given.servers:
         base |= trained.values(SourceSettings) | trained.model_dump(include={"servers", "keys"})
-    else:
+    elif not given.servers:  # a server has chosen its classes itself
         base |= trained.model_dump(include=set(_LABELS))
     return validated(base | values)
 

@@ -18,10 +18,10 @@ from fmridecode.metrics import prediction_table, score
 from fmridecode.progress import log
 from fmridecode.results.result import FORMAT_VERSION, METRICS, RECORD, Result, open_result
 from fmridecode.results.tables import save_table
-from fmridecode.study.opening import PathLike, announce_warnings, study_of, with_source
+from fmridecode.study.opening import PathLike, announce_warnings, study_of
 from fmridecode.study.study import Study
 from fmridecode.workflows import on_spark
-from fmridecode.workflows.applying import cut_for, labelled_study, output_folder, settings_for
+from fmridecode.workflows.applying import Data, cut_for, labelled_study, output_folder, settings_for
 from fmridecode.workflows.job import register_layers
 
 
@@ -33,16 +33,17 @@ class Evaluation:
 
     def __repr__(self) -> str:
         kind = "simulated, " if self.metrics["simulated"] else ""
-        return f"Evaluation({kind}accuracy {self.metrics['test']['accuracy']:.3f} on {len(self.predictions)} windows)"
+        test = self.metrics["test"]
+        return f"Evaluation({kind}accuracy {test['accuracy']:.3f} on {test['n']} windows)"
 
 
-def evaluate(result: PathLike | Result, data: PathLike | None = None, **options: Any) -> Evaluation:
+def evaluate(result: PathLike | Result, data: Data = None, **options: Any) -> Evaluation:
     """Score a result's model on labelled runs: by default, on its own test runs.
 
     A run is never scored by a model that learned from it. A new run gets the mean of all folds.
     """
     result, spark = open_result(result), options.pop("spark", None)
-    settings = settings_for(result, with_source(data, options))
+    settings = settings_for(result, data, options)
     if settings.out is not None and (settings.out / RECORD).exists():
         raise InputError(
             f"{settings.out} is a result, whose files would be replaced. Choose another --out."
@@ -61,8 +62,9 @@ def evaluate(result: PathLike | Result, data: PathLike | None = None, **options:
         )
     if not (scored := [table for table in tables if table is not None]):
         raise InputError(
-            f"{settings.data} has no run to score: the model learned from them, or they have none of its "
-            f"classes ({listed(result.classes)}). Give other --data, or --rename the conditions."
+            f"{settings.data} has no run to score: the model learned from them, or they have none "
+            f"of its classes ({listed(result.classes)}). Give other --data, or --rename the "
+            "conditions."
         )
     predictions = pd.concat(scored, ignore_index=True)
     metrics = {
@@ -97,7 +99,7 @@ def _predict(result: Result, study: Study, names: list[str]) -> list[pd.DataFram
     unseen = dict(
         zip((run.name for run in study.runs), map(result.unseen_by, study.prepare()), strict=True)
     )
-    tables = {}
+    tables: dict[Any, pd.DataFrame] = {}
     for folds, group in itertools.groupby(
         sorted(names, key=unseen.__getitem__), unseen.__getitem__
     ):
@@ -114,15 +116,17 @@ def _warnings(result: Result, predictions: pd.DataFrame, n_left_out: int) -> lis
     warnings = []
     if n_left_out:
         warnings.append(
-            f"{n_left_out} runs are left out: the model learned from them, or they have none of its classes."
+            f"{n_left_out} runs are left out: the model learned from them, or they have none of "
+            "its classes."
         )
     learned = result.splits[result.splits["part"] != "test"]
-    known = set()
-    for fold, subject in predictions[["fold", "subject"]].drop_duplicates().itertuples(index=False):
-        if subject in set(
-            learned["subject"] if pd.isna(fold) else learned[learned["fold"] == fold]["subject"]
-        ):
-            known.add(subject)
+    pairs = set(zip(learned["fold"], learned["subject"], strict=True))
+    pairs |= {(f, run["subject"]) for f in result.folds for run in result.record["source_runs"]}
+    known = {
+        subject
+        for fold, subject in set(zip(predictions["fold"], predictions["subject"], strict=True))
+        if any((f, subject) in pairs for f in (result.folds if pd.isna(fold) else [fold]))
+    }
     if known:
         warnings.append(
             f"The model learned from subjects named {listed(sorted(known), 5)}. "

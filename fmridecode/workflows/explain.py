@@ -15,28 +15,31 @@ from fmridecode.progress import progress
 from fmridecode.quiet import import_keras
 from fmridecode.report.page import write_report
 from fmridecode.results.result import FORMAT_VERSION, Result, open_result
-from fmridecode.study.opening import PathLike, with_source
+from fmridecode.study.opening import PathLike
 from fmridecode.study.study import Study
-from fmridecode.workflows.applying import cut_for, labelled_study, settings_for
+from fmridecode.workflows.applying import Data, cut_for, labelled_study, settings_for
 from fmridecode.workflows.job import register_layers
 
 # Maps that correlate this much with those of random weights show the data, not the model.
 _MOST_SIMILAR = 0.5
 
 
-def explain(result: PathLike | Result, data: PathLike | None = None, **options: Any) -> Path:
+def explain(result: PathLike | Result, data: Data = None, **options: Any) -> Path:
     """Write a map per class from held-out windows, and add the maps to the report.
 
     Returns their folder. Give `data` if the study has moved since training.
     """
     result = open_result(result)
-    study = labelled_study(result, settings_for(result, with_source(data, options)))
+    study = labelled_study(result, settings_for(result, data, options))
     register_layers(study.settings.model)
+    # By name first, which spares cleaning runs that are not needed. Their contents then decide.
     tested = set(result.predictions["run"])
     study = study.only(tested) if tested & {run.name for run in study.runs} else study
-    unseen = dict(
-        zip((run.name for run in study.runs), map(result.unseen_by, study.prepare()), strict=True)
-    )
+    contents = dict(zip((run.name for run in study.runs), study.prepare(), strict=True))
+    known = {run["content"] for run in result.record["runs"]}
+    unseen = {
+        name: result.unseen_by(digest) for name, digest in contents.items() if digest in known
+    }
     parts = {
         fold: [name for name, folds in unseen.items() if fold in folds] for fold in result.folds
     }

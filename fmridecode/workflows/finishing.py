@@ -11,6 +11,7 @@ import pandas as pd
 
 from fmridecode import __version__
 from fmridecode.config.loading import to_toml
+from fmridecode.errors import listed
 from fmridecode.evidence.alignment import align
 from fmridecode.evidence.audit import audit
 from fmridecode.evidence.gathering import gather
@@ -128,24 +129,22 @@ def _record(job: Job, workspace: Workspace) -> dict[str, Any]:
             }
             for run in study.runs
         ],
-        "n_windows": len(study),
         "dropped": study.plan.dropped,
         "notes": study.warnings,
         "audit": audit(folds, study.runs, contents),
         "alignment": alignment and asdict(alignment),
-        "source_contents": _source_contents(job),
+        "source_runs": _source_runs(job),
         "space": space_json(study.space),
     }
 
 
-def _source_contents(job: Job) -> list[str]:
+def _source_runs(job: Job) -> list[dict[str, Any]]:
     """The runs that the model we started from had learned from, and those of its own source."""
     if (source := job.source) is None:
         return []
-    own = {
-        run["content"] for run in source.record["runs"] if 1 not in source.unseen_by(run["content"])
-    }
-    return sorted(own | set(source.record["source_contents"]))
+    own = [run for run in source.record["runs"] if 1 not in source.unseen_by(run["content"])]
+    kept = ("content", "subject", "group")
+    return [{key: run[key] for key in kept} for run in own] + source.record["source_runs"]
 
 
 def _warnings(job: Job, record: dict[str, Any]) -> list[str]:
@@ -160,14 +159,23 @@ def _warnings(job: Job, record: dict[str, Any]) -> list[str]:
         warnings.append(
             "The test is one subject, so the interval cannot speak for others. Use --folds."
         )
-    seen = [
-        run
-        for run in record["runs"]
-        if run["name"] in tested and run["content"] in record["source_contents"]
+    return warnings + _transfer_leaks([r for r in record["runs"] if r["name"] in tested], record)
+
+
+def _transfer_leaks(tested: list[dict[str, Any]], record: dict[str, Any]) -> list[str]:
+    def shared(key: str) -> list[dict[str, Any]]:
+        learned = {run[key] for run in record["source_runs"]} - {None}
+        return [run for run in tested if run[key] in learned]
+
+    if runs := shared("content"):
+        return [
+            f"Leak: the model of --from-model had learned from {len(runs)} of the test runs, such "
+            f"as {runs[0]['name']}, so this accuracy is too high. Leave their subjects out with "
+            "--exclude-subjects."
+        ]
+    return [
+        f"The model of --from-model had learned from {kind}s named {listed(names, 5)}, as test "
+        f"{kind}s are here. If these are the same people, the test is not of new {kind}s."
+        for kind in ("subject", "group")
+        if record["split_by"] != "run" and (names := sorted({run[kind] for run in shared(kind)}))
     ]
-    if seen:
-        warnings.append(
-            f"Leak: the model of --from-model had learned from {len(seen)} of the test runs, such as "
-            f"{seen[0]['name']}, so this accuracy is too high. Leave their subjects out with --exclude-subjects."
-        )
-    return warnings

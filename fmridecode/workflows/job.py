@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from fmridecode.config.loading import differences
-from fmridecode.config.settings import Settings
+from fmridecode.config.settings import NetSettings, Settings
 from fmridecode.errors import InputError
 from fmridecode.progress import log
 from fmridecode.results.result import Result, open_result
@@ -26,20 +26,23 @@ def open_for_training(settings: Settings) -> Study:
     if settings.from_model is None:
         return study_of(settings)
     source = open_result(settings.from_model)
-    fixed = source.settings.model_dump(include={"cnn", "block", "width", "depth", "time_filters"})
-    given = settings.model_dump(include=fixed.keys() & settings.model_fields_set)
-    if changed := differences(given, fixed):
+    inherited = source.settings.values(NetSettings)
+    inherited |= source.settings.model_dump(include={"block", "mixed_precision"})
+    if ":" in inherited["model"]:  # not inherited, since that would run code named in a result
+        inherited["model"] = settings.model if ":" in settings.model else "transferred"
+    given = settings.model_dump(include=inherited.keys() & settings.model_fields_set)
+    if changed := differences(given, inherited):
         raise InputError(
-            f"The model in {source.folder} has another shape: {'; '.join(changed)}. Drop the option."
+            f"The model in {source.folder} is another net: {'; '.join(changed)}. Drop the option."
         )
     if settings.mask or settings.resolution:
         log.warning(
             "The data is brought to the model's grid, so --mask and --resolution are not used."
         )
-    # A model that is named by a file is not inherited, since that would run code named in a result.
-    model = "transferred" if ":" in source.settings.model else source.settings.model
-    usual = source.settings.model_dump(include={"smooth", "detrend", "standardize", "dropout"})
-    return study_of(settings.or_else(model=model, **fixed, **usual), source.space)
+    if len(source.folds) > 1:
+        log.warning("%s has several folds. The model of the first is used.", source.folder)
+    usual = source.settings.model_dump(include={"smooth", "detrend", "standardize"})
+    return study_of(settings.or_else(**inherited, **usual), source.space)
 
 
 @dataclass
@@ -53,8 +56,9 @@ class Job:
         settings = study.settings
         if len(study.classes) < 2:
             raise InputError(
-                f"{settings.data or 'The study'} has only the class '{study.classes[0]}', and decoding needs "
-                "two. Choose another --label-column or more --conditions, or add --rest."
+                f"{settings.data or 'The study'} has only the class '{study.classes[0]}', and "
+                "decoding needs two. Choose another --label-column or more --conditions, or add "
+                "--rest."
             )
         if settings.from_model is None and settings.freeze != "none":
             raise InputError("--freeze needs a trained model. Add --from-model RESULT.")

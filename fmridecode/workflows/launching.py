@@ -1,7 +1,7 @@
 """Running the training stage in child processes, and watching them and the rest of the cluster.
 
 TensorFlow can be set up for a cluster only once per process, and may hang when a peer dies. So it
-runs in children, which a parent that never imports it can always end.
+runs in children, which a parent that has not joined the cluster can always end.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from fmridecode.training.cluster import Member, is_listening
 TERMINATED = 143
 _GATHER_S = 900.0
 _SILENCE_S = 15.0
-RESUME_ADVICE = "Run the same command with --resume to continue from the last checkpoint."
+RESUME_ADVICE = "Continue from the last checkpoint with the same command and --resume."
 
 
 def supervise(settings: Settings, workspace: Workspace, members: Sequence[Member | None]) -> None:

@@ -1,4 +1,4 @@
-"""Spreading work over Spark's executors. They must see the data, the cache and the result folder."""
+"""Spreading work over Spark's executors. They must see the data, the cache and the result."""
 
 from __future__ import annotations
 
@@ -37,7 +37,8 @@ def session(settings: Settings, given: Any = None) -> Iterator[Any]:
         from pyspark.sql import SparkSession
     except ImportError:
         raise InputError(
-            "--strategy spark needs pyspark. Install fmridecode's `spark` extra, or run: pip install pyspark"
+            "--strategy spark needs pyspark. Install fmridecode's `spark` extra, or run: pip "
+            "install pyspark"
         ) from None
     if (active := SparkSession.getActiveSession()) is not None:
         yield active

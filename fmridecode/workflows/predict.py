@@ -12,18 +12,17 @@ import numpy as np
 import pandas as pd
 
 from fmridecode.blocks.cache import Cache
-from fmridecode.blocks.windows import merged
+from fmridecode.blocks.windows import class_events
 from fmridecode.config.loading import load_settings
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError
 from fmridecode.evidence.episodes import find_episodes, overlap_scores
 from fmridecode.files import atomic, file_name, write_json
 from fmridecode.progress import log
-from fmridecode.records import Array, Event, Run
+from fmridecode.records import REST, Array, Event, Run
 from fmridecode.report.timelines import decoding_figure
 from fmridecode.results.result import FORMAT_VERSION, Result, open_result
 from fmridecode.results.tables import save_table
-from fmridecode.sources.events import REST
 from fmridecode.sources.labels import choose_classes
 from fmridecode.sources.listing import Findings
 from fmridecode.sources.manifest import event_files
@@ -70,8 +69,10 @@ def predict(
     `confounds` is a file, or "none"; by default it is looked for beside the image. True `events`
     are only used to score the episodes. An episode needs a probability above `threshold`.
     """
+    if not isinstance(bold, str | os.PathLike):
+        raise InputError("`bold` is a path. Save an image with its to_filename() first.")
     result, path = open_result(result), Path(os.path.abspath(bold))
-    settings = settings_for(result, {**options, "data": path})
+    settings = settings_for(result, path, options)
     if threshold is None:  # a model that knows rest needs no other way to say "no task"
         threshold = (
             0.0
@@ -85,7 +86,7 @@ def predict(
     probabilities, delay_s = _decode(result, study)
     found = find_episodes(probabilities, result.classes, run.timing, delay_s, threshold)
     detected = [event for event, _ in found]
-    true = [e for e in merged(run.events, settings.merge_gap) if e.condition in result.classes]
+    true = [e for e in class_events(run, settings.merge_gap) if e.condition in result.classes]
     overlap = None if events is None else overlap_scores(detected, true)
     simulated = study.simulated or result.metrics["simulated"]
     usual = result.folder / "decoded" / file_name(path.name.partition(".")[0])
@@ -115,7 +116,7 @@ def predict(
 def predict_many(
     result: Result, runs: list[dict[str, Any]], options: dict[str, Any], spark: Any = None
 ) -> list[Decoding]:
-    """Decode several runs, each given by its own keywords. `out` gets a numbered folder for each."""
+    """Decode several runs, each given by its own keywords. `out` gets a folder for each."""
     settings = load_settings(**{k: v for k, v in options.items() if k in Settings.model_fields})
     shared = {**options, "cache": Cache.of(settings).root}
     calls = [{**shared, **run, "bold": os.path.abspath(run["bold"])} for run in runs]

@@ -7,7 +7,7 @@ from typing import Any
 
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError
-from fmridecode.study.opening import announce_warnings, study_of
+from fmridecode.study.opening import study_of, with_warnings
 from fmridecode.study.study import Study
 
 
@@ -19,12 +19,11 @@ def open_for_feeding(settings: Settings) -> Study:
         from fmridecode.workflows.job import open_for_training
 
         study = open_for_training(settings)
-    announce_warnings(study)
-    return study
+    return with_warnings(study)
 
 
 def prepare(settings: Settings, shard: str | None = None, spark: Any = None) -> Study:
-    """Returns the runs that were prepared. `shard` is `I/N`: the I-th of N shares, counted from 1."""
+    """Returns the runs that were prepared. `shard` is `I/N`: the I-th of N shares, from 1."""
     index, count = _shard(shard or "1/1")
     study = open_for_feeding(settings)
     study = study.only([run.name for run in study.runs[index - 1 :: count]])

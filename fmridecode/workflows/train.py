@@ -5,10 +5,12 @@ from __future__ import annotations
 import copy
 import itertools
 import os
+import shlex
 from pathlib import Path
 from typing import Any
 
 from fmridecode.config.loading import differences, load_settings, validated
+from fmridecode.config.models import check_model_name
 from fmridecode.config.settings import (
     CleaningSettings,
     FeedSettings,
@@ -16,7 +18,7 @@ from fmridecode.config.settings import (
     SourceSettings,
     WindowSettings,
 )
-from fmridecode.errors import InputError
+from fmridecode.errors import InputError, counted
 from fmridecode.evidence.gathering import chosen
 from fmridecode.files import file_name, fresh_folder, numbered
 from fmridecode.progress import announced, log
@@ -24,6 +26,7 @@ from fmridecode.results.result import Result, open_result
 from fmridecode.results.workspace import Workspace
 from fmridecode.study.opening import PathLike, announce_warnings, with_source
 from fmridecode.study.study import Study
+from fmridecode.text import require_content
 from fmridecode.training import cluster
 from fmridecode.workflows import launching, on_spark
 from fmridecode.workflows.finishing import finish
@@ -34,6 +37,8 @@ def train(
     data: PathLike | list[str] | Study | None = None, *, quiet: bool = False, **options: Any
 ) -> Result:
     """Do what `fmridecode train` does. The keywords are its options; `data` may be a `Study`."""
+    if options.get("fold") is not None:
+        raise InputError("One fold of a job has no result to return. Use the command line for it.")
     with announced(quiet):
         if isinstance(data, Study):
             study = _with_options(data, load_settings(**options))
@@ -41,7 +46,9 @@ def train(
         else:
             outcome = run_training(load_settings(**with_source(data, options)))
     if not isinstance(outcome, Result):
-        raise InputError("A part of a job has no result to return. Use the command line for it.")
+        raise InputError(
+            "Only the chief has a result to return. Start workers from the command line."
+        )
     return outcome
 
 
@@ -59,6 +66,10 @@ def run_training(settings: Settings, study: Study | None = None, spark: Any = No
         Workspace(settings.out).check_free(settings.overwrite, resume)
     for kind in ("baselines", "controls"):
         chosen(settings, kind)
+    if ":" in settings.model:
+        require_content(Path(settings.model.rpartition(":")[0]))
+    elif settings.from_model is None:
+        check_model_name(settings.model)
     job = Job.of(study or open_for_training(settings))
     if not leads:
         launching.supervise(job.settings, Workspace(settings.out or Path()), [member])
@@ -78,7 +89,8 @@ def run_training(settings: Settings, study: Study | None = None, spark: Any = No
                 workspace.discard_if_empty()
             raise
     if settings.fold is not None:
-        return f"Fold {settings.fold} is trained. When all are, gather them: fmridecode train --resume --out DIR"
+        command = f"fmridecode train --resume --out {shlex.quote(str(workspace.out))}"
+        return f"Fold {settings.fold} is trained. When all are, gather them with: {command}"
     return finish(job, workspace)
 
 
@@ -132,6 +144,8 @@ def _as_begun(settings: Settings) -> tuple[Settings, Result | None]:
     done = open_result(workspace.out) if workspace.finished and not settings.overwrite else None
     begun = done.settings.outcome() if done else (workspace.job() or {}).get("settings")
     if begun is None:
+        if settings.resume and not (settings.data or settings.servers or settings.task):
+            raise InputError(f"{workspace.out} holds no job to resume. Check --out.")
         return settings, None
     given = settings.model_dump(mode="json", include=settings.model_fields_set)
     deciding = {name: value for name, value in given.items() if name in settings.outcome()}
@@ -140,7 +154,7 @@ def _as_begun(settings: Settings) -> tuple[Settings, Result | None]:
     if changed := differences(deciding, begun):
         raise InputError(
             f"Cannot resume {workspace.out} with changed settings: {'; '.join(changed)}. "
-            "Restore them, or start again with --overwrite and without --resume."
+            "Restore them, or start again in another --out."
         )
     if ":" in begun["model"] and "model" not in given and done is None:
         raise InputError(f"To let its code run, repeat --model {begun['model']}.")
@@ -160,7 +174,7 @@ def _with_options(study: Study, options: Settings) -> Study:
             "`strategy` and `from_model` open the data anew. Pass its path, not a Study."
         )
     backing = copy.copy(study.backing)
-    backing.settings = validated(study.settings.model_dump() | given)
+    backing.settings = validated(study.restated().model_dump() | given)
     return Study(backing, study.plan)
 
 
@@ -171,12 +185,13 @@ def _introduce(job: Job) -> None:
         log.warning("%s", note)
     sizes = ", ".join(f"{len(names)} {part}" for part, names in job.split.folds[0].parts.items())
     log.info(
-        "Split by %s into %d fold(s). Runs in the first: %s.",
+        "Split by %s into %s. Runs in the first: %s.",
         job.split.by,
-        len(job.split.folds),
+        counted(len(job.split.folds), "fold"),
         sizes,
     )
     if not all(fold.validation for fold in job.own_folds):
         log.warning(
-            "No run is spared for validation, so training follows a fixed schedule, with no early stopping."
+            "No run is spared for validation, so training follows a fixed schedule, with no "
+            "early stopping."
         )

@@ -1,4 +1,4 @@
-"""What each process of a distributed job runs. Its orders are one line of JSON on standard input."""
+"""What each process of a distributed job runs. Its orders come as JSON on standard input."""
 
 from __future__ import annotations
 

@@ -1,0 +1,107 @@
+"""Events from one label per volume, and an image of several runs from its chunks."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fmridecode.errors import InputError, listed
+from fmridecode.records import REST, UNLABELLED, Event, Timing
+from fmridecode.sources.labels import label
+from fmridecode.sources.listing import Findings
+from fmridecode.sources.tables import Table, find_table, read_lines, read_table
+
+_LABELS = ("labels", "label", "targets", "condition", "trial_type")
+_CHUNKS = ("chunks", "chunk", "run", "runs", "run_id", "session")
+_SEVERAL_COLUMNS = re.compile(r".*[\t;].*|[-\d.]+[ ,]+[-\d.]+.*")
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The volumes of an image that make one run, and its events. `chunk` names one of several."""
+
+    events: list[Event]
+    first_volume: int
+    n_volumes: int
+    chunk: str | None = None
+
+
+def stretches_as_events(
+    labels: Sequence[str], timing: Timing, blank: str = UNLABELLED
+) -> list[Event]:
+    """An event is an unbroken stretch of one label, other than `blank`."""
+    events, first = [], 0
+    for condition, stretch in itertools.groupby(labels):
+        count = len(list(stretch))
+        if condition != blank:
+            events.append(
+                Event(timing.start_s + first * timing.tr_s, count * timing.tr_s, condition)
+            )
+        first += count
+    return events
+
+
+def is_bare_list(path: Path) -> bool:
+    """Whether the file is labels alone. Its first line comes again, which no header would."""
+    lines = read_lines(path).cells("1")
+    return bool(lines) and lines[0] in lines[1:] and not any(map(_SEVERAL_COLUMNS.fullmatch, lines))
+
+
+def read_volume_labels(
+    path: Path, timing: Timing, label_column: str | None, findings: Findings
+) -> list[Stretch]:
+    names = (label_column,) if label_column else _LABELS
+    table = (None if is_bare_list(path) else find_table(path, names)) or read_lines(path)
+    if not table.rows:
+        return [Stretch([], 0, timing.n_volumes)]
+    column, chunk_column = table.find(*names) or "1", table.find(*_CHUNKS)
+    labels = [label(cell) for cell in table.texts(column)]
+    _check(table, labels, timing)
+    if unused := [name for name in table.columns if name and name not in (column, chunk_column)]:
+        findings.warn(
+            f"Not used: the columns {listed(unused)}. A column of runs is named chunks.", path.name
+        )
+    blank = next((text for text in labels if text.casefold() == REST), UNLABELLED)
+    if blank != UNLABELLED:
+        findings.warn("Volumes labelled 'rest' are a class only with --rest.")
+    chunks = (
+        [label(cell) for cell in table.texts(chunk_column)] if chunk_column else [""] * len(labels)
+    )
+    stretches: dict[str, Stretch] = {}
+    first = 0
+    for chunk, rows in itertools.groupby(chunks):
+        if chunk in stretches or chunk == UNLABELLED:
+            raise table.fault(first, f"chunk {chunk} cannot start here. Give each run one number.")
+        count = len(list(rows))
+        events = stretches_as_events(labels[first : first + count], timing, blank)
+        stretches[chunk] = Stretch(events, first, count, chunk if count < len(labels) else None)
+        first += count
+    return list(stretches.values())
+
+
+def _check(table: Table, labels: list[str], timing: Timing) -> None:
+    if table.find("duration") or (
+        not table.has_header and any(map(_SEVERAL_COLUMNS.fullmatch, labels))
+    ):
+        read_table(table.path, "onset", "duration")  # an events table after all: say what it lacks
+    if len(labels) != timing.n_volumes:
+        raise InputError(
+            f"{table.path} has {len(labels)} labels for {timing.n_volumes} volumes. Give one label "
+            "for each volume, or an events table with the columns onset, duration and trial_type."
+        )
+    order = None if table.find(*_CHUNKS) else table.find("volume", "index", "scan")
+    if order and len(jumps := np.flatnonzero(np.diff(table.numbers(order)) != 1)):
+        raise table.fault(int(jumps[0]) + 1, f"'{order}' does not count up by one. Sort the rows.")
+    pairs = [re.fullmatch(r"(\S+)[ ,]+(\d+)(\.0+)?", text) for text in labels]
+    if not table.has_header and all(pairs):
+        words, numbers = zip(*((pair[1], int(pair[2])) for pair in pairs if pair), strict=True)
+        if len(set(words)) > 1 and list(numbers) == sorted(numbers):
+            raise InputError(
+                f"{table.path} looks like labels and run numbers. If so, add the header "
+                "'labels chunks'; if the numbers are part of the labels, join them with _."
+            )

@@ -1,0 +1,108 @@
+"""Tiny studies on disk, whose voxels say which run and volume they belong to."""
+
+import csv
+import json
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+
+SHAPE = (4, 5, 3)
+AFFINE = np.diag([3.0, 3.0, 3.0, 1.0])
+EVENTS = [(10, 10, "a"), (30, 10, "b"), (50, 10, "a")]
+RAW = {"detrend": False, "standardize": False, "confounds": "none"}
+NO_EVIDENCE = {"baselines": "none", "controls": "none", "alignment": False}
+QUICK = {"epochs": 1, "quiet": True, **NO_EVIDENCE}
+QUICK_FLAGS = ["--baselines", "none", "--controls", "none", "--no-alignment"]
+
+
+def coded(run, n_volumes=40, shape=SHAPE):
+    """A voxel holds 1000 × (run + 1) + volume + z / 10."""
+    values = 1000 * (run + 1) + np.arange(n_volumes) + np.arange(shape[2])[:, None] / 10
+    return np.broadcast_to(values, (*shape, n_volumes)).astype(np.float32)
+
+
+def decoded(sample):
+    """The run and the volumes of a sample of coded data."""
+    values = sample.reshape(-1, sample.shape[-1])[0].astype(int)
+    return int(values[0]) // 1000 - 1, (values % 1000).tolist()
+
+
+def noise(run, n_volumes=40, shape=SHAPE):
+    return np.random.default_rng(run).normal(1000, 10, (*shape, n_volumes)).astype(np.float32)
+
+
+def write_image(path, data, tr=2.0, affine=AFFINE, unit="sec", kind=nib.Nifti1Image):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image = kind(data, affine)
+    if data.ndim == 4:
+        image.header.set_zooms((*image.header.get_zooms()[:3], tr))
+    if isinstance(image, nib.Nifti1Pair):
+        image.header.set_xyzt_units("mm", unit)
+    image.to_filename(path)
+    return path
+
+
+def write_table(path, header, rows):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lines = [header, *rows] if header else rows
+    path.write_text("".join("\t".join(map(str, line)) + "\n" for line in lines), encoding="utf-8")
+    return path
+
+
+def write_events(path, events=EVENTS):
+    return write_table(path, ("onset", "duration", "trial_type"), events)
+
+
+def write_json(path, **content):
+    Path(path).write_text(json.dumps(content))
+
+
+def bids_run(root, subject="01", run=1, data=None, events=EVENTS, task="x", **image):
+    """Write one run, and return the start of its files' paths."""
+    stem = f"{root}/sub-{subject}/func/sub-{subject}_task-{task}_run-{run}"
+    seed = [*f"{subject} {run} {task}".encode()]
+    write_image(f"{stem}_bold.nii.gz", noise(seed) if data is None else data, **image)
+    if events is not None:
+        write_events(f"{stem}_events.tsv", events)
+    return stem
+
+
+def coded_study(root, n_runs=4, events=EVENTS):
+    for run in range(n_runs):
+        bids_run(root, f"{run + 1:02d}", data=coded(run), events=events)
+    return Path(root)
+
+
+def write_manifest(path, *rows):
+    return write_table(path, list(rows[0]), [row.values() for row in rows])
+
+
+def hcp_run(root, subject, task, direction, events, n_volumes, seed):
+    folder = Path(root, subject, "MNINonLinear", "Results", f"tfMRI_{task}_{direction}")
+    write_image(folder / f"{folder.name}.nii.gz", noise(seed, n_volumes), tr=0.72)
+    for name in {condition for *_, condition in events}:
+        write_table(
+            folder / "EVs" / f"{name}.txt", None, [(a, b, 1) for a, b, c in events if c == name]
+        )
+    return folder
+
+
+def read_tsv(path):
+    with Path(path).open(encoding="utf-8", newline="") as stream:
+        return list(csv.DictReader(stream, delimiter="\t"))
+
+
+def firsts(study, condition=None):
+    return [w.first_volume for w in study.windows if condition in (None, w.condition)]
+
+
+def cut(study):
+    return [(w.condition, w.first_volume) for w in study.windows]
+
+
+def samples(study, **options):
+    with study.flow(prefetch=0, **options) as flow:
+        return np.concatenate([x for x, _ in flow])
