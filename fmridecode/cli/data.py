@@ -53,6 +53,7 @@ def inspect(
 ) -> None:
     """Show what was found and how it will be cut, from headers and text files.
 
+    \b
     Example: fmridecode inspect --data bids --task objects --plot runs.png
     """
     from fmridecode.workflows import inspect
@@ -73,6 +74,7 @@ def inspect(
 def simulate(folder: Destination = None, **options: Any) -> None:
     """Write a simulated study, with its true maps.
 
+    \b
     Example: fmridecode simulate --out simulated --subjects 6 --resolution 6
     """
     from fmridecode.workflows.simulate import simulate
@@ -93,13 +95,14 @@ def prepare(
 ) -> None:
     """Clean the runs into the cache, ahead of training.
 
+    \b
     Example: fmridecode prepare --data hcp --task motor --resolution 4
     """
     from fmridecode.blocks.cache import Cache
     from fmridecode.workflows.prepare import prepare
 
     study = prepare(_settings(options), shard)
-    say(f"The cache at {Cache.of(study.settings).root} holds the study's {_runs(study)}.")
+    say(f"{_runs(study)} ready in {Cache.of(study.settings).root}")
     say(f"Each has {study.space.n_voxels} brain voxels on a grid of {study.space.grid}.")
 
 
@@ -107,12 +110,13 @@ def prepare(
 def export(
     folder: Destination = None,
     shard_mb: Annotated[
-        float, typer.Option(min=0.001, help="About how large each shard is.")
+        float, typer.Option(min=0.001, metavar="MB", help="About how large each shard is.")
     ] = 4096,
     **options: Any,
 ) -> None:
     """Write the cleaned study as an LMDB store, which --data then takes.
 
+    \b
     Example: fmridecode export --data hcp --task motor --out motor-store
     """
     from fmridecode.study.sharing import export
@@ -131,12 +135,13 @@ def serve(
         str, typer.Option(metavar="tcp://HOST:PORT", help="Where to listen.")
     ] = "tcp://127.0.0.1:5555",
     port: Annotated[
-        int | None, typer.Option(help="Change only the port; 0 takes a free one.")
+        int | None, typer.Option(metavar="N", help="Change only the port; 0 takes a free one.")
     ] = None,
     **options: Any,
 ) -> None:
     """Clean the study, then serve it to 'train --from' until Ctrl-C.
 
+    \b
     Example: fmridecode serve --data hcp --task motor --bind tcp://0.0.0.0:5555 --keys keys
     """
     from fmridecode.study.sharing import serve_study
@@ -149,7 +154,7 @@ def serve(
 
 @opt.taking(opt.STUDY, opt.FEED, _BATCHES, opt.only(opt.SPLIT, "seed"))
 def speed(
-    seconds: Annotated[float, typer.Option(min=0, help="How long to measure.")] = 5.0,
+    seconds: Annotated[float, typer.Option(min=0, metavar="S", help="How long to measure.")] = 5.0,
     show: Annotated[
         Path | None, typer.Option(metavar="FILE.png", help="Draw a batch with its labels.")
     ] = None,
@@ -157,6 +162,7 @@ def speed(
 ) -> None:
     """Measure how fast a local or remote flow delivers batches.
 
+    \b
     Example: fmridecode speed --from tcp://127.0.0.1:5555 --show batch.png
     """
     from fmridecode.workflows.prepare import open_for_feeding
@@ -175,6 +181,7 @@ def keys(
 ) -> None:
     """Make the CURVE keys that a feed between machines needs.
 
+    \b
     Example: fmridecode keys keys
     """
     from fmridecode.flow.keys import make_keys
@@ -195,6 +202,7 @@ def cache(
 ) -> None:
     """Show or clear the cache of cleaned runs.
 
+    \b
     Example: fmridecode cache clear
     """
     from fmridecode.blocks.cache import Cache

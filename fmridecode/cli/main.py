@@ -10,11 +10,18 @@ import typer
 
 from fmridecode import __version__
 from fmridecode.cli import data, modelling
+from fmridecode.cli.help import Sectioned
 from fmridecode.errors import FmridecodeError, InputError
 from fmridecode.progress import announced, printable
 from fmridecode.termination import Terminated, on_sigterm, terminate
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"max_content_width": 100, "help_option_names": ["-h", "--help"]},
+)
 
 
 def _show_version(asked: bool) -> None:
@@ -32,6 +39,7 @@ def _top(
 ) -> None:
     """Tell from task fMRI what a person was doing.
 
+    \b
     Example: fmridecode train --task motor --cnn 3d
     """
 
@@ -41,7 +49,7 @@ for _command in (
     modelling.predict, modelling.explain, modelling.report, modelling.models, data.export,
     data.serve, data.keys, data.speed, data.cache,
 ):  # fmt: skip
-    app.command()(_command)
+    app.command(cls=Sectioned, short_help=str(_command.__doc__).partition("\n")[0])(_command)
 
 
 def main() -> None:

@@ -29,6 +29,7 @@ _NEW_DATA = (
 def train(**options: Any) -> None:
     """Train and test a net, from a data folder to a result folder.
 
+    \b
     Example: fmridecode train --data hcp --task motor --cnn 3d
     """
     from fmridecode.config.loading import load_settings
@@ -45,6 +46,7 @@ def train(**options: Any) -> None:
 def evaluate(result: ResultFolder, **options: Any) -> None:
     """Score a trained model on labelled runs; by default, its own test runs.
 
+    \b
     Example: fmridecode evaluate results/motor-3d --data new_subjects
     """
     from fmridecode.report.words import accuracy_sentence
@@ -72,12 +74,13 @@ def predict(
     result: ResultFolder,
     bold: Annotated[list[Path], typer.Argument(metavar="BOLD...", help="One or more 4D images.")],
     threshold: Annotated[
-        float | None, typer.Option(help="The probability that an episode needs.")
+        float | None, typer.Option(metavar="P", help="The probability that an episode needs.")
     ] = None,
     **options: Any,
 ) -> None:
     """Decode unlabelled runs: each volume's probabilities, and the episodes.
 
+    \b
     Example: fmridecode predict results/motor-3d new_run.nii.gz
     """
     from fmridecode.errors import InputError
@@ -108,6 +111,7 @@ def predict(
 def explain(result: ResultFolder, **options: Any) -> None:
     """Write a brain map per class, and add the maps to the report.
 
+    \b
     Example: fmridecode explain results/motor-3d
     """
     from fmridecode.text import read_json
@@ -127,6 +131,7 @@ def explain(result: ResultFolder, **options: Any) -> None:
 def report(result: ResultFolder) -> None:
     """Build a result's page and figures again.
 
+    \b
     Example: fmridecode report results/motor-3d
     """
     from fmridecode.report.page import write_report
@@ -138,6 +143,7 @@ def report(result: ResultFolder) -> None:
 def models() -> None:
     """List the built-in networks and their sizes.
 
+    \b
     Example: fmridecode models
     """
     from fmridecode.config.models import MODELS

@@ -38,7 +38,7 @@ def load_model(path: Path) -> keras.Model:
                 config = json.loads(stream.read(_MOST_CONFIG_BYTES))
         if config["class_name"] != "Functional":
             raise ValueError("it does not hold a model")
-        check_config(config, path)
+        check_config({**config, "compile_config": None}, path)  # which is not loaded
         return keras.saving.load_model(path, compile=False, safe_mode=True)
     except InputError:
         raise

@@ -72,7 +72,7 @@ def _write_run(
     scan = Scan(design, subject, events, N_VOLUMES[task], random)
     if design.layout == "hcp":
         folder = root / str(900001 + subject) / RESULTS / f"tfMRI_{task.upper()}_{direction}"
-        bold = _write_hcp_text(folder, events, scan.motion)
+        bold = write_hcp_text(folder, events, scan.motion)
     else:
         name = f"sub-{subject + 1:02d}"
         bold = _write_bids_text(
@@ -100,7 +100,7 @@ def nifti_header(grid: Grid, n_volumes: int, dtype: type) -> bytes:
     return bytes(header.binaryblock) + bytes(4)
 
 
-def _write_hcp_text(folder: Path, events: list[Event], motion: Array) -> Path:
+def write_hcp_text(folder: Path, events: list[Event], motion: Array) -> Path:
     (folder / "EVs").mkdir(parents=True)
     for condition in {event.condition for event in events}:
         rows = [(e.onset_s, e.duration_s, 1) for e in events if e.condition == condition]

@@ -1,0 +1,103 @@
+"""Simulated studies with files of HCP's size, for the speed benchmark."""
+
+from __future__ import annotations
+
+import gzip
+import shutil
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+from nilearn import datasets, image
+
+from fmridecode.blocks.geometry import at_resolution
+from fmridecode.records import Grid
+from fmridecode.simulation.brain import HCP_GRID
+from fmridecode.simulation.design import N_VOLUMES, events_of
+from fmridecode.simulation.writing import nifti_header, write_hcp_text
+
+VOLUMES = N_VOLUMES["motor"]
+
+
+class Generator:
+    """Float32 noise in the MNI brain mask and zeros outside, which compresses as HCP's runs do."""
+
+    def __init__(self, folder: Path, resolution_mm: float) -> None:
+        self.folder, self.grid = folder, at_resolution(HCP_GRID, resolution_mm)
+        self.mask = folder / "mask.nii.gz"
+        brain = _brain_on(self.grid)
+        self._inside = np.flatnonzero(brain.get_fdata().ravel(order="F"))
+        self._header = nifti_header(self.grid, VOLUMES, np.float32)
+        folder.mkdir(parents=True, exist_ok=True)
+        brain.to_filename(self.mask)
+
+    def whole_runs(self, count: int) -> Path:
+        def write(number: int) -> None:
+            with gzip.open(_run_file(root, number), "wb", compresslevel=6) as stream:
+                stream.write(self._header)
+                stream.writelines(self._volumes(number))
+
+        root = self.folder / f"whole-{count}"
+        if _begin(root):
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(write, range(count)))
+        return _end(root)
+
+    def shuffled_runs(self, count: int) -> Path:
+        """One run's volumes in other orders. Each is its own gzip member, compressed only once."""
+        root = self.folder / f"shuffled-{count}"
+        if _begin(root):
+            members = [gzip.compress(volume, 1) for volume in self._volumes(0)]
+            for number in range(count):
+                order = np.random.default_rng(number).permutation(VOLUMES)
+                with _run_file(root, number).open("wb") as stream:
+                    stream.writelines([gzip.compress(self._header), *(members[i] for i in order)])
+        return _end(root)
+
+    def headers_alone(self, count: int, like: Path) -> Path:
+        """Files as long as a whole run, but hollow after their start: no volume can be read."""
+        root = self.folder / f"hollow-{count}"
+        if _begin(root):
+            whole = like.read_bytes()
+            start, trailer = whole[: min(2**16, len(whole) // 4)], whole[-8:]
+            for number in range(count):
+                with _run_file(root, number).open("wb") as stream:
+                    stream.write(start)
+                    stream.seek(len(whole) + number)
+                    stream.write(trailer)
+        return _end(root)
+
+    def _volumes(self, seed: int) -> Iterator[bytes]:
+        random = np.random.default_rng(seed)
+        volume = np.zeros(np.prod(self.grid.shape), "<f4")
+        mean, drift = random.normal([[10_000], [0]], [[1500], [0.3]], (2, len(self._inside)))
+        for index in range(VOLUMES):
+            volume[self._inside] = mean + index * drift + random.normal(0, 150, len(mean))
+            yield volume.tobytes()
+
+
+def _brain_on(grid: Grid) -> nib.Nifti1Image:
+    return image.resample_img(
+        datasets.load_mni152_brain_mask(2), grid.affine, grid.shape, "nearest"
+    )
+
+
+def _run_file(root: Path, number: int) -> Path:
+    folder = root / str(900001 + number) / "MNINonLinear" / "Results" / "tfMRI_MOTOR_LR"
+    motion = np.random.default_rng(number).normal(0, 0.01, (VOLUMES, 6))
+    return write_hcp_text(folder, events_of("motor", "LR", None), motion)
+
+
+def _begin(root: Path) -> bool:
+    """Whether the study has yet to be written."""
+    if (root / "done").exists():
+        return False
+    shutil.rmtree(root, ignore_errors=True)
+    return True
+
+
+def _end(root: Path) -> Path:
+    (root / "done").touch()
+    return root
