@@ -49,9 +49,8 @@ def inflate(data: str, threads: str) -> None:
     from isal import igzip
 
     def drain(bold: Path) -> None:
-        buffer = bytearray(2**20)
         with igzip.open(bold) as stream:
-            while stream.readinto(buffer):
+            while stream.read(2**22):
                 pass
 
     with ThreadPoolExecutor(int(threads)) as pool:

@@ -61,12 +61,14 @@ class Generator:
         root = self.folder / f"hollow-{count}"
         if _begin(root):
             whole = like.read_bytes()
-            start, trailer = whole[: min(2**16, len(whole) // 4)], whole[-8:]
+            start, length = whole[: min(2**16, len(whole) // 4)], whole[-4:]
             for number in range(count):
                 with _run_file(root, number).open("wb") as stream:
                     stream.write(start)
-                    stream.seek(len(whole) + number)
-                    stream.write(trailer)
+                    stream.seek(len(whole))
+                    stream.write(
+                        number.to_bytes(4) + length
+                    )  # gzip's trailer, with its own checksum
         return _end(root)
 
     def _volumes(self, seed: int) -> Iterator[bytes]:

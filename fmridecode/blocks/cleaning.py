@@ -15,7 +15,7 @@ from fmridecode.records import Array, Run
 
 # Z-scores are stored as int16 multiples of this step: within 0.0005, and up to ±32.
 STEP = 2.0**-10
-_VOXELS_AT_ONCE = 1024
+_VOXELS_AT_ONCE = 2048
 # A residual this much smaller than the voxel's signal is float32 rounding, not data.
 _ROUNDING = 2e-6
 

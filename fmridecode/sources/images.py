@@ -119,7 +119,7 @@ def read_series(files: tuple[Path, ...]) -> tuple[Image, float]:
 
 
 def volumes(image: Image, count: int | None = None) -> Iterator[Array]:
-    """Yield a run's volumes, flat with x fastest, in one pass. Each is valid until the next."""
+    """Yield a run's volumes, flat with x fastest, in one pass. They are read-only."""
     count = image.n_volumes if count is None else min(count, image.n_volumes)
     if len(image.files) == 1:
         yield from _stream(read_header(image.files[0]), image.first_volume, count)
@@ -220,13 +220,13 @@ def _skip(stream: Any, n_bytes: int, header: Header) -> None:
 
 
 def _stream(header: Header, first: int, count: int) -> Iterator[Array]:
-    buffer = np.empty(header.volume_bytes, np.uint8)
     with _opened(header) as stream:
         _skip(stream, header.offset + first * header.volume_bytes, header)
         for slope in header.slopes[first : first + count]:
-            if stream.readinto(buffer.data) != header.volume_bytes:
+            # Not `readinto`, which for gzip is this and then a copy that holds the GIL.
+            if len(content := stream.read(header.volume_bytes)) != header.volume_bytes:
                 raise _truncated(header)
-            stored = buffer.view(header.dtype)
+            stored = np.frombuffer(content, header.dtype)
             scaled = slope != 1 or header.intercept != 0
             yield stored * float(slope) + header.intercept if scaled else stored
         if first + count == header.n_volumes:

@@ -1,15 +1,24 @@
 """Real processes for tests, ended by their own ids."""
 
+import importlib.util
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
+import pytest
 
+ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "fmridecode"]
+needs_spark = pytest.mark.skipif(
+    not (shutil.which("java") and importlib.util.find_spec("pyspark")),
+    reason="Spark needs Java and the `spark` extra",
+)
 
 
 @contextmanager
@@ -29,6 +38,15 @@ def started(*arguments, command=COMMAND, **environment):
                 with suppress(psutil.NoSuchProcess):
                     member.kill()
         process.communicate()
+
+
+def succeed(program, *arguments, **environment):
+    """Run a program with this environment's commands on its PATH, and return its output."""
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    with started(*arguments, command=[str(program)], PATH=path, **environment) as process:
+        out, err = process.communicate()
+    assert process.returncode == 0, out + err
+    return out
 
 
 @contextmanager

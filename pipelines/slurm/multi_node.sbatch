@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+#SBATCH --job-name=fmridecode
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=1
+#SBATCH --cpus-per-task=8
+#SBATCH --mem=16G
+#SBATCH --time=12:00:00
+#SBATCH --signal=TERM@120
+# Usage: sbatch multi_node.sbatch SETTINGS.toml OUT
+# One model on several nodes. Submitting it again continues from the last checkpoint.
+exec srun fmridecode train --config "$1" --out "$2" --strategy multi-worker --resume

@@ -1,0 +1,58 @@
+"""Loading a result never runs code from it."""
+
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import fmridecode as fd
+
+
+@pytest.fixture
+def copy(trained):
+    return Path(shutil.copytree(trained.folder, "result"))
+
+
+def rewrite(path, change, **more):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    config = json.loads(members["config.json"])
+    change(config["config"]["layers"][-1])
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in (members | {"config.json": json.dumps(config)} | more).items():
+            archive.writestr(name, content)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        {"module": "keras.layers", "class_name": "Lambda"},
+        {"module": "planted", "class_name": "Layer", "registered_name": "Layer"},
+        {"module": "keras.utils", "class_name": "get_file"},
+    ],
+)
+def test_a_model_that_names_other_code_is_refused(copy, layer, monkeypatch):
+    Path("planted.py").write_text("open('ran', 'w')")
+    monkeypatch.syspath_prepend(".")
+    rewrite(copy / "model.keras", lambda last: last.update(layer))
+    with pytest.raises(fd.InputError, match="would run code"):
+        fd.open_result(copy).model()
+    assert not Path("ran").exists()
+
+
+def test_weights_that_could_hold_a_pickle_are_refused(copy):
+    rewrite(copy / "model.keras", lambda last: None, **{"model.weights.npz": b""})
+    with pytest.raises(fd.InputError, match="should hold just"):
+        fd.open_result(copy).model()
+
+
+def test_a_model_file_named_in_the_settings_is_not_imported(copy, simulated, quick):
+    (copy / "planted.py").write_text("open('ran', 'w')")
+    config = copy / "config.toml"
+    config.write_text(config.read_text().replace('model = "default"', 'model = "planted.py:f"'))
+    assert fd.open_result(copy).settings.model.endswith("planted.py:f")
+    fd.evaluate(copy)
+    quick(simulated, from_model=copy)
+    assert not Path("ran").exists()

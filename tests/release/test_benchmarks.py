@@ -1,0 +1,21 @@
+"""The benchmarks still run. At toy size their figures mean nothing, so none is checked."""
+
+import sys
+
+from tests.support.processes import ROOT, succeed
+
+
+def benchmark(name, *flags):
+    return succeed(sys.executable, "-m", f"benchmarks.{name}", *flags, PYTHONPATH=str(ROOT))
+
+
+def test_speed():
+    assert benchmark("speed", "--toy", "--repeats", 1).count("; target") == 10
+
+
+def test_accuracy(public):
+    assert benchmark("accuracy", "--toy").count("\n|---") == 7
+
+
+def test_nets():
+    assert "| linear |" in benchmark("nets", "--models", "linear", "--shape", 5, 4, 3, 1)

@@ -1,0 +1,47 @@
+"""The package works outside the checkout. Its dependencies are those of this environment."""
+
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+import fmridecode as fd
+from tests.support.processes import ROOT, succeed
+
+PIP = (sys.executable, "-m", "pip")
+OFFLINE = ("--no-deps", "--no-index", "--no-build-isolation")
+
+
+def installed(source, *arguments):
+    succeed(*PIP, "install", *OFFLINE, "--target", "site", source)
+    site = str(Path("site").absolute())
+    where = succeed(
+        sys.executable, "-c", "import fmridecode as f; print(f.__file__)", PYTHONPATH=site
+    )
+    assert where.startswith(site)
+    return succeed(sys.executable, "site/bin/fmridecode", *arguments, PYTHONPATH=site)
+
+
+def test_the_wheel(simulated):
+    succeed(*PIP, "wheel", *OFFLINE, ROOT)
+    (wheel,) = Path().glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
+    assert {name.split("/")[0] for name in names} == {
+        "fmridecode",
+        f"fmridecode-{fd.__version__}.dist-info",
+    }
+    assert "fmridecode/py.typed" in names
+    assert "chance is 0.200" in installed(wheel, "train", "--data", simulated, "--epochs", 1)
+    assert Path("results/motor-3d/report.html").exists()
+
+
+def test_a_git_url(tmp_path):
+    shutil.copytree(ROOT / "fmridecode", "repository/fmridecode")
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, "repository")
+    git = ("git", "-C", "repository", "-c", "user.name=test", "-c", "user.email=test@example.org")
+    for words in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "All"]):
+        succeed(*git, *words)
+    url = f"git+{(tmp_path / 'repository').as_uri()}"
+    assert installed(url, "--version") == f"fmridecode {fd.__version__}\n"

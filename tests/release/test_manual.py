@@ -1,0 +1,90 @@
+"""The manual's examples run, and it agrees with the code."""
+
+import re
+from pathlib import Path
+from types import SimpleNamespace
+
+import nibabel as nib
+import numpy as np
+import pytest
+from nilearn import datasets
+
+import fmridecode as fd
+from fmridecode.config.settings import Settings
+from fmridecode.training.cluster import free_ports
+from tests.support.processes import ROOT, succeed
+from tests.support.studies import read_tsv
+
+PAGES = [path for folder in (".", "docs", "models") for path in sorted((ROOT / folder).glob("*.md"))]
+
+
+def follow(page, cli):
+    """Run a page's examples in order, and return what its Python defined."""
+    names = {}
+    text = (ROOT / "docs" / page).read_text().replace(":5555", f":{free_ports(1)[0]}")
+    for language, code in re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL):
+        if language == "python":
+            exec(compile(code, page, "exec"), names)
+        elif all(line.startswith("fmridecode ") for line in code.splitlines()):
+            for line in code.splitlines():
+                outcome = cli(*line.split()[1:])
+                assert outcome.status == 0, line + outcome.err
+        else:
+            succeed("bash", "-ec", code)
+    return names
+
+
+def test_the_api(cli):
+    assert follow("api.md", cli)["result"].accuracy > 0.4
+    assert Path("batch.png").exists()
+
+
+@pytest.mark.cluster
+def test_clusters(cli):
+    follow("clusters.md", cli)
+    assert fd.open_result("results/study-3d").settings.servers
+
+
+def test_the_tutorial(cli, public, monkeypatch):
+    """One real slice, arranged as nilearn's download is."""
+    folder, rows = public / "haxby-slice/sub-1/func", ["labels chunks"]
+    images = [nib.load(path) for path in sorted(folder.glob("*_bold.nii*"))]
+    for chunk, path in enumerate(sorted(folder.glob("*_events.tsv"))):
+        labels = ["rest"] * 121
+        for event in read_tsv(path):
+            first = round(float(event["onset"]) / 2.5)
+            labels[first : first + 9] = [event["trial_type"]] * 9
+        rows += [f"{label} {chunk}" for label in labels]
+    Path("labels.txt").write_text("\n".join(rows) + "\n")
+    joined = nib.concat_images(images, axis=3)
+    joined.to_filename("bold.nii.gz")
+    mask = joined.get_fdata().any(axis=3).astype(np.uint8)
+    nib.Nifti1Image(mask, joined.affine).to_filename("mask.nii.gz")
+    download = {"func": "bold.nii.gz", "session_target": "labels.txt", "mask_vt": "mask.nii.gz"}
+    paths = SimpleNamespace(**{key: [Path(name).absolute()] for key, name in download.items()})
+    monkeypatch.setattr(datasets, "fetch_haxby", lambda: paths)
+    result = follow("tutorial.md", cli)["result"]
+    assert set(result.predictions["true"].value_counts()) == {108}
+    assert result.accuracy > 0.6 and result.metrics["permutation"]["p"] == 0.001
+
+
+def test_every_setting_is_explained_and_marked_if_it_has_no_flag(cli):
+    text, flags = (ROOT / "docs/settings.md").read_text(), cli("train", "--help").out
+    for name in Settings.model_fields.keys() - {"servers"}:
+        assert f"`{name}`" in text
+        assert (f"`{name}`†" in text) != bool(re.search(f"--{name.replace('_', '-')}\\s", flags))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\(([^)]+)\)", page.read_text()):
+        name, _, anchor = target.partition("#")
+        path = page.parent / name if name else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], target
+
+
+def test_the_citation_has_this_version():
+    assert f"\nversion: {fd.__version__}\n" in (ROOT / "CITATION.cff").read_text()

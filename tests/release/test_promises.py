@@ -1,0 +1,74 @@
+"""Released names keep working, and released results and stores keep opening.
+
+`format-1` was written from simulated data by release 1.0.0, with `stored.sh`. Never change it: a
+new format gets a folder of its own beside it.
+"""
+
+import json
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import typer
+
+import fmridecode as fd
+from fmridecode.cli.main import app
+from tests.release.surface import RELEASED, surface
+
+COMMANDS = typer.main.get_command(app).commands
+
+
+def test_no_released_name_has_gone():
+    assert sorted(set(RELEASED.read_text().splitlines()) - surface()) == []
+
+
+def test_every_public_name_is_on_record():
+    unrecorded = sorted(surface() - set(RELEASED.read_text().splitlines()))
+    assert unrecorded == [], "If they are meant, run: python -m tests.release.surface"
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_has_an_example_that_parses(cli, name):
+    (example,) = [line for line in cli(name, "--help").out.splitlines() if "Example:" in line]
+    _, _, command, *arguments = shlex.split(example)
+    assert command == name
+    COMMANDS[name].make_context(name, arguments)
+
+
+@pytest.fixture
+def stored():
+    return Path(shutil.copytree(Path(__file__).with_name("format-1"), "stored"))
+
+
+def test_a_released_result_and_store_give_the_same_predictions(stored):
+    expected = pd.read_csv(stored / "result/predictions.tsv", sep="\t", dtype={"subject": str})
+    found = fd.evaluate(stored / "result", stored / "store").predictions
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, atol=1e-4)
+
+
+def test_a_released_result_decodes_a_run_as_it_did(stored):
+    expected = pd.read_csv(stored / "decoded/probabilities.tsv", sep="\t").filter(regex="^p_")
+    found = fd.predict(
+        stored / "result",
+        stored / "run/bold.nii.gz",
+        confounds=stored / "run/Movement_Regressors.txt",
+    )
+    assert np.allclose(found.probabilities.filter(regex="^p_"), expected, atol=1e-3)
+
+
+def test_they_open_whole(cli, quick, stored):
+    assert cli("report", stored / "result").status == 0
+    assert "The map of fear" in (stored / "result/report.html").read_text()
+    assert len(fd.open_result(stored / "result").history) == 2
+    assert quick(stored / "store", from_model=stored / "result").classes == ["fear", "neut"]
+
+
+@pytest.mark.parametrize("name", ["result/metrics.json", "result/study.json", "store/store.json"])
+def test_a_newer_format_is_refused_by_name(cli, stored, name):
+    content = json.loads((stored / name).read_text())
+    (stored / name).write_text(json.dumps(content | {"format_version": 99}))
+    outcome = cli("evaluate", stored / "result", "--data", stored / "store")
+    assert outcome.refused(name, "format version 99", "Upgrade")

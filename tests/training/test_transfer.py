@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+import fmridecode as fd
+
+
+@pytest.fixture(scope="module")
+def target(tmp_path_factory):
+    """Other subjects, on another grid that is stored the other way round."""
+    folder = tmp_path_factory.mktemp("target") / "bids"
+    design = {"layout": "bids", "resolution": 10, "orientation": "ras", "seed": 5}
+    return fd.simulate(folder, subjects=5, effect=0.6, **design)
+
+
+def weights(result):
+    return {layer.name: layer.get_weights() for layer in result.model().layers if layer.weights}
+
+
+def test_a_frozen_body_stays_under_a_new_head(quick, simulated, target):
+    source = quick(simulated, model="hcp", width=2, depth=1)
+    options = {"from_model": source.folder, "freeze": "body", "rename": "left=lh+lf"}
+    result = quick(target, **options)
+    before, after = weights(source), weights(result)
+    assert result.space.grid == source.space.grid
+    assert after.pop("head")[0].shape[1] == 4
+    assert len(after) == 8
+    for name, arrays in after.items():
+        assert all(map(np.array_equal, arrays, before[name])), name
+    tuned = quick(target, fine_tune_epochs=2, validation_share=0, **options)
+    assert list(tuned.history["phase"]) == ["head", "fine-tuning", "fine-tuning"]
+    assert list(tuned.history["learning_rate"][:2]) == pytest.approx([1e-3, 1e-4])
+    assert not any(np.array_equal(weights(tuned)[n][0], before[n][0]) for n in after)
+
+
+def test_transfer_beats_scratch_with_one_training_subject(quick, trained, target):
+    options = {"test_share": 0.8, "validation_share": 0, "epochs": 3}
+    transferred = quick(target, from_model=trained.folder, **options)
+    assert transferred.accuracy > quick(target, **options).accuracy
+    assert not any("from-model" in warning for warning in transferred.metrics["warnings"])
+
+
+def test_testing_on_what_the_source_learned_is_called_a_leak(quick, trained, simulated):
+    result = quick(simulated, from_model=trained.folder, test_share=0.5)
+    assert any(warning.startswith("Leak") for warning in result.metrics["warnings"])
+
+
+def test_another_shape_is_refused(cli, trained, target):
+    start = ("train", "--data", target, "--from-model", trained.folder)
+    assert cli(*start, "--block", 2).refused("block", "2", "8")
+    assert cli(*start, "--model", "vgg").refused("model", "vgg", "default")
+    assert cli("train", "--data", target, "--freeze", "body").refused("--from-model")

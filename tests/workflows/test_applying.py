@@ -1,0 +1,85 @@
+"""`evaluate` and `predict`, from a result that has been moved."""
+
+import shutil
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+
+import fmridecode as fd
+from tests.support.studies import read_tsv
+
+
+@pytest.fixture
+def moved(trained):
+    return Path(shutil.copytree(trained.folder, "moved here"))
+
+
+@pytest.fixture(scope="module")
+def unseen(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unseen") / "bids"
+    design = {"layout": "bids", "order": "random", "resolution": 12, "effect": 1.5}
+    return fd.open_study(fd.simulate(folder, subjects=2, seed=7, **design))
+
+
+def test_evaluate_repeats_the_test(cli, moved, trained):
+    assert f"{trained.accuracy:.3f}" in cli("evaluate", moved, "--out", "e").out
+    assert read_tsv("e/predictions.tsv") == read_tsv(moved / "predictions.tsv")
+    assert cli("evaluate", moved, "--out", "e").refused("exists", "--overwrite")
+    assert cli("evaluate", moved, "--out", moved, "--overwrite").refused("is a result")
+
+
+def test_runs_that_were_learned_from_are_never_scored(moved, simulated, trained):
+    shutil.copytree(simulated, "copy")
+    for subject in Path("copy").glob("9*"):
+        subject.rename(subject.with_name(f"1{subject.name}"))
+    found = fd.evaluate(moved, "copy")
+    assert len(found.predictions) == len(trained.predictions)
+    assert found.metrics["warnings"][0].startswith("10 runs are left out")
+
+
+def test_evaluate_on_new_subjects(moved, unseen):
+    found = fd.evaluate(moved, unseen.settings.data)
+    assert (found.metrics["test"]["n"], found.metrics["warnings"]) == (80, [])
+    assert found.metrics["test"]["accuracy"] > 0.7
+
+
+def test_episodes_of_held_out_runs(cli, moved, unseen):
+    found = [fd.predict(moved, run.bold, events=run.events_path) for run in unseen.runs]
+    assert np.mean([decoding.overlap["mean_iou"] for decoding in found]) >= 0.6
+    assert "simulated" in cli("predict", moved, unseen.runs[0].bold, "--out", "p").out
+    assert list(read_tsv("p/events.tsv")[0]) == ["onset", "duration", "trial_type", "confidence"]
+    assert read_tsv("p/events.tsv") == read_tsv(found[0].folder / "events.tsv")
+    assert len(read_tsv("p/probabilities.tsv")) == 284
+    assert Path("p/decoding.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_how_a_run_is_stored_does_not_matter(moved, unseen):
+    bold = unseen.runs[0].bold
+    nib.as_closest_canonical(nib.load(bold)).to_filename("ras.nii.gz")
+    a, b = (
+        fd.predict(moved, path, confounds="none").probabilities for path in (bold, "ras.nii.gz")
+    )
+    pd.testing.assert_frame_equal(a, b, atol=1e-4)
+
+
+def test_the_gru_carries_its_state(quick, simulated, unseen):
+    result, run = quick(simulated, model="gru", epochs=4, width=4), unseen.runs[0]
+    found = fd.predict(result, run.bold).probabilities.filter(regex="^p_").to_numpy()
+    study = fd.open_study(run.bold.parents[2], mask=result.folder / "mask.nii.gz")
+    with study.flow(1, loader=lambda run, ws: [run.cleaned()[..., :16]] * len(ws)) as flow:
+        x = flow.batch(0)[0]
+    first, second = (np.asarray(result.model()(x[..., at : at + 8]))[0] for at in (0, 8))
+    assert found[7] == pytest.approx(first, abs=1e-4)
+    assert found[15] != pytest.approx(second, abs=1e-4)
+
+
+def test_refusals(cli, moved, unseen):
+    bold = unseen.runs[0].bold
+    assert cli("predict", "nowhere", bold).refused("nowhere", "not a result")
+    assert cli("predict", moved, "missing.nii.gz").refused("missing.nii.gz")
+    assert cli("predict", moved, bold, "--threshold", 3).refused("--threshold")
+    (moved / "model.keras").write_bytes(b"PK")
+    assert cli("evaluate", moved).refused("model.keras", "damaged")
