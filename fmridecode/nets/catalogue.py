@@ -72,7 +72,12 @@ def build_net(
             f"The model {model} cannot be built as f(sample_shape, n_classes, **{options}): "
             f"{error}. Drop the setting, or add it to the function."
         ) from None
-    return _under_contract(builder(shape, n_classes, **options), shape, n_classes, model)
+    net = builder(shape, n_classes, **options)
+    sample, outputs = (
+        _checked(net, shape, n_classes, model) if ":" in model else (net.inputs[0], net.outputs)
+    )
+    output = outputs[0] if len(outputs) == 1 else MainOutput()(list(outputs))
+    return keras.Model(sample, output, name=net.name)
 
 
 def builder_of(model: str) -> Builder:
@@ -117,8 +122,8 @@ def _users_builder(model: str) -> Builder:
     return builder
 
 
-def _under_contract(net: Any, shape: tuple[int, ...], n_classes: int, model: str) -> keras.Model:
-    """One input and one output of probabilities, whatever heads the builder returned."""
+def _checked(net: Any, shape: tuple[int, ...], n_classes: int, model: str) -> tuple[Any, list[Any]]:
+    """The input of a user's net, and each of its heads as probabilities."""
     if not isinstance(net, keras.Model):
         raise InputError(f"The model {model} returned {type(net).__name__}. Return a keras.Model.")
     probe = np.random.default_rng(0).standard_normal((2, *shape), np.float32)
@@ -141,5 +146,4 @@ def _under_contract(net: Any, shape: tuple[int, ...], n_classes: int, model: str
     for index, y in enumerate(tried):
         if (y < 0).any() or not np.allclose(y.astype(float).sum(axis=1), 1, atol=0.02):
             outputs[index] = parts.probabilities(outputs[index])
-    output = outputs[0] if len(outputs) == 1 else MainOutput()(outputs)
-    return keras.Model(sample, output, name=net.name)
+    return sample, outputs

@@ -28,7 +28,10 @@ def forward_pass(model: keras.Model) -> Forward:
 
 def ordered_flow(model: keras.Model, study: Study, shard: tuple[int, int] = (0, 1)) -> Flow:
     flat = len(model.inputs[0].shape) == 4
-    return study.flow(study.settings.batch_size, cnn="2d" if flat else "3d", shard=shard)
+    # One pass in order gains less from a prefetch process than it takes to start one.
+    return study.flow(
+        study.settings.batch_size, cnn="2d" if flat else "3d", shard=shard, prefetch=0
+    )
 
 
 def pooled(forward: Forward, flow: Flow) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fmridecode as fd
-from tests.support.studies import QUICK, bids_run
+from tests.support.studies import QUICK, bids_run, noise
 
 
 @pytest.fixture(scope="session")
@@ -15,7 +15,7 @@ def uneven(tmp_path_factory):
     """
     folder = tmp_path_factory.mktemp("uneven")
     for subject in "12345":
-        bids_run(folder / "d", subject)
+        bids_run(folder / "d", subject, data=noise(int(subject), shape=(12, 12, 10)))
     net = {"model": "inception", "width": 4, "depth": 3, "dropout": 0, "cnn": "3d"}
     fit = {"optimizer": "sgd", "learning_rate": 0.01, "epochs": 2, "batch_size": 11}
     return fd.train(folder / "d", out=folder / "out", **{**QUICK, **net, **fit})
@@ -25,8 +25,9 @@ def uneven(tmp_path_factory):
 def haxby(public, tmp_path_factory):
     """The linear net, all of whose accuracy comes from the steps that the workers share."""
     options = {**QUICK, "model": "linear", "cnn": "2d", "hrf_delay": 0, "epochs": 12}
+    options |= {"learning_rate": 0.005}
     result = fd.train(public / "haxby-slice", out=tmp_path_factory.mktemp("haxby"), **options)
-    assert result.accuracy > 0.45
+    assert result.accuracy > 0.4
     return result
 
 

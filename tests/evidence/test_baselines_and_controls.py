@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_selection import SelectKBest
@@ -6,12 +7,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 import fmridecode as fd
-from benchmarks.calibration import calibrate
+from benchmarks.calibration import outcomes, with_lda
 from fmridecode.evidence.audit import audit
 from fmridecode.evidence.permutation import EventShuffler
 from fmridecode.records import Run, Timing
 from fmridecode.splits import Fold
-from tests.support.studies import read_tsv
+from tests.support.studies import bids_run, read_tsv
 
 
 @pytest.mark.parametrize(
@@ -65,12 +66,21 @@ def test_permutations_move_whole_events_within_runs():
         assert labels[0:6:2] == labels[1:6:2] and sorted(labels[6:]) == [3, 4]
 
 
-def test_no_signal_is_seldom_significant():
-    """At the nominal rates, 4 misses in 16 studies have a chance below 1%."""
-    for rows in calibrate(16, 0).values():
-        assert rows["p < 0.05"].sum() <= 3
-        assert rows["retrained p < 0.05"].sum() <= 3
-        assert rows["interval covers chance"].sum() >= 13
+@pytest.mark.parametrize("folds", [None, 3])
+def test_no_signal_is_seldom_significant(folds):
+    """At the nominal rates, 5 misses in 24 studies have a chance below 1%."""
+    found = []
+    for seed in range(24):
+        random = np.random.default_rng(seed)
+        for subject in "123456":
+            order = random.permutation([*"abcde"] * 2)
+            events = [(10 * n, 8, name) for n, name in enumerate(order)]
+            wandering = 1000 + random.normal(size=(4, 3, 2, 60)).cumsum(axis=-1)
+            bids_run(f"d{seed}", subject, data=wandering, events=events)
+        found.append(outcomes(with_lda(f"d{seed}", folds, seed=seed, controls="none")))
+    counts = pd.DataFrame(found).sum()
+    assert counts["p < 0.05"] <= 4 and counts["retrained p < 0.05"] <= 4
+    assert counts["interval covers chance"] >= 20
 
 
 def test_the_audit_finds_what_is_shared():

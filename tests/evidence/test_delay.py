@@ -25,13 +25,12 @@ def test_auto_recovers_a_planted_delay(delay_volumes):
 
 
 def test_auto_follows_a_later_haemodynamic_response():
-    design = {"subjects": 4, "resolution": 14, "order": "random"}
+    design = {"subjects": 6, "effect": 2, "resolution": 14, "order": "random"}
     usual, late = (
         best_delay(fd.open_study(fd.simulate(f"d{extra}", extra_delay=extra, **design)))
         for extra in (0, 4)
     )
-    assert usual == pytest.approx(5, abs=0.72)
-    assert late - usual == pytest.approx(4, abs=0.72)
+    assert (usual, late) == pytest.approx((5, 9), abs=0.72)
 
 
 def test_auto_never_sees_the_test_runs(quick):

@@ -35,8 +35,8 @@ def test_maps_of_images_stored_las(trained, simulated):
     ],
 )
 def test_maps_of_images_stored_ras(cli, quick, options, method):
-    data = fd.simulate("d", subjects=7, resolution=12, effect=1.5, orientation="ras")
-    result = quick(data, test_share=0.3, **options)
+    data = fd.simulate("d", subjects=8, resolution=12, effect=1.5, orientation="ras")
+    result = quick(data, test_share=0.5, **options)
     assert method in cli("explain", result.folder).out
     check_peaks(result.folder / "maps", data)
     assert "The map of lh" in (result.folder / "report.html").read_text()

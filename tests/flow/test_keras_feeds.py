@@ -24,7 +24,9 @@ def test_fit_skips_no_step(feed):
             epochs=3,
             verbose=0,
             callbacks=[
-                keras.callbacks.LambdaCallback(on_test_batch_end=lambda n, _: validated.append(n))
+                keras.callbacks.LambdaCallback(
+                    on_test_batch_end=lambda n, logs: validated.append(n)
+                )
             ],
             **(steps if feed == "generator" else {}),
         ).history

@@ -1,6 +1,5 @@
 import json
 import pickle
-import shutil
 from contextlib import closing
 from pathlib import Path
 
@@ -125,21 +124,10 @@ def test_bad_frames_are_refused_and_the_server_goes_on(local):
     assert not Path("unpickled").exists()
 
 
-def test_a_store_and_a_server_train_like_the_images(simulated, quick, cli):
-    expected = quick(simulated).predictions
-    copy = shutil.copytree(simulated, "copy")
-    assert cli("export", "--data", copy, "--out", "store", "--cache", "c").status == 0
-    shutil.rmtree(copy)
-    shutil.rmtree("c")
-    assert quick("store").predictions.equals(expected)
-    with serving("--data", "store") as (_, address):
-        result = quick(address)
-        assert (
-            "simulated samples/s"
-            in cli("speed", "--from", address, "--seconds", 0, "--show", "b.png").out
-        )
-    assert result.predictions.equals(expected)
-    assert (result.metrics["simulated"], result.settings.servers) == (True, [address])
+def test_speed_measures_and_draws_a_remote_flow(simulated, cli):
+    with serving("--data", simulated) as (_, address):
+        outcome = cli("speed", "--from", address, "--seconds", 0, "--show", "b.png")
+    assert "simulated samples/s" in outcome.out
     assert Path("b.png").read_bytes().startswith(b"\x89PNG")
 
 

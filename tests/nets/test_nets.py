@@ -10,10 +10,10 @@ import fmridecode as fd
 from fmridecode.config.models import ALIASES, MODELS
 from fmridecode.nets import catalogue
 from fmridecode.nets.saving import load_model, save_model
-from tests.support.processes import started
+from tests.support.processes import succeed
 
-SHAPES = {"2d": (9, 7, 2), "3d": (9, 7, 1, 2)}
-SMALL = {"inception": {"width": 4, "depth": 3}, "vgg": {"width": 4}, "resnet50": {"width": 2}}
+SHAPES = {"2d": (9, 7, 2), "3d": (9, 7, 4, 2)}
+SMALL = {"inception": {"width": 4, "depth": 3}, "vgg": {"width": 4}, "resnet50": {"width": 4}}
 SMALL |= {"resnet18": {"width": 4, "time_filters": 2}, "hcp": {"width": 4}}
 
 
@@ -32,9 +32,9 @@ def test_it_learns_saves_and_reloads(name, cnn):
     import keras
 
     keras.utils.set_random_seed(0)
-    shape = (9, 7, 4, 2) if cnn == "3d" else SHAPES[cnn]
+    shape = SHAPES[cnn]
     model = fd.build_model(cnn, shape, 2, name, **SMALL.get(name, {}))
-    model.fit(*sides(shape, 320, 0), batch_size=16, epochs=3, verbose=0)
+    model.fit(*sides(shape, 320, 0), batch_size=16, epochs=4, verbose=0)
     x, y = sides(shape, 40, 1)
     p = np.asarray(model(x))
     assert np.allclose(p.sum(axis=1), 1, atol=1e-5)
@@ -46,7 +46,7 @@ def test_it_learns_saves_and_reloads(name, cnn):
 @pytest.mark.parametrize("name", [*MODELS, *ALIASES])
 def test_one_slice_is_a_grid_too(name):
     options = {} if name == "linear" else {"width": 2}
-    assert fd.build_model("3d", SHAPES["3d"], 3, name, **options).output_shape == (None, 3)
+    assert fd.build_model("3d", (9, 7, 1, 2), 3, name, **options).output_shape == (None, 3)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_one_slice_is_a_grid_too(name):
 )
 def test_depth_is_as_named(name, count):
     """ResNet's name does not count the projections on its shortcuts."""
-    model = fd.build_model("2d", (32, 32, 1), 2, name, **{"width": 2})
+    model = fd.build_model("2d", (32, 32, 1), 2, name, width=2)
     assert sum(hasattr(layer, "kernel") for layer in model.layers) == count
 
 
@@ -78,22 +78,19 @@ def test_weights_alone():
 ON_JAX = """
 import sys, numpy as np, fmridecode as fd
 for name, options in {small}.items():
-    for cnn, shape in {shapes}.items():
-        model = fd.build_model(cnn, shape, 2, name, **options)
-        x = np.random.default_rng(0).standard_normal((4, *shape), np.float32)
-        if cnn == "3d":
-            model.train_on_batch(x, np.eye(2)[[0, 0, 0, 1]])
-            assert np.abs(model.get_layer("head").get_weights()[0]).max() > 0, name
-        assert np.isfinite(model(x)).all(), name
+    model = fd.build_model("3d", (4, 4, 2, 2), 2, name, **options)
+    x = np.random.default_rng(0).standard_normal((4, 4, 4, 2, 2), np.float32)
+    model.compile("sgd", "categorical_crossentropy")
+    assert np.isfinite(model.train_on_batch(x, np.eye(2)[[0, 0, 0, 1]])), name
+    assert model.get_layer("head").get_weights()[1][0] > 0, name
 print(sys.modules["keras"].backend.backend())
 """
 
 
 def test_every_net_takes_a_step_on_jax():
-    script = ON_JAX.format(small={name: SMALL.get(name, {}) for name in MODELS}, shapes=SHAPES)
-    with started("-c", script, command=[sys.executable], KERAS_BACKEND="jax") as process:
-        out, err = process.communicate()
-    assert out == "jax\n", err
+    script = ON_JAX.format(small={name: SMALL.get(name, {}) for name in MODELS})
+    unoptimised = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "KERAS_BACKEND": "jax"}
+    assert succeed(sys.executable, "-c", script, **unoptimised) == "jax\n"
 
 
 @pytest.mark.parametrize(

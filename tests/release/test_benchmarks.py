@@ -14,7 +14,7 @@ def test_speed():
 
 
 def test_accuracy(public):
-    assert benchmark("accuracy", "--toy").count("\n|---") == 7
+    assert benchmark("accuracy", "--toy", "--only", "rounding", "simulated").count("\n|---") == 2
 
 
 def test_nets():

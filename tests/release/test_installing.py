@@ -33,7 +33,7 @@ def test_the_wheel(simulated):
     }
     assert "fmridecode/py.typed" in names
     assert "chance is 0.200" in installed(wheel, "train", "--data", simulated, "--epochs", 1)
-    assert Path("results/motor-3d/report.html").exists()
+    assert Path("results/hcp-3d/report.html").exists()
 
 
 def test_a_git_url(tmp_path):

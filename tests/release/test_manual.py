@@ -15,7 +15,9 @@ from fmridecode.training.cluster import free_ports
 from tests.support.processes import ROOT, succeed
 from tests.support.studies import read_tsv
 
-PAGES = [path for folder in (".", "docs", "models") for path in sorted((ROOT / folder).glob("*.md"))]
+PAGES = [
+    path for folder in (".", "docs", "models") for path in sorted((ROOT / folder).glob("*.md"))
+]
 
 
 def follow(page, cli):
@@ -42,7 +44,7 @@ def test_the_api(cli):
 @pytest.mark.cluster
 def test_clusters(cli):
     follow("clusters.md", cli)
-    assert fd.open_result("results/study-3d").settings.servers
+    assert fd.open_result("results/study-3d-2").settings.servers
 
 
 def test_the_tutorial(cli, public, monkeypatch):

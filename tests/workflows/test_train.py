@@ -109,8 +109,8 @@ def test_no_effect_gives_chance(quick):
 def test_a_result_is_never_overwritten_unasked(cli, small):
     for _ in range(2):
         assert cli(*small).status == 0
-    assert sorted(path.name for path in Path("results").iterdir()) == ["x-3d", "x-3d-2"]
-    out = Path("results/x-3d")
+    assert sorted(path.name for path in Path("results").iterdir()) == ["d-3d", "d-3d-2"]
+    out = Path("results/d-3d")
     assert cli(*small, "--out", out).refused(out, "--overwrite")
     assert cli(*small, "--out", "d", "--overwrite").refused("not empty")
     fd.evaluate(out)
