@@ -121,13 +121,13 @@ class Benchmark:
         self._show("Simulated target, two training subjects", rows)
 
     def architectures(self) -> None:
-        data = self._simulate("coarse", **({} if self.toy else {"resolution": 8}))
+        data = self._simulate("coarse", **({} if self.toy else {"resolution": 12}))
         results = {
             name: self._train(data, model=name, **_BARE)
             for name in (["linear"] if self.toy else MODELS)
         }
         table(
-            ["Simulated motor at 8 mm", "accuracy", "epochs"],
+            ["Simulated motor at 12 mm", "accuracy", "epochs"],
             [(name, result.accuracy, len(result.history)) for name, result in results.items()],
         )
 

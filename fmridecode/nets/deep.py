@@ -109,7 +109,8 @@ def _residual(x: Any, filters: int, stride: int, bottleneck: bool) -> Any:
     # Each block starts as the identity, which lets a deep net learn from a small study.
     y = parts.normalised(y, out, size, gamma_initializer="zeros")
     if stride > 1 or x.shape[-1] != out:
-        x = parts.normalised(x, out, 1, stride)
+        # A strided shortcut would skip most places, and a response may lie in just one.
+        x = parts.normalised(parts.halved(x) if stride > 1 else x, out, 1)
     return layers.ReLU()(layers.Add()([x, y]))
 
 

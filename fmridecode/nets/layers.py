@@ -1,4 +1,4 @@
-"""Our own layers. Their names are stored in saved models, so they must never change."""
+"""Our own layers and initializer. Their names are stored in saved models, so they must never change."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ import math
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 register = keras.saving.register_keras_serializable(package="fmridecode")
 Shape = tuple[Any, ...]
+_BLUR_SIGMA_VOXELS = 0.8
 
 
 @register
@@ -109,3 +111,25 @@ class BatchToSequence(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "block": self.block}
+
+
+@register
+class Blur(keras.initializers.Initializer):
+    """First filters that start as small averages over space and over the window, of either sign.
+
+    The response is smooth and slow, and much weaker than the noise. Filters of random signs cancel
+    it, and a deep net then learns the noise of its training windows before it finds the signal.
+    """
+
+    def __call__(self, shape: Shape, dtype: Any = None) -> Any:
+        *space, volumes, filters = shape
+        distances = sum((axis - axis.mean()) ** 2 for axis in np.indices(space))
+        bell = np.exp(-distances / (2 * _BLUR_SIGMA_VOXELS**2))[..., None, None]
+        pattern = bell * np.ones((volumes, 1)) * (-1) ** np.arange(filters)
+        # The same size as He's initialisation.
+        pattern *= np.sqrt(2 * filters) / np.linalg.norm(pattern)
+        sizes = ops.abs(keras.random.normal((*space, 1, filters), dtype=dtype))
+        return sizes * ops.convert_to_tensor(pattern, dtype=sizes.dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        return {}

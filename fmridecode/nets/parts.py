@@ -8,7 +8,10 @@ from typing import Any
 import keras
 from keras import layers
 
+from fmridecode.nets.layers import Blur
+
 HEAD = "head"
+_SAMPLE = "sample"
 
 
 def positions(x: Any) -> int:
@@ -26,7 +29,8 @@ def conv(x: Any, filters: int, size: int = 3, stride: int = 1, **keywords: Any) 
 
 
 def normalised(x: Any, filters: int, size: int = 3, stride: int = 1, **norm: Any) -> Any:
-    x = conv(x, filters, size, stride, use_bias=False, kernel_initializer="he_normal")
+    start = Blur() if x.name == _SAMPLE else "he_normal"
+    x = conv(x, filters, size, stride, use_bias=False, kernel_initializer=start)
     # Studies give few steps per epoch, and the usual 0.99 would lag far behind the weights.
     return layers.BatchNormalization(momentum=0.9, **norm)(x)
 
@@ -40,6 +44,11 @@ def pool(x: Any, size: int = 2, stride: int = 2) -> Any:
     return layer(_per_axis(x, size), _per_axis(x, stride), "same")(x)
 
 
+def halved(x: Any) -> Any:
+    layer = layers.AveragePooling3D if len(x.shape) == 5 else layers.AveragePooling2D
+    return layer(_per_axis(x, 2), _per_axis(x, 2), "same", dtype="float32")(x)
+
+
 def scores(x: Any, n_classes: int, dropout: float, name: str = HEAD) -> Any:
     """Flatten rather than pool: in a registered brain, position is the signal."""
     x = layers.Dropout(dropout)(layers.Flatten()(x))
@@ -51,4 +60,4 @@ def probabilities(x: Any) -> Any:
 
 
 def sample_input(sample_shape: tuple[int, ...]) -> Any:
-    return keras.Input(sample_shape, name="sample")
+    return keras.Input(sample_shape, name=_SAMPLE)
