@@ -77,7 +77,8 @@ def build_net(
         _checked(net, shape, n_classes, model) if ":" in model else (net.inputs[0], net.outputs)
     )
     output = outputs[0] if len(outputs) == 1 else MainOutput()(list(outputs))
-    return keras.Model(sample, output, name=net.name)
+    # Some of our nets are known by their names, which a user's must not take.
+    return keras.Model(sample, output, name="custom" if ":" in model else net.name)
 
 
 def builder_of(model: str) -> Builder:

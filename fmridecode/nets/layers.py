@@ -1,4 +1,4 @@
-"""Our own layers and initializer. Their names are stored in saved models, so they must never change."""
+"""Our own layers and initializer. Saved models store their names, which must never change."""
 
 from __future__ import annotations
 

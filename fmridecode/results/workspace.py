@@ -47,6 +47,8 @@ class Workspace:
     def check_free(self, overwrite: bool, resume: bool) -> None:
         if not self.folder.exists():
             require_free(self.out, RECORD, overwrite)
+        elif any(self.folder.glob("[!.]*")) and self.job() is None:
+            raise InputError(f"{self.folder} is not a job of fmridecode's. Choose another --out.")
         elif not (overwrite or resume):
             raise InputError(
                 f"{self.out} holds an unfinished job. Continue it with --resume, "
@@ -58,7 +60,7 @@ class Workspace:
             if earlier["digest"] != job["digest"]:
                 raise InputError(
                     f"The data has changed since the job in {self.out} began: its images, windows "
-                    "or split differ. Restore the data, or start again with --overwrite."
+                    "or split differ. Restore the data, or start again in another --out."
                 )
             return
         if not resume:

@@ -33,6 +33,10 @@ def open_study(data: PathLike | Sequence[str] | None = None, **options: Any) -> 
     The keywords are the command line's options, and `config` names a settings file. With no
     data, the study is simulated. Only headers and text files are read here.
     """
+    if options.get("from_model") is not None:
+        raise InputError(
+            "Only training can bring data to a model's grid. Give from_model to train."
+        )
     return with_warnings(study_of(load_settings(**with_source(data, options))))
 
 

@@ -150,6 +150,14 @@ def _narrowed(store: Description, settings: Settings, partial: bool) -> list[Run
     """The choices that the store was exported with are in it already, and are not made twice."""
     ours = settings.model_dump(include=set(_NARROWING))
     new = {name: value for name, value in ours.items() if value != store.settings.get(name)}
+    stale = store.settings.get("rename") or (ours["conditions"] and "conditions" not in new)
+    if new.get("rename") and stale:
+        raise InputError(
+            f"{settings.data} was exported with its own --rename or --conditions, which a new "
+            "--rename would contradict. Export it again without them."
+        )
+    for name in (name for name in new if name.startswith("exclude_")):
+        new[name] = [label for label in new[name] if label not in store.settings.get(name, [])]
     if not (runs := select(store.runs, new)):
         raise InputError(f"No run of {settings.data} is left. Check the selection.")
     return choose_classes(runs, validated(new), frozenset(), partial)

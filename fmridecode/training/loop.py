@@ -183,7 +183,7 @@ class _Loop:
             if [array.shape for array in stored.variables] != shapes:
                 raise TrainingError(
                     f"{self._phase.checkpoint} is of another network. Restore the model's file, "
-                    "or start again with --overwrite."
+                    "or start again in another --out."
                 )
             log.info(
                 "Resuming fold %d after %d epochs.", self._phase.fold, len(stored.position.history)

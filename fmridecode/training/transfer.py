@@ -13,13 +13,19 @@ from fmridecode.nets.parts import HEAD
 
 def head_names(model: keras.Model) -> set[str]:
     """The layers that have a unit per class: ours by name, or else a user's last dense layer."""
-    dense = [layer.name for layer in model.layers if isinstance(layer, keras.layers.Dense)]
-    names = {name for name in dense if name.startswith(HEAD)} or set(dense[-1:])
-    if not names:
+    dense = [layer for layer in model.layers if isinstance(layer, keras.layers.Dense)]
+    heads = [layer for layer in dense if layer.name.startswith(HEAD)] or dense[-1:]
+    later = model.layers[model.layers.index(heads[-1]) + 1 :] if heads else []
+    if (
+        not heads
+        or any(head.units != model.output_shape[-1] for head in heads)
+        or any(layer.trainable_weights for layer in later)
+    ):
         raise InputError(
-            "The source model has no Dense layer to take as its head. End it with one."
+            "The source model does not end with a Dense layer to take as its head. "
+            "End it with one, outside any nested model."
         )
-    return names
+    return {head.name for head in heads}
 
 
 def transferred(source: keras.Model, n_classes: int, keep_head: bool) -> keras.Model:

@@ -33,9 +33,10 @@ _FIXED = ("block", "smooth", "detrend", "standardize", "high_pass")
 def settings_for(result: Result, data: Data, options: dict[str, Any]) -> Settings:
     """The result's settings under the user's, but for its `model`, which may name code."""
     if isinstance(data, Study):
-        own = data.restated().values(SourceSettings, WindowSettings, FeedSettings, CacheSettings)
-        cleaning = data.settings.model_dump(include=set(CleaningSettings.model_fields) - {"mask"})
-        options, data = own | cleaning | options, None
+        own = data.restated()
+        groups = (SourceSettings, WindowSettings, CleaningSettings, FeedSettings, CacheSettings)
+        stated = {k: v for k, v in own.values(*groups).items() if k in own.model_fields_set}
+        options, data = stated | options, None
     given, trained = load_settings(**with_source(data, options)), result.settings
     values = given.model_dump(mode="json", include=given.model_fields_set)
     if changed := differences(values, trained.model_dump(include=set(_FIXED))):
@@ -45,7 +46,7 @@ def settings_for(result: Result, data: Data, options: dict[str, Any]) -> Setting
     base = trained.values(WindowSettings, CleaningSettings) | trained.model_dump(
         include={"batch_size"}
     )
-    del base["mask"]  # the result holds the mask itself
+    del base["mask"], base["resolution"]  # the result holds the mask and the grid themselves
     if given.data is None and not given.servers:
         base |= trained.values(SourceSettings) | trained.model_dump(include={"servers", "keys"})
     elif not given.servers:  # a server has chosen its classes itself

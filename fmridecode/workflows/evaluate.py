@@ -67,7 +67,7 @@ def evaluate(result: PathLike | Result, data: Data = None, **options: Any) -> Ev
             "conditions."
         )
     predictions = pd.concat(scored, ignore_index=True)
-    metrics = {
+    metrics: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "simulated": study.simulated or result.metrics["simulated"],
         "classes": result.classes,
@@ -75,6 +75,8 @@ def evaluate(result: PathLike | Result, data: Data = None, **options: Any) -> Ev
         "test": score(predictions, result.classes, {run.name: run.group for run in study.runs}),
         "warnings": _warnings(result, predictions, len(tables) - len(scored)),
     }
+    if absent := sorted(set(result.classes) - set(predictions["true"])):
+        metrics["warnings"].append(f"The data has no window of the model's {listed(absent)}.")
     folder = output_folder(
         settings, result.folder / "evaluations" / "evaluation", (METRICS, "predictions.tsv")
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 
-from fmridecode.errors import InputError
+from fmridecode.errors import InputError, listed
 from fmridecode.files import file_name, new_folder, write_json, write_tsv
 from fmridecode.progress import progress
 from fmridecode.quiet import import_keras
@@ -54,6 +55,14 @@ def write_maps(result: Result, held_out: Mapping[int, Study]) -> Path:
         raise InputError(
             f"The data has no run that {result.folder} held out. Give the study with --data."
         )
+    tested = np.array(
+        [np.bincount(p.labels, minlength=len(p.classes)) > 0 for p in held_out.values()]
+    )
+    if absent := [name for k, name in enumerate(result.classes) if not tested[:, k].any()]:
+        raise InputError(
+            f"The held-out runs have no window of {listed(absent)}, so there can be no map of it. "
+            "Drop any selection, or train with --folds."
+        )
     import_keras()
     from fmridecode.evidence import maps
 
@@ -70,7 +79,8 @@ def write_maps(result: Result, held_out: Mapping[int, Study]) -> Path:
     with new_folder(result.folder / "maps") as folder:
         for index, name in enumerate(result.classes):
             values, noise = (
-                np.mean([m[..., index] for m in kind], axis=0) for kind in (trained, randomised)
+                np.mean([m[..., index] for m in itertools.compress(kind, tested[:, index])], axis=0)
+                for kind in (trained, randomised)
             )
             image = nib.Nifti1Image(values.astype(np.float32), space.grid.affine)
             image.header["descrip"] = (

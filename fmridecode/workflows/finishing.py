@@ -11,7 +11,7 @@ import pandas as pd
 
 from fmridecode import __version__
 from fmridecode.config.loading import to_toml
-from fmridecode.errors import listed
+from fmridecode.errors import InputError, listed
 from fmridecode.evidence.alignment import align
 from fmridecode.evidence.audit import audit
 from fmridecode.evidence.gathering import gather
@@ -78,7 +78,10 @@ def finish(job: Job, workspace: Workspace) -> Result:
     workspace.publish(len(folds))
     result = open_result(workspace.out)
     if job.settings.maps:
-        write_maps(result, {number: test for number, (_, test) in tested.items()})
+        try:
+            write_maps(result, {number: test for number, (_, test) in tested.items()})
+        except InputError as error:  # the result is whole without them
+            log.warning("%s", error)
     return result
 
 
@@ -129,8 +132,8 @@ def _record(job: Job, workspace: Workspace) -> dict[str, Any]:
             }
             for run in study.runs
         ],
-        "dropped": study.plan.dropped,
-        "notes": study.warnings,
+        "dropped": job.parts(folds[0])[0].plan.dropped,
+        "notes": list(dict.fromkeys(study.warnings + job.parts(folds[0])[0].warnings)),
         "audit": audit(folds, study.runs, contents),
         "alignment": alignment and asdict(alignment),
         "source_runs": _source_runs(job),

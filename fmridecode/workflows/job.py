@@ -28,12 +28,15 @@ def open_for_training(settings: Settings) -> Study:
     source = open_result(settings.from_model)
     inherited = source.settings.values(NetSettings)
     inherited |= source.settings.model_dump(include={"block", "mixed_precision"})
+    # A run's digest, by which leaks are found, is of its smoothed voxels.
+    inherited["smooth"] = source.settings.smooth
     if ":" in inherited["model"]:  # not inherited, since that would run code named in a result
         inherited["model"] = settings.model if ":" in settings.model else "transferred"
     given = settings.model_dump(include=inherited.keys() & settings.model_fields_set)
     if changed := differences(given, inherited):
         raise InputError(
-            f"The model in {source.folder} is another net: {'; '.join(changed)}. Drop the option."
+            f"The model in {source.folder} needs its own settings: {'; '.join(changed)}. Drop the "
+            "option."
         )
     if settings.mask or settings.resolution:
         log.warning(
@@ -41,7 +44,7 @@ def open_for_training(settings: Settings) -> Study:
         )
     if len(source.folds) > 1:
         log.warning("%s has several folds. The model of the first is used.", source.folder)
-    usual = source.settings.model_dump(include={"smooth", "detrend", "standardize"})
+    usual = source.settings.model_dump(include={"detrend", "standardize", "high_pass"})
     return study_of(settings.or_else(**inherited, **usual), source.space)
 
 

@@ -169,7 +169,7 @@ def _with_options(study: Study, options: Settings) -> Study:
         raise InputError(
             f"The study is already open: {'; '.join(changed)}. Give that to open_study."
         )
-    if options.strategy != "single" or options.from_model is not None:
+    if any(s.strategy != "single" or s.from_model is not None for s in (options, study.settings)):
         raise InputError(
             "`strategy` and `from_model` open the data anew. Pass its path, not a Study."
         )

@@ -45,3 +45,4 @@ def test_maps_of_images_stored_ras(cli, quick, options, method):
 def test_maps_need_held_out_runs(cli, trained, simulated):
     learned = trained.splits["subject"][trained.splits["part"] == "train"].iloc[0]
     assert cli("explain", trained.folder, "--subjects", learned).refused("held out")
+    assert cli("explain", trained.folder, "--conditions", "lh,rh").refused("lf, rf, t")

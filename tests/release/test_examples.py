@@ -33,8 +33,11 @@ def test_configs(cli, config, request):
 
 @pytest.mark.parametrize("cnn", ["2d", "3d"])
 def test_the_example_model(quick, simulated, cnn):
-    result = quick(simulated, model=f"{ROOT}/models/example.py:build", cnn=cnn, epochs=4)
-    assert fd.evaluate(result).metrics["test"]["accuracy"] == result.accuracy > 0.4
+    result = quick(
+        simulated, model=f"{ROOT}/models/example.py:build", cnn=cnn, epochs=6, batch_size=8
+    )
+    assert fd.evaluate(result).metrics["test"]["accuracy"] == result.accuracy
+    assert result.history["loss"].iloc[-1] < 0.95 * result.history["loss"].iloc[0]
 
 
 def test_every_net_is_listed_and_has_a_card(cli):

@@ -1,4 +1,5 @@
 import itertools
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -120,3 +121,17 @@ def test_lab_functions_refuse_at_the_call(lab):
         fd.data_pipe(files, confounds, [LABELS[1:]] * 5)
     with pytest.raises(fd.InputError, match="data_type"):
         fd.data_pipe(files, confounds, [LABELS] * 5, data_type="training")
+
+
+def test_runs_and_classes_can_be_chosen_from_a_store(cli):
+    flags = ("--no-detrend", "--no-standardize", "--exclude-subjects", "01", "--conditions", "a,b")
+    assert cli("export", "store", "--data", coded_study("d"), *flags).status == 0
+    choice = {"exclude_subjects": "01,03", "conditions": "b", "block": 2}
+    expected = samples(fd.open_study("d", **choice, **RAW))
+    assert np.array_equal(samples(fd.open_study("store", **choice)), expected)
+    with pytest.raises(fd.InputError, match="would contradict"):
+        fd.open_study("store", rename="c=a")
+    Path("store/notes.txt").write_text("mine")
+    assert cli("export", "store", "--data", "d", "--overwrite").status == 0
+    assert Path("store/notes.txt").read_text() == "mine"
+    assert fd.open_study("store", rename="c=a").classes == ["b", "c"]

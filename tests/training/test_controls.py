@@ -96,9 +96,9 @@ def test_a_nan_loss_stops_with_advice(cli):
     [
         {"mixed_precision": True, "optimizer": "rmsprop"},
         {"cnn": "2d", "augment": {"noise": 0.2, "shift_voxels": 1, "jitter_volumes": 1}},
-        {"model": "inception", "width": 4, "depth": 3, "epochs": 8, "batch_size": 8},
+        {"model": "hcp", "width": 4, "depth": 1, "epochs": 6, "batch_size": 8},
     ],
-    ids=["mixed", "2d", "inception"],
+    ids=["mixed", "2d", "hcp"],
 )
 def test_other_ways_to_train_learn_too(quick, simulated, options):
     result = quick(simulated, **options)

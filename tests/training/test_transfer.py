@@ -1,7 +1,10 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import fmridecode as fd
+from tests.support.studies import bids_run
 
 
 @pytest.fixture(scope="module")
@@ -48,4 +51,20 @@ def test_another_shape_is_refused(cli, trained, target):
     start = ("train", "--data", target, "--from-model", trained.folder)
     assert cli(*start, "--block", 2).refused("block", "2", "8")
     assert cli(*start, "--model", "vgg").refused("model", "vgg", "default")
+    assert cli(*start, "--smooth", 8).refused("smooth")
     assert cli("train", "--data", target, "--freeze", "body").refused("--from-model")
+
+
+def test_a_users_net_is_not_mistaken_for_ours(cli, quick):
+    Path("own.py").write_text(
+        "from keras import Sequential, layers\n"
+        "def f(shape, n):\n"
+        "    head = Sequential([layers.Dense(n)])\n"
+        "    return Sequential([layers.Flatten(), layers.Dense(n), head], name='gru')\n"
+    )
+    stems = [bids_run("d", subject) for subject in "123"]
+    result = quick("d", model="own.py:f")
+    assert len(fd.predict(result, f"{stems[0]}_bold.nii.gz").probabilities) == 40
+    assert cli("train", "--data", "d", "--from-model", result.folder).refused("nested")
+    with pytest.raises(fd.InputError, match="Give from_model to train"):
+        fd.open_study("d", from_model=result.folder)

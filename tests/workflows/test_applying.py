@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import fmridecode as fd
-from tests.support.studies import read_tsv
+from tests.support.studies import bids_run, read_tsv
 
 
 @pytest.fixture
@@ -65,15 +65,30 @@ def test_how_a_run_is_stored_does_not_matter(moved, unseen):
     pd.testing.assert_frame_equal(a, b, atol=1e-4)
 
 
-def test_the_gru_carries_its_state(quick, simulated, unseen):
-    result, run = quick(simulated, model="gru", epochs=4, width=4), unseen.runs[0]
-    found = fd.predict(result, run.bold).probabilities.filter(regex="^p_").to_numpy()
-    study = fd.open_study(run.bold.parents[2], mask=result.folder / "mask.nii.gz")
-    with study.flow(1, loader=lambda run, ws: [run.cleaned()[..., :16]] * len(ws)) as flow:
+def test_the_gru_carries_its_state(quick):
+    stems = [bids_run("d", subject) for subject in "123"]
+    result = quick("d", model="gru", block=2, learning_rate=0.05, validation_share=0, epochs=5)
+    found = fd.predict(result, f"{stems[0]}_bold.nii.gz").probabilities.filter(regex="^p_")
+    with fd.open_study("d").flow(1, loader=lambda run, ws: [run.cleaned()] * len(ws)) as flow:
         x = flow.batch(0)[0]
-    first, second = (np.asarray(result.model()(x[..., at : at + 8]))[0] for at in (0, 8))
-    assert found[7] == pytest.approx(first, abs=1e-4)
-    assert found[15] != pytest.approx(second, abs=1e-4)
+    first, second = (np.asarray(result.model()(x[..., at : at + 2]))[0] for at in (0, 2))
+    assert found.to_numpy()[1] == pytest.approx(first, abs=1e-5)
+    assert found.to_numpy()[3] != pytest.approx(second, abs=1e-4)
+
+
+def test_other_sources_are_treated_as_the_training_runs_were(cli, quick):
+    for subject in "123456":
+        bids_run("d" if subject < "4" else "new", subject)
+    result = quick("d", model="linear", hrf_delay=2, rest=True, resolution=4, high_pass=0.02)
+    assert cli("export", "store", "--data", "new", "--from-model", result.folder).status == 0
+    expected = fd.evaluate(result, "new").predictions
+    assert set(expected["true"]) == {"a", "b", "rest"}
+    for source in ("store", fd.open_study("new")):
+        pd.testing.assert_frame_equal(fd.evaluate(result, source).predictions, expected)
+    assert (
+        "no window of the model's b"
+        in fd.evaluate(result, "new", conditions="a").metrics["warnings"][-1]
+    )
 
 
 def test_refusals(cli, moved, unseen):

@@ -113,6 +113,8 @@ def test_a_result_is_never_overwritten_unasked(cli, small):
     out = Path("results/d-3d")
     assert cli(*small, "--out", out).refused(out, "--overwrite")
     assert cli(*small, "--out", "d", "--overwrite").refused("not empty")
+    theirs = write_events("mine/unfinished/thesis.tsv")
+    assert cli(*small, "--out", "mine", "--overwrite").refused("not a job") and theirs.exists()
     fd.evaluate(out)
     for name in ("notes.txt", "figures/mine.png"):
         (out / name).write_text("mine")
