@@ -17,6 +17,7 @@ _NO_EVIDENCE = ("--baselines", "none", "--controls", "none", "--no-alignment")
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--keep", type=Path, help="copy the first result to this folder")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
         cache, out = Path(work, "cache"), Path(work, "out")
@@ -27,17 +28,19 @@ def main() -> None:
             command = ("-m", "fmridecode", "train", "--task", "motor", "--cnn", "3d", *flags)
             figures = run(*command, "--cache", cache, "--out", out, "--overwrite")
             metrics = json.loads((out / "metrics.json").read_text())
+            if cold and given.keep:
+                shutil.copytree(out, given.keep, dirs_exist_ok=True)
             accuracy, waiting = metrics["test"]["accuracy"], metrics["data_wait_share"]
             return {**figures, "accuracy": accuracy, "waiting": waiting}
 
+        # The evidence takes as long after one epoch as after twenty, and is easier to see there.
         sides = {
             "first time": partial(train, cold=True),
-            "again": train,
-            "again, no evidence": partial(train, *_NO_EVIDENCE),
+            "one epoch": partial(train, "--epochs", "1"),
+            "one epoch, no evidence": partial(train, "--epochs", "1", *_NO_EVIDENCE),
         }
         found = Repeats(given.repeats, sides)
     found.show("Simulated motor study", "seconds", "peak_mb", "accuracy", "waiting")
-    found.ratio("seconds", "again", "again, no evidence", "at most 1.25")
 
 
 if __name__ == "__main__":

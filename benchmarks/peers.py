@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import multiprocessing
 import sys
 import time
 from collections.abc import Iterator
@@ -88,6 +89,7 @@ def lab_script(data: str, threads: str) -> dict[str, float]:
         def __len__(self) -> int:
             return count
 
+    multiprocessing.set_start_method("fork")  # which tensorpack was written for
     runs = runs_of(data)
     count = 2 * 2 * len(CONDITIONS) * len(runs)  # two events of each class, two blocks in each
     files = dataflow.DataFromList([[bold] for bold in runs], shuffle=False)

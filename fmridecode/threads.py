@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import queue
+import sys
 import threading
 import time
 from collections import deque
@@ -69,7 +70,7 @@ def ordered_map(
         for _ in workers:
             jobs.put(None)
         deadline = time.monotonic() + _GRACE_S
-        for worker in workers:
+        for worker in [] if sys.is_finalizing() else workers:
             if worker.is_alive() and worker is not threading.current_thread():
                 worker.join(max(0.0, deadline - time.monotonic()))
 

@@ -129,6 +129,11 @@ def _checked(net: Any, shape: tuple[int, ...], n_classes: int, model: str) -> tu
         raise InputError(f"The model {model} returned {type(net).__name__}. Return a keras.Model.")
     probe = np.random.default_rng(0).standard_normal((2, *shape), np.float32)
     try:
+        if getattr(net, "inputs", None):
+            sample, outputs = net.inputs[0], list(net.outputs)
+        else:  # it has no graph yet, and the probe would fix its batch size
+            sample = parts.sample_input(shape)
+            outputs = keras.tree.flatten(net(sample))
         tried = [keras.ops.convert_to_numpy(y) for y in keras.tree.flatten(net(probe))]
     except ValueError as error:
         raise InputError(
@@ -139,11 +144,6 @@ def _checked(net: Any, shape: tuple[int, ...], n_classes: int, model: str) -> tu
             f"The model {model} gives the shape {listed(y.shape[1:] for y in tried)} for a sample. "
             f"It must give one value for each of the {n_classes} classes."
         )
-    if getattr(net, "inputs", None):
-        sample, outputs = net.inputs[0], list(net.outputs)
-    else:  # a subclassed model has no graph of its own
-        sample = parts.sample_input(shape)
-        outputs = keras.tree.flatten(net(sample))
     for index, y in enumerate(tried):
         if (y < 0).any() or not np.allclose(y.astype(float).sum(axis=1), 1, atol=0.02):
             outputs[index] = parts.probabilities(outputs[index])

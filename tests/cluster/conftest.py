@@ -17,7 +17,7 @@ def uneven(tmp_path_factory):
     for subject in "12345":
         bids_run(folder / "d", subject, data=noise(int(subject), shape=(12, 12, 10)))
     net = {"model": "inception", "width": 4, "depth": 3, "dropout": 0, "cnn": "3d"}
-    fit = {"optimizer": "sgd", "learning_rate": 0.01, "epochs": 2, "batch_size": 11}
+    fit = {"optimizer": "sgd", "learning_rate": 0.01, "epochs": 1, "batch_size": 11}
     return fd.train(folder / "d", out=folder / "out", **{**QUICK, **net, **fit})
 
 

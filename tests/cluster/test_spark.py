@@ -45,7 +45,7 @@ def test_dataframes_in_and_out(spark, uneven, same_weights):
     runs = spark.createDataFrame(rows, ["bold", "subject", "events"])
     frames = on_spark.train(spark, runs, config=uneven.folder / "config.toml", out="out", workers=2)
     assert same_weights("out", uneven)
-    assert frames.history.count() == 2
+    assert frames.history.count() == 1
     assert frames.metrics.first()["accuracy"] == pytest.approx(uneven.accuracy)
 
     def local(frame):

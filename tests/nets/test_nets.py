@@ -81,7 +81,7 @@ for name, options in {small}.items():
     model = fd.build_model("3d", (4, 4, 2, 2), 2, name, **options)
     x = np.random.default_rng(0).standard_normal((4, 4, 4, 2, 2), np.float32)
     model.compile("sgd", "categorical_crossentropy")
-    assert np.isfinite(model.train_on_batch(x, np.eye(2)[[0, 0, 0, 1]])), name
+    assert np.isfinite(model.train_on_batch(x, np.eye(2)[[0, 0, 0, 1]])).all(), name
     assert model.get_layer("head").get_weights()[1][0] > 0, name
 print(sys.modules["keras"].backend.backend())
 """

@@ -132,6 +132,6 @@ def test_runs_and_classes_can_be_chosen_from_a_store(cli):
     with pytest.raises(fd.InputError, match="would contradict"):
         fd.open_study("store", rename="c=a")
     Path("store/notes.txt").write_text("mine")
-    assert cli("export", "store", "--data", "d", "--overwrite").status == 0
+    assert cli("export", "store", "--data", "d", "--overwrite", *flags[:2]).status == 0
     assert Path("store/notes.txt").read_text() == "mine"
     assert fd.open_study("store", rename="c=a").classes == ["b", "c"]

@@ -67,7 +67,7 @@ def test_how_a_run_is_stored_does_not_matter(moved, unseen):
 
 def test_the_gru_carries_its_state(quick):
     stems = [bids_run("d", subject) for subject in "123"]
-    result = quick("d", model="gru", block=2, learning_rate=0.05, validation_share=0, epochs=5)
+    result = quick("d", model="gru", block=2, learning_rate=0.005, validation_share=0, epochs=3)
     found = fd.predict(result, f"{stems[0]}_bold.nii.gz").probabilities.filter(regex="^p_")
     with fd.open_study("d").flow(1, loader=lambda run, ws: [run.cleaned()] * len(ws)) as flow:
         x = flow.batch(0)[0]

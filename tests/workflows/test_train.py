@@ -151,6 +151,8 @@ def test_a_fault_gives_one_message_and_leaves_nothing(cli, small, flags, words):
 
 
 def test_ctrl_c_leaves_no_process_and_no_half_file(small, tmp_path):
+    # A shell's background job ignores SIGINT, and would pass that on.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with started(*small, "--epochs", 10_000, "--patience", 10_000, "--cache", "c") as job:
         read_until(job, "epoch 2/")
         children = job.children(recursive=True)
