@@ -47,6 +47,13 @@ def test_clusters(cli):
     assert fd.open_result("results/study-3d-2").settings.servers
 
 
+def test_the_readme(simulated):
+    Path("hcp").symlink_to(simulated)
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    exec(code, names := {})
+    assert names["model"].history.history["accuracy"][-1] > 0.5
+
+
 def test_the_tutorial(cli, public, monkeypatch):
     """One real slice, arranged as nilearn's download is."""
     folder, rows = public / "haxby-slice/sub-1/func", ["labels chunks"]
