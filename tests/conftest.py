@@ -45,6 +45,7 @@ def pytest_runtest_makereport(item, call):
 def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FMRIDECODE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
         patch.delenv("TF_CONFIG", raising=False)
         yield
 

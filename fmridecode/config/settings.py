@@ -461,7 +461,10 @@ class FeedSettings(Group):
         [], "tcp://HOST:PORT", "Take the data from 'fmridecode serve'.", flag="--from", repeats=True
     )
     keys: Location | None = EXECUTION(
-        None, "DIR", "The folder from 'fmridecode keys', for any address but loopback."
+        None,
+        "DIR",
+        "The folder from 'fmridecode keys', which any address but loopback needs.",
+        "your own, made once",
     )
 
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import ipaddress
 import os
 import re
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import platformdirs
 import zmq
 
 from fmridecode._runtime.files import writing
@@ -25,6 +27,7 @@ class Keys:
     public: bytes
     secret: bytes = field(repr=False)
     peer: bytes
+    path: Path
 
 
 def make_keys(folder: Path) -> None:
@@ -40,20 +43,50 @@ def make_keys(folder: Path) -> None:
                 stream.write(b"\n".join([*own, peer[0], b""]))
 
 
+def keys_for(given: Path | None, end: str) -> Keys:
+    """The given keys, or else the user's own, which their first server makes."""
+    if given is not None:
+        return read_keys(given, end)
+    own = platformdirs.user_config_path("fmridecode") / "keys"
+    if end == "server" and not own.exists():
+        _make_once(own)
+    if not own.exists():
+        raise InputError(
+            f"A server answers only those who hold its keys, and you have none in {own}. Start "
+            "`fmridecode serve` as this user, or give --keys the folder with its client.key."
+        )
+    return read_keys(own, end)
+
+
+def _make_once(folder: Path) -> None:
+    """Of servers that start together, the first to rename its pair wins, and all then use that."""
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            make_keys(Path(scratch, "keys"))
+            os.rename(Path(scratch, "keys"), folder)
+    except OSError as error:
+        if not folder.exists():
+            raise InputError(
+                f"Cannot keep your keys in {folder}: {error.strerror}. Make them elsewhere with "
+                "`fmridecode keys DIR`, and give --keys DIR at both ends."
+            ) from None
+
+
 def read_keys(folder: Path, end: str) -> Keys:
     path = folder / _FILES[end] if folder.is_dir() else folder
     words = [word.encode() for word in read_text(path).split()]
     try:
         if len(words) == 3 and len(words[2]) == 40 and zmq.curve_public(words[1]) == words[0]:
             zmq.curve_public(words[2])  # raises unless it is a well-formed key
-            return Keys(*words)
+            return Keys(words[0], words[1], words[2], path)
     except (ValueError, zmq.ZMQError):
         pass
     raise InputError(f"{path} is not a key file. Make new keys with `fmridecode keys DIR`.")
 
 
-def check_address(address: str, keys: Keys | None) -> None:
-    """Brain images are personal data, so without keys they stay on this machine."""
+def check_address(address: str, keys: Path | None) -> None:
+    """Brain images are personal data, so they leave this machine only with keys that are named."""
     match = _ADDRESS.fullmatch(address)
     if match is None or int(match[2]) > 65535:
         raise InputError(f"'{address}' is not an address. Write it as tcp://HOST:PORT.")

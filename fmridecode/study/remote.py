@@ -15,7 +15,7 @@ from fmridecode.errors import InputError, listed
 from fmridecode.samples.plan import make_plan, rule_of
 from fmridecode.storage.client import Client, LostError
 from fmridecode.storage.description import Description
-from fmridecode.storage.keys import check_address, read_keys
+from fmridecode.storage.keys import check_address, keys_for
 from fmridecode.storage.server import Offer, serve
 from fmridecode.study.described import SERVED, adopted, describe
 from fmridecode.study.study import Study
@@ -26,8 +26,8 @@ def serve_study(
     study: Study, address: str, on_ready: Callable[[str], None], should_stop: Callable[[], bool]
 ) -> None:
     settings = study.settings
-    keys = read_keys(settings.keys, "server") if settings.keys else None
-    check_address(address, keys)
+    check_address(address, settings.keys)
+    keys = keys_for(settings.keys, "server")
     description = describe(study, study.voxel_source.runs, *SERVED)
     text = description.model_dump_json().encode()
     n_volumes = np.array([run.n_volumes for run in description.runs])
@@ -38,9 +38,9 @@ def serve_study(
 
 
 def open_remote(settings: Settings) -> Study:
-    keys = read_keys(settings.keys, "client") if settings.keys else None
     for address in settings.servers:
-        check_address(address, keys)
+        check_address(address, settings.keys)
+    keys = keys_for(settings.keys, "client")
     answers = {}
     with closing(Client(keys)) as client:
         for address in settings.servers:

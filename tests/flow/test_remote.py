@@ -2,6 +2,7 @@ import json
 import os
 import pickle
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import zmq
 import fmridecode as fd
 from fmridecode.storage import wire
 from fmridecode.storage.client import Client, LostError
-from fmridecode.storage.keys import Keys, read_keys
+from fmridecode.storage.keys import keys_for, read_keys
 from tests.support.processes import ROOT, serving
 from tests.support.studies import bids_run, samples
 
@@ -74,7 +75,7 @@ def test_without_the_key_there_is_no_data(local, cli, monkeypatch):
     assert Path("k/client.key").stat().st_mode & 0o077 == 0
     right, other = read_keys(Path("k"), "client"), read_keys(Path("other"), "client")
     with serving("--data", "d", "--keys", "k") as (_, address):
-        for keys in (None, other, Keys(other.public, other.secret, right.peer)):
+        for keys in (None, other, replace(other, peer=right.peer)):
             with closing(Client(keys)) as client, pytest.raises(LostError):
                 client.ask(address, {"ask": "description"})
         assert np.array_equal(samples(fd.open_study(address, keys="k"), shuffle=True), local)
@@ -94,7 +95,8 @@ class Touch:
 
 def test_bad_frames_are_refused_and_the_server_goes_on(local):
     with serving("--data", "d") as (_, address), zmq.Context() as context:
-        with closing(Client()) as client:
+        keys = keys_for(None, "client")
+        with closing(Client(keys)) as client:
             good = {
                 "ask": "voxels",
                 "token": client.ask(address, {"ask": "description"})[0]["token"],
@@ -117,12 +119,14 @@ def test_bad_frames_are_refused_and_the_server_goes_on(local):
         ]
         with context.socket(zmq.DEALER) as socket:
             socket.linger, socket.rcvtimeo = 0, 30_000
+            socket.curve_secretkey, socket.curve_publickey = keys.secret, keys.public
+            socket.curve_serverkey = keys.peer
             socket.connect(address)
             for frames in messages + [wire.encode(good, np.array(span)) for span in spans]:
                 socket.send_multipart(frames)
                 header, array = wire.decode(socket.recv_multipart())
                 assert ("error" in header, array.size) == (True, 0)
-        with closing(Client()) as client, pytest.raises(LostError):
+        with closing(Client(keys)) as client, pytest.raises(LostError):
             client.ask(address, good, np.zeros(wire.MAX_REQUEST_BYTES, np.int64))
         assert np.array_equal(samples(fd.open_study(address), shuffle=True), local)
     assert not Path("unpickled").exists()
