@@ -307,6 +307,11 @@ class Run:
         return (self.series,)
 
     @property
+    def files(self) -> list[Path]:
+        """The files of those images."""
+        return list(dict.fromkeys(file for image in self.images for file in image.files))
+
+    @property
     def tr(self) -> float:
         """The repetition time in seconds."""
         return self.timing.tr_s

@@ -10,12 +10,12 @@ import json
 import os
 import re
 import secrets
-import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
+from fmridecode._runtime.privacy import restrict
 from fmridecode.errors import InputError
 
 PARTIAL_PREFIX = ".partial-"
@@ -41,12 +41,18 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path with the same ending, which becomes `path` if the block succeeds."""
+def atomic(path: Path, sources: Collection[Path] = ()) -> Iterator[Path]:
+    """Yield a scratch path with the same ending, which becomes `path` if the block succeeds.
+
+    From its first byte on, the file is no more readable than the `sources` that it is made from.
+    """
     scratch = path.with_name(f"{PARTIAL_PREFIX}{secrets.token_hex(4)}-{path.name}")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            if sources:
+                scratch.touch()
+                restrict(scratch, sources)
             yield scratch
             os.replace(scratch, path)
         finally:
@@ -68,9 +74,13 @@ def write_json(path: Path, content: Any) -> None:
 
 def write_tsv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as stream:
-        writer = csv.writer(stream, delimiter="\t", lineterminator="\n")
-        writer.writerow(map(_cell, header))
-        writer.writerows(map(_cell, row) for row in rows)
+        stream_tsv(stream, header, rows)
+
+
+def stream_tsv(stream: TextIO, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    writer = csv.writer(stream, delimiter="\t", lineterminator="\n")
+    writer.writerow(map(_cell, header))
+    writer.writerows(map(_cell, row) for row in rows)
 
 
 def _cell(value: Any) -> str:
@@ -105,42 +115,6 @@ def check_format(found: Any, known: int, where: object) -> None:
             f"{where} has format version {found}, and this release reads up to {known}. "
             "Upgrade fmridecode to open it."
         )
-
-
-@contextmanager
-def new_folder(path: Path, ours: str = "") -> Iterator[Path]:
-    """Yield a scratch folder, which takes the place of `path` only if the block succeeds.
-
-    Of what was there, only entries that are written anew or match the pattern `ours` are removed.
-    """
-    scratch = path.with_name(f"{PARTIAL_PREFIX}{secrets.token_hex(4)}-{path.name}")
-    with writing(path):
-        (scratch / "new").mkdir(parents=True)
-        try:
-            yield scratch / "new"
-            if not path.exists():
-                os.rename(scratch / "new", path)
-                return
-            written = [entry.name for entry in (scratch / "new").iterdir()]
-            for old in list(path.iterdir()):
-                if old.name in written or re.fullmatch(ours, old.name):
-                    shutil.move(old, scratch / f"old-{old.name}")
-            for name in written:
-                shutil.move(scratch / "new" / name, path / name)
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
-
-
-def require_free(folder: Path, mark: str, overwrite: bool) -> None:
-    """Only a folder that holds `mark`, and so is ours, may be overwritten, and only when asked."""
-    ours = (folder / mark).exists()
-    if (
-        folder.exists()
-        and not (ours and overwrite)
-        and (not folder.is_dir() or any(folder.iterdir()))
-    ):
-        fix = ", or add --overwrite to replace it" if ours else ""
-        raise InputError(f"{folder} already exists and is not empty. Choose another --out{fix}.")
 
 
 def numbered(path: Path) -> Iterator[Path]:

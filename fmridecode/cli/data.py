@@ -206,7 +206,6 @@ def keys(
 @opt.taking("cache", "cache_limit_gb")
 def cache(
     action: Annotated[str, typer.Argument(metavar="[show|clear]", help="Default: show.")] = "show",
-    clear: Annotated[bool, typer.Option("--clear", help="The same as 'clear'.")] = False,
     **options: Any,
 ) -> None:
     """Show or clear the cache of cleaned runs.
@@ -219,7 +218,7 @@ def cache(
     if action not in ("show", "clear"):
         raise InputError(f"The cache can 'show' or 'clear', not '{action}'.")
     found = Cache.of(_settings(options))
-    if clear or action == "clear":
+    if action == "clear":
         found.clear()
     sizes = [size for _, size in found.entries()]
     say(f"Cache: {found.root}")
@@ -231,3 +230,5 @@ def cache(
         "Simulated studies, and images that were given in memory, take "
         f"{found.other_bytes() / 1e9:.3g} GB."
     )
+    if action == "clear" and found.other_bytes():
+        say("Those files were kept, since nothing shows that they are as fmridecode wrote them.")

@@ -14,6 +14,7 @@ from fmridecode.jobs.resuming import as_begun, last_unfinished, usual_out
 from fmridecode.results.ownership import owning
 from fmridecode.results.records import JobRecord
 from fmridecode.results.workspace import Workspace
+from fmridecode.study.study import Study
 
 
 @dataclass(frozen=True)
@@ -25,17 +26,19 @@ class Claim:
     finished: Path | None
     _stack: ExitStack
 
-    def begin(self, settings: Settings, digest: str) -> Workspace:
+    def begin(self, study: Study, digest: str) -> Workspace:
         """Without `out`, the folder is made only now, so that a refusal leaves none behind."""
         if (out := self.settings.out) is None:
             out = fresh_folder(usual_out(self.settings, self.command))
             self._stack.callback(_remove_if_empty, out)
             self._stack.enter_context(owning(out, None))
+        settings = study.settings
         record = JobRecord(
             settings=settings.outcome() | settings.values(FeedSettings), digest=digest
         )
         workspace = Workspace(out, self.command)
-        workspace.begin(record, self.settings.resume or self.settings.fold is not None)
+        resume = self.settings.resume or self.settings.fold is not None
+        workspace.begin(record, resume, study.private_files)
         return workspace
 
 

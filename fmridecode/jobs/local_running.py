@@ -29,7 +29,7 @@ def run_local(
         if claim.finished:
             return open_local(claim.finished)
         job = _planned(command, claim.settings, study, code)
-        workspace = claim.begin(job.settings, f"{command} {code}")
+        workspace = claim.begin(job.study, f"{command} {code}")
         try:
             with on_spark.session(job.settings, spark) as session:
                 if session is not None:
@@ -60,7 +60,7 @@ def run_shard(
     with claiming(settings.replace(fold=index), command) as claim:
         if not claim.finished:
             job = _planned(command, claim.settings, study, code)
-            job.decode(claim.begin(job.settings, f"{command} {code}").folder, index, count)
+            job.decode(claim.begin(job.study, f"{command} {code}").folder, index, count)
     return settings.out
 
 

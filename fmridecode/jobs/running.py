@@ -76,7 +76,7 @@ def _fitted(claim: Claim, study: Study | None, code: OwnCode | None, spark: Any)
     with on_spark.session(job.settings, spark) as session:
         if session is not None:
             on_spark.prepare(session, job.study)
-        fitted = FittedFolds(job, claim.begin(job.settings, job.digest()))
+        fitted = FittedFolds(job, claim.begin(job.study, job.digest()))
         try:
             fitted = replace(fitted, job=tuned(job, fitted.workspace))
             _fit(fitted, member, session)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from fmridecode.config.settings import (
 from fmridecode.decoders.base import Decoder
 from fmridecode.errors import InputError, listed
 from fmridecode.jobs.pretrained import register_layers
-from fmridecode.results.result import Result
+from fmridecode.results.result import METRICS, Result
 from fmridecode.study.opening import PathLike, study_of, with_source
 from fmridecode.study.study import Loader, Study
 from fmridecode.study.variants import variant_of
@@ -132,13 +133,17 @@ def check_like_training(result: Result, study: Study) -> None:
         log.warning("The training runs %s: %s. See --confounds.", had, listed(unlike, 3))
 
 
-def output_folder(settings: ExecutionSettings, usual: Path, names: tuple[str, ...]) -> Path:
-    """Where to write these files, none of which may replace one unasked."""
-    if settings.out is None:
+def output_folder(
+    settings: ExecutionSettings, usual: Path, names: tuple[str, ...], mark: str
+) -> Path:
+    """Where to write these files. Only in a folder that holds `mark` are they our earlier ones."""
+    if (out := settings.out) is None:
         return fresh_folder(usual)
+    if (out / "config.toml").exists() and (out / METRICS).exists():
+        raise InputError(f"{out} is a result, whose files would be replaced. Choose another --out.")
+    ours = (out / mark).exists()
     for name in names:
-        if (settings.out / name).exists() and not settings.overwrite:
-            raise InputError(
-                f"{settings.out / name} exists. Choose another --out, or add --overwrite."
-            )
-    return settings.out
+        if os.path.lexists(out / name) and not (ours and settings.overwrite):
+            fix = ", or add --overwrite" if ours else ""
+            raise InputError(f"{out / name} exists. Choose another --out{fix}.")
+    return out

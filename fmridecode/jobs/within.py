@@ -45,7 +45,7 @@ def run_within(
     for warning in subjects.warnings:
         log.warning("%s", warning)
     digests = [Job.of(alone, code).digest() for alone in subjects.studies.values()]
-    workspace, results = claim.begin(settings, " ".join(digests)), {}
+    workspace, results = claim.begin(whole, " ".join(digests)), {}
     try:
         for number, (name, alone) in enumerate(subjects.studies.items(), 1):
             log.info("Subject %s, %d of %d.", name, number, len(digests))

@@ -86,7 +86,7 @@ def write_result(fitted: FittedFolds) -> Result:
         except InputError as error:  # the result is whole without them
             (log.warning if settings.maps else log.info)("%s", error)
         else:
-            write_maps(open_result(folder), maps, requested=bool(settings.maps))
+            write_maps(open_result(folder), maps)
     if settings.report:
         from fmridecode.report.page import write_report
 

@@ -29,8 +29,6 @@ class Exhibit:
     table: pd.DataFrame
     draw: Callable[[pd.DataFrame], Figure]
     simulated: bool = False
-    # Release 1.0 saved some figures as PNG, which scripts may still look for.
-    also_png: bool = False
 
     def figure(self) -> Figure:
         figure = self.draw(self.table)
@@ -47,7 +45,4 @@ class Exhibit:
             with atomic(folder / f"{name}.svg") as scratch:
                 figure.savefig(scratch, dpi=_RASTER_DPI, metadata={"Date": None})
                 content = scratch.read_bytes()
-            if self.also_png:
-                with atomic(folder / f"{name}.png") as scratch:
-                    figure.savefig(scratch, pil_kwargs={"compress_level": 1})
         return "data:image/svg+xml;base64," + base64.b64encode(content).decode()

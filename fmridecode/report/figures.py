@@ -72,7 +72,6 @@ def _of_training(result: Result) -> dict[str, Exhibit]:
             "The peak should be near the delay that was used.",
             pd.DataFrame({"delay_s": alignment["delays_s"], "agreement": alignment["agreement"]}),
             partial(charts.alignment_figure, used_s=used_s),
-            also_png=True,
         )
     return found | (_maps(result, about) if (about := about_maps(result)) else {})
 
@@ -99,7 +98,7 @@ def _curves(result: Result) -> Exhibit:
             f"it by {folds['convolutional_share'].mean():.2f} and the linear path by "
             f"{folds['linear_share'].mean():.2f}{', on average' * (len(folds) > 1)}."
         )
-    return Exhibit("Learning curves", caption, result.history, charts.curves_figure, also_png=True)
+    return Exhibit("Learning curves", caption, result.history, charts.curves_figure)
 
 
 def _maps(result: Result, about: dict[str, Any]) -> dict[str, Exhibit]:
@@ -119,7 +118,6 @@ def _maps(result: Result, about: dict[str, Any]) -> dict[str, Exhibit]:
             "",
             clusters[clusters["class"] == name],
             partial(draw, name),
-            also_png=about.get("requested", True),
         )
         for name in natsorted(result.target.outputs)[:MOST_MAPS]
     }

@@ -12,6 +12,7 @@ import pandas as pd
 from natsort import natsorted
 
 from fmridecode._runtime.files import file_name, write_text
+from fmridecode._runtime.outputs import replacing
 from fmridecode._runtime.progress import progress, stage
 from fmridecode.analyses.unit_scores import unit_scores
 from fmridecode.config.settings import Settings
@@ -28,7 +29,8 @@ from fmridecode.report.prediction_exhibits import comparison_exhibit, prediction
 from fmridecode.report.style import stand_ins
 from fmridecode.results.local import LocalResult
 from fmridecode.results.maps import about_maps
-from fmridecode.results.result import Result
+from fmridecode.results.publishing import REPORT
+from fmridecode.results.result import METRICS, Result
 
 _MOST_ROWS = 400
 _CLUSTERS_PER_MAP = 2
@@ -87,9 +89,7 @@ def write_evaluation_report(
         "comparison": comparison_exhibit([decoder], units, target.metric, metrics["chance"]),
         **exhibits,
     }
-    exhibits = {
-        n: replace(e, simulated=metrics["simulated"], also_png=False) for n, e in exhibits.items()
-    }
+    exhibits = {n: replace(e, simulated=metrics["simulated"]) for n, e in exhibits.items()}
     noun = "sample" if settings.samples == "maps" else "run"
     extent = wording.number(
         len(predictions) if noun == "sample" else predictions["run"].nunique(), noun
@@ -110,31 +110,43 @@ def _write(
     methods: Methods,
     **more: Any,
 ) -> Path:
+    """Write the page, the figures and the methods. A file that was edited stays as it is."""
+    with replacing(folder, REPORT, [folder / METRICS], keep_edits=True) as scratch:
+        pictures = _save_figures(exhibits, scratch / "figures")
+        methods.save(scratch)
+        name = wording.study_name(settings, "simulated study" if metrics["simulated"] else "study")
+        page = _template(template).render(
+            metrics=metrics,
+            study=name,
+            exhibits=exhibits,
+            pictures=pictures,
+            methods=methods,
+            stand_ins=stand_ins(metrics["classes"]),
+            data=data,
+            verdict=verdict,
+            wording=wording,
+            **more,
+        )
+        write_text(scratch / "report.html", page)
+    return folder / "report.html"
+
+
+def _save_figures(exhibits: Mapping[str, Exhibit], folder: Path) -> dict[str, dict[str, str]]:
     pictures = {}
     with progress("Drawing figures", len(exhibits)) as advance:
         for name, exhibit in exhibits.items():
             head, dash, label = name.partition("-")
             stem = head + dash + file_name(label)
-            pictures[name] = {"stem": stem, "address": exhibit.save(folder / "figures", stem)}
+            pictures[name] = {"stem": stem, "address": exhibit.save(folder, stem)}
             advance()
-    methods.save(folder)
+    return pictures
+
+
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fmridecode.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {"listed": listed, "natural": natsorted, "figure": "{:.3f}".format}
-    page = environment.get_template(template).render(
-        metrics=metrics,
-        study=wording.study_name(settings, "simulated study" if metrics["simulated"] else "study"),
-        exhibits=exhibits,
-        pictures=pictures,
-        methods=methods,
-        stand_ins=stand_ins(metrics["classes"]),
-        data=data,
-        verdict=verdict,
-        wording=wording,
-        **more,
-    )
-    write_text(folder / "report.html", page)
-    return folder / "report.html"
+    return environment.get_template(name)

@@ -58,7 +58,7 @@ def prediction_exhibits(
         if len(classes) > MOST_NAMED:
             caption += f" The {len(classes):,} classes are numbered in the order of their names."
         draw = partial(charts.confusion_figure, classes=classes)
-        found["confusion"] = Exhibit("Confusion matrix", caption, counts, draw, also_png=True)
+        found["confusion"] = Exhibit("Confusion matrix", caption, counts, draw)
     else:
         found["scatter"] = Exhibit(
             "Predicted against observed values",
@@ -83,6 +83,5 @@ def prediction_exhibits(
             f"Each dot is one of the {len(table):,} test subjects.",
             table,
             partial(ranked_figure, label=label, chance=chance, plural="Subjects"),
-            also_png=True,
         )
     return found

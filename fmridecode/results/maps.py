@@ -7,12 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from fmridecode._runtime.files import check_format, file_name, new_folder, write_json
+from fmridecode._runtime.files import check_format, file_name, write_json
+from fmridecode._runtime.outputs import replacing
 from fmridecode._runtime.progress import stage
 from fmridecode._runtime.text import read_json
 from fmridecode.analyses.maps import Maps, clusters
 from fmridecode.results.records import FORMAT_VERSION
-from fmridecode.results.result import Result
+from fmridecode.results.result import METRICS, Result
 from fmridecode.results.tables import save_table
 
 
@@ -30,9 +31,9 @@ def about_maps(result: Result) -> dict[str, Any] | None:
 
 
 @stage("Writing the maps")
-def write_maps(result: Result, maps: Maps, requested: bool = True) -> Path:
+def write_maps(result: Result, maps: Maps) -> Path:
     names, simulated = result.target.outputs, result.metrics["simulated"]
-    with new_folder(result.folder / "maps") as folder:
+    with replacing(result.folder / "maps", "maps", [result.folder / METRICS]) as folder:
         for name, values in zip(names, maps.values.T, strict=True):
             path = folder / map_path(result, name).name
             result.space.save_map(values, path, maps.method + ", simulated" * simulated)
@@ -40,8 +41,5 @@ def write_maps(result: Result, maps: Maps, requested: bool = True) -> Path:
         columns = None if rows else ["class", "cluster"]
         save_table(folder / "clusters.tsv", pd.DataFrame(rows, columns=columns))
         about = {"method": maps.method, "simulated": simulated, "randomisation": maps.randomisation}
-        write_json(
-            folder / "maps.json",
-            {"format_version": FORMAT_VERSION, **about, "requested": requested},
-        )
+        write_json(folder / "maps.json", {"format_version": FORMAT_VERSION, **about})
     return result.folder / "maps"

@@ -10,32 +10,23 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from fmridecode._runtime.files import PARTIAL_PREFIX, numbered, write_text, writing
+from fmridecode._runtime.files import PARTIAL_PREFIX, write_text, writing
+from fmridecode._runtime.inventory import Inventory, checksum, files_in, free_aside, set_aside
+from fmridecode._runtime.privacy import restrict
 from fmridecode.results.result import BY_SUBJECT, METRICS, SPLIT_SAMPLES, UNFINISHED
 from fmridecode.results.tables import PERMUTATIONS
 
 REPORT_FILES = ("report.html", "methods.md", "references.bib")
+# The names of a result's two inventories. The report's files can be written again by themselves.
+RESULT, REPORT = "result", "report"
 _PLAN = "publishing.json"
-_MODEL = ("model.keras", "model.npz", "model.skops", "history.tsv", "tensorboard/events.out.*")
-_FIGURES = (
-    "comparison",
-    "confusion",
-    "scatter",
-    "subjects",
-    "curves",
-    "alignment",
-    "permutations",
-    "classes",
-    "regions",
-    "map-*",
-)
-# What `--overwrite` removes. Any other file in the folder is the user's, and stays.
-_OURS = (
+# What releases without inventories wrote. It cannot be told from a user's edit, and moves aside.
+_UNLISTED = (
     *REPORT_FILES,
     SPLIT_SAMPLES,
     PERMUTATIONS,
-    *(f"{folder}{name}" for folder in ("", "fold-[0-9]*/", "refit/") for name in _MODEL),
-    *(f"figures/{name}.{ending}" for name in _FIGURES for ending in ("svg", "tsv", "png")),
+    *(f"{folder}/*" for folder in ("figures", "tensorboard", "fold-[0-9]*/**", "refit/**")),
+    *(f"model.{ending}" for ending in ("keras", "npz", "skops")),
 )
 # What other commands made from the earlier model. It is set aside, so as not to pass for the new.
 _DERIVED = ("maps", "evaluations", "decoded", BY_SUBJECT)
@@ -54,8 +45,14 @@ def is_publishing(out: Path) -> bool:
 
 
 def publish(out: Path, moves: dict[str, str]) -> None:
-    aside = next(path for path in numbered(out / "earlier") if not path.exists())
-    write_text(out / UNFINISHED / _PLAN, _Plan(moves=moves, aside=aside.name).model_dump_json())
+    folder = out / UNFINISHED
+    inventory, of_report = Inventory(folder, RESULT), Inventory(folder, REPORT).checksums
+    with writing(out):
+        own = {name: target for name, target in moves.items() if name not in of_report}
+        inventory.save({target: checksum(folder / name) for name, target in own.items()})
+        restrict(folder, [folder])
+    moves = moves | {inventory.path.name: inventory.path.name}
+    write_text(folder / _PLAN, _Plan(moves=moves, aside=free_aside(out).name).model_dump_json())
     finish_publishing(out)
 
 
@@ -64,7 +61,7 @@ def finish_publishing(out: Path) -> None:
     plan = _Plan.model_validate_json((folder / _PLAN).read_bytes())
     with writing(out):
         if not plan.cleared:
-            _clear(out, out / Path(plan.aside).name)
+            _clear(out, plan)
             write_text(folder / _PLAN, plan.model_copy(update={"cleared": True}).model_dump_json())
         # The metrics go last, since they are what marks a folder as a result.
         for path in sorted(folder.rglob("*"), key=lambda path: path == folder / METRICS):
@@ -82,13 +79,17 @@ def discard(folder: Path) -> None:
         shutil.rmtree(left, ignore_errors=True)
 
 
-def _clear(out: Path, aside: Path) -> None:
-    (out / METRICS).unlink(missing_ok=True)
-    for name in _DERIVED:
-        if (out / name).exists():
-            aside.mkdir(exist_ok=True)
-            os.rename(out / name, aside / name)
-    for path in [path for pattern in _OURS for path in out.glob(pattern)]:
-        path.unlink()
-        with suppress(OSError):
-            os.removedirs(path.parent)  # stops at the first folder that is not empty
+def _clear(out: Path, plan: _Plan) -> None:
+    """Delete the earlier result's untouched files, and set aside whatever else is in the way."""
+    aside, inventory = out / Path(plan.aside).name, Inventory(out, RESULT)
+    # First of all, so that a folder that is half cleared does not pass for a result.
+    if inventory.is_untouched(METRICS):
+        (out / METRICS).unlink()
+    set_aside(out, [METRICS, *_DERIVED], aside)
+    if inventory.path.exists():
+        stale = Inventory(out, REPORT).delete_untouched() + inventory.delete_untouched()
+    else:
+        stale = files_in(out, *_UNLISTED)
+    for writer in (REPORT, RESULT):
+        Inventory(out, writer).path.unlink(missing_ok=True)
+    set_aside(out, [*stale, *plan.moves.values()], aside)

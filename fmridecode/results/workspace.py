@@ -5,10 +5,13 @@ So a job that fails or is killed leaves an earlier result in the same folder as 
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from fmridecode._runtime.files import PARTIAL_PREFIX, write_text
+from fmridecode._runtime.inventory import files_in, free_aside, set_aside
+from fmridecode._runtime.privacy import restrict
 from fmridecode.config.loading import differences
 from fmridecode.errors import InputError
 from fmridecode.results import publishing
@@ -23,11 +26,11 @@ _SCAFFOLDING = (
     _JOB,
     _FITTED,
     TUNING,
-    PARTIAL_PREFIX,
     "checkpoint-all",
     "checkpoint-head",
     "checkpoint-fine",
 )
+_WORK = (*_SCAFFOLDING, "model.", "history.tsv", "events.out.tfevents.")
 # The file by which each command knows a result of its own, which it may replace.
 _MARKS = {"train": RECORD, "rois": "scores.tsv", "searchlight": "clusters.tsv"}
 # A resumed job may find its servers elsewhere.
@@ -81,12 +84,14 @@ class Workspace:
                 "start again with --overwrite, or choose another --out."
             )
 
-    def begin(self, job: JobRecord, resume: bool) -> None:
+    def begin(self, job: JobRecord, resume: bool, sources: Collection[Path]) -> None:
+        """The job's folder, and so its result, is no more readable than the `sources`."""
         with alone_in(self.out):
             if not resume:
-                publishing.discard(self.folder)
+                self._discard()
             if (earlier := self.job()) is None:
                 write_text(self.folder / _JOB, job.model_dump_json(indent=2))
+                restrict(self.folder, sources)
                 return
         ours = {name: value for name, value in job.settings.items() if name not in _MAY_MOVE}
         if changed := differences(ours, earlier.settings):
@@ -117,13 +122,24 @@ class Workspace:
         """After a failure before the first checkpoint, the same command should work again."""
         work = ("**/fold-*/[!.]*", f"**/{METRICS}", f"*/{BLOCK_PREFIX}*")
         if not any(any(self.folder.glob(pattern)) for pattern in work):
-            publishing.discard(self.folder)
+            self._discard()
+
+    def _discard(self) -> None:
+        """Give up an unfinished job. Files in its folder that no job writes are kept."""
+        others = [path for path in self._files() if not path.name.startswith(_WORK)]
+        names = [path.relative_to(self.out).as_posix() for path in others]
+        set_aside(self.out, names, free_aside(self.out))
+        publishing.discard(self.folder)
 
     def publish(self, n_folds: int) -> None:
         moves = {}
-        for path in self.folder.rglob("*"):
-            if path.is_file() and not path.name.startswith(_SCAFFOLDING):
+        for path in self._files():
+            if not path.name.startswith(_SCAFFOLDING):
                 only_fold = n_folds == 1 and path.is_relative_to(self.fold(1))
                 target = path.relative_to(self.fold(1) if only_fold else self.folder)
                 moves[path.relative_to(self.folder).as_posix()] = target.as_posix()
         publishing.publish(self.out, moves)
+
+    def _files(self) -> list[Path]:
+        """Without what a killed job had only half written."""
+        return [self.folder / name for name in files_in(self.folder) if PARTIAL_PREFIX not in name]

@@ -116,12 +116,6 @@ class Design(SimulationSettings):
         return design
 
     @property
-    def record(self) -> dict[str, Any]:
-        """The first release's files name neither a space nor a timing, and stay as they were."""
-        values = self.model_dump().items()
-        return {name: value for name, value in values if value not in ("volume", "blocks")}
-
-    @property
     def tasks(self) -> list[str]:
         return hcp_tasks([task.strip() for task in self.task.split(",")])
 

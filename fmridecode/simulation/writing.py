@@ -12,7 +12,8 @@ import numpy as np
 from isal import igzip
 
 from fmridecode._runtime import resources
-from fmridecode._runtime.files import new_folder, require_free, write_json, write_tsv
+from fmridecode._runtime.files import write_json, write_tsv
+from fmridecode._runtime.outputs import replacing
 from fmridecode._runtime.progress import progress
 from fmridecode._runtime.threads import one_blas_thread, ordered_map
 from fmridecode.config.presets import HCP_TR_S, presets
@@ -27,8 +28,8 @@ from fmridecode.sources.motion import MOTION, displacement_mm
 from fmridecode.spaces.surface import SurfaceSpace
 
 RECORD = "simulation.json"
-# What an earlier simulation of another size or layout may have left.
-_OURS = r"9\d{5}|sub-\d+|truth|task-\w+_bold\.json|dataset_description\.json|\.bidsignore"
+# What an earlier simulation of another size or layout may have left, and would join the new one.
+_UNLISTED = ("9?????/**/*", "sub-*/**/*", "truth/*", "derivatives/truth/*", "task-*_bold.json")
 
 
 def truth_folder(design: Design, root: Path) -> Path:
@@ -39,18 +40,16 @@ def simulate(
     design: Design,
     folder: Path,
     threads: int | None = None,
-    overwrite: bool = False,
     gzipped: bool = True,
 ) -> None:
-    require_free(folder, RECORD, overwrite)
     runs = list(itertools.product(range(design.subjects), design.tasks, DIRECTIONS))
     stop = threading.Event()
     with (
-        new_folder(folder, _OURS) as root,
+        replacing(folder, "simulation", unlisted=_UNLISTED) as root,
         one_blas_thread(),
         progress("Simulating runs", len(runs)) as advance,
     ):
-        write_json(root / RECORD, {"simulated": True, **design.record})
+        write_json(root / RECORD, {"simulated": True, **design.model_dump()})
         truth_folder(design, root).mkdir(parents=True)
         _write_truth(design, truth_folder(design, root))
         if design.layout == "bids":

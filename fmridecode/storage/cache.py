@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
-import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,13 +12,16 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock, Timeout
 
-from fmridecode._runtime.files import PARTIAL_PREFIX, writing
+from fmridecode._runtime.files import PARTIAL_PREFIX, atomic, writing
+from fmridecode._runtime.inventory import Inventory
+from fmridecode._runtime.privacy import OWNER_ONLY
 from fmridecode.config.settings import CacheSettings
 from fmridecode.errors import FeedError, InputError
 
 DEFAULT_LIMIT_GB = 100.0
 _LOCK_WAIT_S = 1800
 _MADE_HERE = ("simulated", "images")
+_ENTRY = "[0-9a-f]" * 40 + ".run"
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,30 @@ class Cache:
         """Where simulated studies, or images that were given in memory, are kept."""
         return self.root / f"{kind}.fmridecode"
 
+    def receipt(self, digest: str) -> Path:
+        """An empty file, which says that we wrote a single output with this digest."""
+        return self.folder("receipts") / digest
+
+    def create(self) -> None:
+        """A cache that we create is private. In any other, each entry follows its images."""
+        self.root.mkdir(mode=OWNER_ONLY, parents=True, exist_ok=True)
+
+    def kept(self, content: bytes, ending: str) -> Path:
+        """An image or a table that was given in memory, as a private file named by its digest."""
+        path = self.folder("images") / (_name_of(content) + ending)
+        with self.locked(path.stem):
+            if not path.exists():
+                with atomic(path) as scratch:
+                    scratch.touch(mode=0o600)
+                    scratch.write_bytes(content)
+        return path
+
     @contextmanager
     def locked(self, key: str) -> Iterator[None]:
         """Hold a key's lock. The system releases it if this process is killed."""
         lock = self._lock(key)
         with writing(self.root):
-            # Cleaned runs are personal data, so a cache that we create is private.
-            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.create()
             try:
                 lock.acquire(timeout=_LOCK_WAIT_S)
             except Timeout:
@@ -65,7 +85,7 @@ class Cache:
     def entries(self) -> list[tuple[Path, int]]:
         """Each entry and its size, the least recently used first."""
         found = []
-        for path in self.root.glob("runs/[0-9a-f]*.run"):
+        for path in self.root.glob(f"runs/{_ENTRY}"):
             with suppress(OSError):
                 status = path.stat()
                 found.append((status.st_mtime, path, status.st_size))
@@ -77,7 +97,7 @@ class Cache:
 
     def make_room(self, n_bytes: int, keep: Collection[Path] = ()) -> None:
         """Remove what killed jobs left, then the oldest entries until `n_bytes` more would fit."""
-        for scratch in self.root.glob(f"runs/{PARTIAL_PREFIX}*.run"):
+        for scratch in self.root.glob(f"runs/{PARTIAL_PREFIX}*-{_ENTRY}"):
             with suppress(OSError), self._lock(scratch.stem.rpartition("-")[2]).acquire(timeout=0):
                 scratch.unlink()
         entries = self.entries()
@@ -91,8 +111,20 @@ class Cache:
     def clear(self) -> None:
         """Remove only what fmridecode wrote, since the folder may hold the user's files too."""
         Cache(self.root, 0).make_room(0)
-        for kind in _MADE_HERE:
-            shutil.rmtree(self.folder(kind), ignore_errors=True)
+        with writing(self.root):
+            for study in self.folder("simulated").glob("*"):
+                if (inventory := Inventory(study, "simulation")).checksums:
+                    inventory.delete_untouched()
+                    inventory.path.unlink()
+                    with suppress(OSError):
+                        study.rmdir()
+            for path in self.folder("images").glob("*"):
+                if path.is_file() and path.name.startswith(_name_of(path.read_bytes())):
+                    path.unlink()
 
     def _lock(self, key: str) -> FileLock:
         return FileLock(self.root / "locks" / f"{key}.lock")
+
+
+def _name_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]

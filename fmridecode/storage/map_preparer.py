@@ -65,7 +65,7 @@ class MapPreparer(Preparer):
                 )
         n_missing = int(missing[:, : self.space.n_features].sum())
         entry = Entry(hashlib.sha256(values.data).hexdigest(), n_missing, 0)
-        with atomic(path) as scratch:
+        with atomic(path, run.files) as scratch:
             write_entry(scratch, entry, values, seal_of(path))
         return entry
 

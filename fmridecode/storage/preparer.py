@@ -16,6 +16,7 @@ from isal.isal_zlib import crc32
 
 from fmridecode._runtime import resources
 from fmridecode._runtime.files import atomic
+from fmridecode._runtime.privacy import restrict
 from fmridecode._runtime.progress import log, progress
 from fmridecode._runtime.threads import one_blas_thread, ordered_map
 from fmridecode.config.settings import Settings
@@ -105,6 +106,7 @@ class Preparer:
                 entry = sound_entry(path) or self._build(self.runs[index], path, stop)
         if self.entries.get(index, entry).content != entry.content:
             raise _changed(self.runs[index])
+        restrict(path, self.runs[index].files)  # it may be older than the images' permissions
         with suppress(OSError):
             os.utime(path)  # marks it as recently used
         self.entries[index] = entry
@@ -128,7 +130,7 @@ class Preparer:
                 "after cleaning. Check the image and mask, or leave it out with --exclude-runs."
             )
         _check(stop)
-        with atomic(path) as scratch:
+        with atomic(path, run.files) as scratch:
             write_entry(scratch, entry, values, seal_of(path))
         with self._lock:
             self.n_cleaned += 1

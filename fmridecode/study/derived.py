@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from fmridecode._runtime.files import atomic
+from fmridecode._runtime.privacy import restrict
 from fmridecode._runtime.progress import progress
 from fmridecode._runtime.threads import one_blas_thread
 from fmridecode.records import Array
@@ -59,6 +60,10 @@ class Derived(VoxelSource):
     def space(self) -> Space:
         return self.base.space
 
+    @property
+    def files(self) -> list[Path]:
+        return self.base.files
+
     def key(self, index: int) -> str:
         recipe = (_RECIPE, self.activity, self._recipe(index))
         return hashlib.sha256(repr(recipe).encode()).hexdigest()[:40]
@@ -87,13 +92,18 @@ class Derived(VoxelSource):
     def _paths(self) -> list[Path]:
         return [self._cache.path(self.key(index)) for index in range(len(self.runs))]
 
+    def _files_of(self, index: int) -> list[Path]:
+        run = self.runs[index]
+        return run.files if run.image else self.files
+
     def _ensure(self, index: int) -> None:
         path = self._paths[index]
         with self._cache.locked(path.stem):
             if sound_entry(path) is None:
                 values = np.ascontiguousarray(self._compute(index), "<f4")
-                with atomic(path) as scratch:
+                with atomic(path, self._files_of(index)) as scratch:
                     write_entry(scratch, Entry(path.stem, 0, 0), values, seal_of(path))
+        restrict(path, self._files_of(index))
         with suppress(OSError):
             os.utime(path)  # marks it as recently used
         self._ready.add(index)

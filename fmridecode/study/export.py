@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fmridecode._runtime.files import new_folder, require_free, write_json
+from fmridecode._runtime.files import write_json
+from fmridecode._runtime.outputs import replacing, require_free
 from fmridecode._runtime.progress import progress
 from fmridecode._runtime.text import require_content
 from fmridecode.config.loading import validated
@@ -26,7 +27,6 @@ from fmridecode.study.study import Study
 from fmridecode.study.voxel_source import Store
 
 STORE_FILE = "store.json"
-_SHARD = r"shard-\d+\.lmdb"
 _NARROWING = {*SELECTORS, "conditions", "where", "rename"}
 
 
@@ -39,7 +39,10 @@ def export(study: Study, folder: Path, shard_bytes: int, overwrite: bool = False
     shard_of = np.unique((np.cumsum(sizes) - sizes) // shard_bytes, return_inverse=True)[1]
     names = [f"shard-{number:04d}.lmdb" for number in shard_of]
     voxel_source, checksums = study.voxel_source, []
-    with new_folder(folder, _SHARD) as scratch, progress("Exporting runs", len(sizes)) as advance:
+    with (
+        replacing(folder, "store", study.private_files, unlisted=["shard-*.lmdb"]) as scratch,
+        progress("Exporting runs", len(sizes)) as advance,
+    ):
 
         def rows(index: int) -> tuple[int, Array]:
             advance()

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fmridecode._runtime.files import new_folder, require_free, write_json, write_tsv
+from fmridecode._runtime.files import write_json, write_tsv
+from fmridecode._runtime.outputs import replacing, require_free
 from fmridecode._runtime.progress import progress
 from fmridecode.config.settings import CleaningSettings, WindowSettings
 from fmridecode.records import Run
@@ -25,7 +26,10 @@ def export_betas(study: Study, folder: Path, overwrite: bool = False) -> Path:
     study.prepare()
     labels, rows = _run_labels(study.runs), []
     description = SIMULATED_MARK.decode() if study.simulated else f"{study.settings.samples} beta"
-    with new_folder(folder) as scratch, progress("Writing betas", len(study.runs)) as advance:
+    with (
+        replacing(folder, "betas", study.private_files) as scratch,
+        progress("Writing betas", len(study.runs)) as advance,
+    ):
         (scratch / "maps").mkdir()
         for number, (run, label) in enumerate(zip(study.runs, labels, strict=True), 1):
             own = study.samples.take(np.flatnonzero(study.samples.table["run"] == run.name))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import io
 import os
 from collections.abc import Mapping, Sequence
@@ -12,7 +11,7 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 
-from fmridecode._runtime.files import atomic, write_tsv
+from fmridecode._runtime.files import stream_tsv
 from fmridecode.config.loading import load_settings
 from fmridecode.errors import InputError
 from fmridecode.sources.listing import relative_name
@@ -78,18 +77,13 @@ def make_study(
                 confounds=_table(lists["confounds"][n], f"confounds[{n}]"),
             )
         )
-    return open_study(
-        _cached(RunList(runs=runs).model_dump_json().encode(), ENDING, cache), **options
-    )
+    return open_study(cache.kept(RunList(runs=runs).model_dump_json().encode(), ENDING), **options)
 
 
 def cached_manifest(columns: Mapping[str, Sequence[Any]], cache: Cache) -> Path:
     """A table of runs as a file, where workers and later commands can find it."""
-    digest = hashlib.sha256(repr(columns).encode()).hexdigest()[:32]
-    path = cache.folder("images") / f"runs-{digest}.tsv"
-    with cache.locked(path.stem):
-        write_tsv(path, list(columns), zip(*columns.values(), strict=True))
-    return path
+    stream_tsv(text := io.StringIO(), list(columns), zip(*columns.values(), strict=True))
+    return cache.kept(text.getvalue().encode(), ".tsv")
 
 
 def one_per_run(values: Any, count: int, name: str) -> list[Any]:
@@ -134,16 +128,16 @@ def _as_file(image: Any, cache: Cache) -> Path:
 
     if isinstance(image, pd.DataFrame) and not isinstance(image.columns, pd.RangeIndex):
         text = image.reset_index(drop=True).to_csv(sep="\t", na_rep="n/a")
-        return _cached(text.encode(), ".tsv", cache)
+        return cache.kept(text.encode(), ".tsv")
     if isinstance(image, pd.DataFrame | np.ndarray) and image.ndim == 2:
         try:
             np.save(array := io.BytesIO(), np.asarray(image, np.float32))
         except (TypeError, ValueError) as error:
             raise InputError(f"An array of volumes by regions holds numbers ({error}).") from None
-        return _cached(array.getvalue(), ".npy", cache)
+        return cache.kept(array.getvalue(), ".npy")
     if isinstance(image, nib.Cifti2Image | nib.GiftiImage):
         ending = ".gii" if isinstance(image, nib.GiftiImage) else ".nii"
-        return _cached(image.to_bytes(), ending, cache)
+        return cache.kept(image.to_bytes(), ending)
     if not isinstance(image, nib.spatialimages.SpatialImage):
         raise InputError(
             "An image is a path, a nibabel image, or a table or 2D array of volumes by regions, "
@@ -152,13 +146,4 @@ def _as_file(image: Any, cache: Cache) -> Path:
     # Saving in the header's own integer type would round the values.
     image = nib.Nifti1Image.from_image(image)
     image.set_data_dtype(np.float32)
-    return _cached(image.to_bytes(), ".nii", cache)
-
-
-def _cached(content: bytes, ending: str, cache: Cache) -> Path:
-    path = cache.folder("images") / (hashlib.sha256(content).hexdigest()[:32] + ending)
-    with cache.locked(path.stem):
-        if not path.exists():
-            with atomic(path) as scratch:
-                scratch.write_bytes(content)
-    return path
+    return cache.kept(image.to_bytes(), ".nii")

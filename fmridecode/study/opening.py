@@ -141,14 +141,14 @@ def _on(study: Study, space: Space | None) -> Study:
 
 
 def _default_simulation(settings: Settings) -> Path:
-    from fmridecode.simulation.writing import simulate
+    from fmridecode.simulation.writing import RECORD, simulate
 
     design = Design.of(task=settings.task or "motor")
     cache = Cache.of(settings)
     folder = cache.folder("simulated") / design.key
     log.info("No --data was given, so this study is simulated: %s", folder)
     with cache.locked(design.key):
-        if not folder.exists():
+        if not (folder / RECORD).exists():
             # Deflating the runs and inflating them again would take a third as long again.
             simulate(design, folder, settings.threads, gzipped=False)
     return folder

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
 
 import nibabel as nib
@@ -301,6 +302,12 @@ class Study:
             return None
         values = [float(self.plan.events[w.run][w.event].columns[column]) for w in self.windows]
         return f"{column} from {min(values):g} to {max(values):g}, mean {np.mean(values):.3g}"
+
+    @property
+    def private_files(self) -> list[Path]:
+        """The files of personal data, than which nothing made from the study is more readable."""
+        families = [self.settings.groups] if self.settings.groups else []
+        return families if self.simulated else self.voxel_source.files + families
 
     def contents(self) -> dict[str, str]:
         """The digests of `prepare`, by the runs' names."""

@@ -55,6 +55,11 @@ class VoxelSource(ABC):
     def key(self, index: int) -> str:
         """A digest of all that a run's rows were made from."""
 
+    @property
+    @abstractmethod
+    def files(self) -> list[Path]:
+        """The files that a user must be able to read to get these voxels."""
+
     def n_rows(self, index: int) -> int:
         return self.runs[index].n_volumes
 
@@ -112,6 +117,10 @@ class Images(VoxelSource):
 
     def key(self, index: int) -> str:
         return self.preparer.paths[index].stem
+
+    @property
+    def files(self) -> list[Path]:
+        return [file for run in self.runs for file in run.files]
 
     def cached_paths(self) -> set[Path]:
         return set(self.preparer.paths)
@@ -171,16 +180,24 @@ class Store(Described):
             whole.space.n_columns,
         )
 
+    @property
+    def files(self) -> list[Path]:
+        return list(map(Path, dict.fromkeys(self._files.paths)))
+
     def connect(self, prefetch_threads: int = 0) -> Voxels:
         return Renumbered(through(self._files, prefetch_threads), self._originals)
 
 
 class Remote(Described):
     def __init__(
-        self, description: Description, settings: Settings, token: str, keys: Keys | None
+        self, description: Description, settings: Settings, token: str, keys: Keys
     ) -> None:
         super().__init__(description, [stored.run for stored in description.runs], settings)
         self._token, self._keys = token, keys
+
+    @property
+    def files(self) -> list[Path]:
+        return [self._keys.path]
 
     def connect(self, prefetch_threads: int = 0) -> Voxels:
         return Servers(self.settings.servers, self._token, self._keys)

@@ -13,6 +13,7 @@ import pandas as pd
 
 from fmridecode._runtime.files import write_json
 from fmridecode._runtime.html_output import notebook_html
+from fmridecode._runtime.outputs import replacing
 from fmridecode._runtime.progress import log, stage
 from fmridecode._runtime.threads import one_blas_thread
 from fmridecode.config.commands import EVALUATE, listing
@@ -32,7 +33,7 @@ from fmridecode.jobs.trained_model import (
 from fmridecode.report.verdict import score_sentence
 from fmridecode.results.publishing import REPORT_FILES
 from fmridecode.results.records import FORMAT_VERSION
-from fmridecode.results.result import METRICS, RECORD, Result, open_result
+from fmridecode.results.result import METRICS, Result, open_result
 from fmridecode.results.tables import save_table
 from fmridecode.study.opening import PathLike, announce_warnings, study_of
 from fmridecode.study.study import Loader, Study
@@ -90,10 +91,6 @@ def evaluate(
     """
     result, spark = open_result(result), options.pop("spark", None)
     loader, settings = checked_loader(result, loader), settings_for(result, data, options)
-    if settings.out is not None and (settings.out / RECORD).exists():
-        raise InputError(
-            f"{settings.out} is a result, whose files would be replaced. Choose another --out."
-        )
     study = labelled_study(result, settings)
     announce_warnings(study)
     if unknown := sorted(set(study.classes) - set(result.classes or study.classes)):
@@ -123,13 +120,15 @@ def evaluate(
         "warnings": _warnings(result, predictions, study.only(names)),
     }
     ours = (METRICS, "predictions.tsv", *(*REPORT_FILES, "figures") * settings.report)
-    folder = output_folder(settings, result.folder / "evaluations" / "evaluation", ours)
-    save_table(folder / "predictions.tsv", predictions)
-    write_json(folder / METRICS, metrics)
-    if settings.report:
-        from fmridecode.report.page import write_evaluation_report
+    folder = output_folder(settings, result.folder / "evaluations" / "evaluation", ours, METRICS)
+    sources = [result.folder / METRICS, *study.private_files]
+    with replacing(folder, "evaluation", sources) as scratch:
+        save_table(scratch / "predictions.tsv", predictions)
+        write_json(scratch / METRICS, metrics)
+        if settings.report:
+            from fmridecode.report.page import write_evaluation_report
 
-        write_evaluation_report(folder, metrics, predictions, result, study.settings)
+            write_evaluation_report(scratch, metrics, predictions, result, study.settings)
     return Evaluation(folder, metrics, predictions)
 
 

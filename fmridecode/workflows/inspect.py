@@ -6,12 +6,13 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from fmridecode._runtime.files import atomic, write_tsv
+from fmridecode._runtime.files import stream_tsv
 from fmridecode._runtime.progress import stage
 from fmridecode.errors import InputError
 from fmridecode.records import Run
 from fmridecode.sources.listing import relative_name
 from fmridecode.study.study import Study
+from fmridecode.workflows.single_files import output_file
 
 _WINDOW_COLUMNS = ("run", "subject", "event", "condition", "first_volume", "n_volumes")
 
@@ -39,13 +40,16 @@ def describe(study: Study) -> dict[str, Any]:
 
 
 def write_windows(study: Study, path: Path) -> None:
-    _spare_inputs(study, path)
     subject = {run.name: run.subject for run in study.runs}
     rows = (
         (w.run, subject[w.run], w.event, w.condition, w.first_volume, w.n_volumes)
         for w in study.windows
     )
-    write_tsv(path, _WINDOW_COLUMNS, rows)
+    with (
+        output_file(study, path, "--windows") as scratch,
+        scratch.open("w", encoding="utf-8", newline="") as stream,
+    ):
+        stream_tsv(stream, _WINDOW_COLUMNS, rows)
 
 
 @stage("Drawing the runs")
@@ -59,7 +63,7 @@ def write_plot(study: Study, path: Path) -> None:
             " Drop it, or any --samples."
         )
     check_picture(path)
-    with atomic(path) as scratch:
+    with output_file(study, path, "--plot") as scratch:
         runs_figure(study).savefig(scratch)
 
 
@@ -79,9 +83,3 @@ def _run(run: Run, root: Path | None, n_windows: int) -> dict[str, Any]:
         "n_censored": len(run.confounds.censored),
         "n_windows": n_windows,
     }
-
-
-def _spare_inputs(study: Study, path: Path) -> None:
-    inputs = {file for run in study.runs for file in (run.events_path, run.confounds.path)}
-    if path.absolute() in inputs | {study.settings.data, study.settings.groups}:
-        raise InputError(f"{path} is one of the study's own files. Write the windows elsewhere.")

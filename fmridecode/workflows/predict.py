@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fmridecode._runtime.files import atomic, file_name, write_json
+from fmridecode._runtime.files import file_name, write_json
 from fmridecode._runtime.html_output import notebook_html
+from fmridecode._runtime.outputs import replacing
 from fmridecode._runtime.progress import log, stage
 from fmridecode._runtime.threads import one_blas_thread
 from fmridecode.analyses.episodes import find_episodes, overlap_scores
@@ -34,7 +35,7 @@ from fmridecode.jobs.trained_model import (
 from fmridecode.records import REST, UNLABELLED, Array, Event, Run, Window
 from fmridecode.report.timelines import decoding_figure
 from fmridecode.results.records import FORMAT_VERSION
-from fmridecode.results.result import Result, open_result
+from fmridecode.results.result import METRICS, Result, open_result
 from fmridecode.results.tables import save_table
 from fmridecode.samples.cleaning import kept_volumes
 from fmridecode.samples.plan import Plan, rule_of
@@ -146,17 +147,10 @@ def predict(
     overlap = None if events is None else overlap_scores(detected, true)
     simulated = study.simulated or result.metrics["simulated"]
     usual = result.folder / "decoded" / file_name(path.name.partition(".")[0])
-    folder = output_folder(settings, usual, _FILES)
+    folder = output_folder(settings, usual, _FILES, "decoding.json")
     decoding = Decoding(
         folder, _by_volume(run, probabilities, result.classes), _episodes(found), overlap, simulated
     )
-    save_table(folder / "probabilities.tsv", decoding.probabilities)
-    save_table(folder / "events.tsv", decoding.episodes)
-    title = f"{run.name}{' (simulated)' * simulated}"
-    with atomic(folder / "decoding.png") as scratch:
-        decoding_figure(
-            decoding.probabilities, result.classes, delay_s, detected, true, title
-        ).savefig(scratch)
     about = {
         "bold": str(path),
         "simulated": simulated,
@@ -164,9 +158,16 @@ def predict(
         "threshold": threshold,
         "note": closed_set_note(result),
     }
-    write_json(
-        folder / "decoding.json", {"format_version": FORMAT_VERSION, **about, "overlap": overlap}
-    )
+    title = f"{run.name}{' (simulated)' * simulated}"
+    figure = decoding_figure(decoding.probabilities, result.classes, delay_s, detected, true, title)
+    with replacing(folder, "decoding", [result.folder / METRICS, *study.private_files]) as scratch:
+        save_table(scratch / "probabilities.tsv", decoding.probabilities)
+        save_table(scratch / "events.tsv", decoding.episodes)
+        figure.savefig(scratch / "decoding.png")
+        write_json(
+            scratch / "decoding.json",
+            {"format_version": FORMAT_VERSION, **about, "overlap": overlap},
+        )
     return decoding
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from fmridecode._runtime.outputs import require_free
 from fmridecode.config.commands import listing
 from fmridecode.config.simulation import SimulationSettings
 from fmridecode.simulation import writing
@@ -31,5 +32,7 @@ def simulate(
         InputError: A setting is at fault, or `out` is not empty.
     """
     folder = Path(out).expanduser().absolute()
-    writing.simulate(Design.of(**design), folder, threads, overwrite)
+    chosen = Design.of(**design)
+    require_free(folder, writing.RECORD, overwrite)
+    writing.simulate(chosen, folder, threads)
     return folder

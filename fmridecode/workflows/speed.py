@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 from pathlib import Path
 
-from fmridecode._runtime.files import atomic
 from fmridecode.study.study import Study
+from fmridecode.workflows.single_files import output_file
 
 
 def measure(study: Study, seconds: float, show: Path | None = None) -> tuple[float, float]:
@@ -17,7 +17,7 @@ def measure(study: Study, seconds: float, show: Path | None = None) -> tuple[flo
             from fmridecode.report.style import check_picture
 
             check_picture(show)
-            with atomic(show) as scratch:
+            with output_file(study, show, "--show") as scratch:
                 batch_figure(*flow.batch(0), study.classes, study.simulated).savefig(scratch)
         batches = flow.generator()
         next(batches)

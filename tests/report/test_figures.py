@@ -63,8 +63,7 @@ def test_the_saved_null_gives_the_p_values(result):
 def test_each_figure_is_an_svg_with_a_table(result):
     names = {"comparison", "confusion", "subjects", "permutations", "map-c0", "map-c1", "map-c2"}
     files = {path.name for path in (result.folder / "figures").iterdir()}
-    released = {"confusion.png", "subjects.png"}
-    assert files == {f"{name}.{kind}" for name in names for kind in ("svg", "tsv")} | released
+    assert files == {f"{name}.{kind}" for name in names for kind in ("svg", "tsv")}
     assert set(result.figures) == names
     assert {"Chance", "Balanced accuracy"} <= set(texts(result.folder / "figures/comparison.svg"))
     assert "<h1>Decoding: study/maps.tsv</h1>" in (result.folder / "report.html").read_text()

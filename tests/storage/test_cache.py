@@ -100,7 +100,7 @@ def test_the_limit_evicts_the_least_recently_used(cli):
     assert (made["a"].exists(), made["b"].exists()) == (True, False)
     Path("c/mine.txt").write_text("the user's")
     assert "2 cleaned runs" in cli("cache", "--cache", "c").out
-    assert "0 cleaned runs" in cli("cache", "--clear", "--cache", "c").out
+    assert "0 cleaned runs" in cli("cache", "clear", "--cache", "c").out
     assert Path("c/mine.txt").exists()
 
 

@@ -53,7 +53,7 @@ def test_a_running_job_owns_its_folder(cli):
         Path("go").touch()
         assert job.wait(120) == 0
     assert fd.open_result("out").settings.seed == 0
-    assert not list(Path("out").glob(".*"))
+    assert not list(Path("out").glob(".lock*"))
 
 
 def test_of_jobs_that_start_together_one_runs():
@@ -75,7 +75,7 @@ def test_folds_share_a_folder_and_a_dead_job_blocks_nobody(cli):
         job.kill()
         job.wait(60)
     assert cli("train", "--resume", "--out", "out").status == 0
-    assert len(fd.open_result("out").predictions) == 60 and not list(Path("out").glob(".*"))
+    assert len(fd.open_result("out").predictions) == 60 and not list(Path("out").glob(".lock*"))
 
 
 @pytest.mark.parametrize("moved", [["model.npz"], ["model.npz", "fitted.json"]])

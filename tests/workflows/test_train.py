@@ -29,6 +29,7 @@ def small():
 def test_the_result_folder(trained):
     names = {path.name for path in trained.folder.iterdir()}
     assert names == {
+        *(".fmridecode-result.json", ".fmridecode-report.json"),
         *("config.toml", "model.keras", "splits.tsv", "predictions.tsv", "metrics.json"),
         *("report.html", "history.tsv", "study.json", "mask.nii.gz"),
         *("unit_scores.tsv", "permutations.tsv", "methods.md", "references.bib"),
