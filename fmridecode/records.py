@@ -113,12 +113,14 @@ class Grid:
 
     shape: tuple[int, ...]
     rows: tuple[tuple[float, ...], ...] = field(repr=False)
+    # False where the header leaves left and right to be guessed.
+    oriented: bool = field(default=True, repr=False, compare=False)
 
     @classmethod
-    def of(cls, shape: Any, affine: Any) -> Grid:
+    def of(cls, shape: Any, affine: Any, oriented: bool = True) -> Grid:
         # Rounding makes grids equal whose headers differ only by float32 noise.
         rows = (np.round(np.asarray(affine, dtype=float), 5) + 0.0).tolist()
-        return cls(tuple(int(n) for n in shape[:3]), tuple(map(tuple, rows)))
+        return cls(tuple(int(n) for n in shape[:3]), tuple(map(tuple, rows)), oriented)
 
     @property
     def affine(self) -> Array:

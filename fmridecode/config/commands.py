@@ -59,7 +59,7 @@ _LOCAL = (
     Option(
         "alpha",
         "A",
-        "Ridge's penalty, as in scikit-learn; classes are then not weighted.",
+        "Ridge's penalty, as in scikit-learn.",
         "from the data's scale, without labels",
         MODEL.title,
     ),

@@ -12,6 +12,7 @@ import tomli_w
 from pydantic import ValidationError
 
 from fmridecode._runtime.text import read_text
+from fmridecode.config.migration import migrated
 from fmridecode.config.models import ModelFile
 from fmridecode.config.sample_kinds import IDLE, check_applicable
 from fmridecode.config.settings import PATHS, FeedSettings, Group, Settings
@@ -92,7 +93,7 @@ def _read(path: Path) -> dict[str, Any]:
         content = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from None
-    values = {name.replace("-", "_"): value for name, value in content.items()}
+    values = migrated({name.replace("-", "_"): value for name, value in content.items()}, path)
     for name in PATHS & values.keys():
         values[name] = _beside(path, values[name])
     if isinstance(model := values.get("model"), str) and ModelFile.parse(model):

@@ -29,6 +29,8 @@ class Architecture:
     # Whether its builder takes the space, and whether it trains on windows at every offset.
     takes_space: bool = False
     every_offset: bool = False
+    # The L2 penalty that it is trained with, unless the settings give another.
+    weight_decay: float = 0.0
 
 
 NETS = {
@@ -39,17 +41,16 @@ NETS = {
         every_offset=True,
     ),
     "linear": Architecture("Multinomial logistic regression", "compact.linear", is_linear=True),
-    "hcp": Architecture("The published CNN for HCP tasks", "compact.hcp", needs_grid=True),
+    "hcp": Architecture(
+        "The published CNN for HCP tasks", "compact.hcp", needs_grid=True, weight_decay=1e-4
+    ),
     "gru": Architecture("A CNN on each volume, then a GRU over them", "compact.gru", {}, True),
     "vgg": Architecture("VGG with 11, 13, 16 or 19 layers", "deep.vgg", needs_grid=True),
     "resnet18": Architecture("ResNet-18", "deep.resnet", {"depth": 18}, True),
     "resnet50": Architecture("ResNet-50", "deep.resnet", {"depth": 50}, True),
     "inception": Architecture("Inception v1 with two auxiliary heads", "deep.inception", {}, True),
 }
-ALIASES = {
-    "resnet": NETS["resnet18"],
-    **{f"vgg{n}": replace(NETS["vgg"], options={"depth": n}) for n in (11, 13, 16, 19)},
-}
+ALIASES = {f"vgg{n}": replace(NETS["vgg"], options={"depth": n}) for n in (11, 13, 16, 19)}
 
 
 @dataclass(frozen=True)

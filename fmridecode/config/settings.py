@@ -24,7 +24,7 @@ from pydantic import (
     model_validator,
 )
 
-from fmridecode.config.models import ModelFile
+from fmridecode.config.models import ModelFile, traits_of
 from fmridecode.config.panels import CLEANING, DATA, EVIDENCE, EXECUTION, LABELS, MODEL, SPLIT
 from fmridecode.config.sample_kinds import IDLE
 
@@ -127,7 +127,10 @@ class SourceSettings(Group):
         None, "PATH", "An HCP or BIDS folder, a manifest, a table of maps or a store.", "simulated"
     )
     derivatives: Location | None = DATA(
-        None, "DIR", "fMRIPrep output to take images and confounds from."
+        None,
+        "DIR",
+        "fMRIPrep output to take images and confounds from; the data's own folder for raw images.",
+        "that in the data's derivatives/",
     )
     space: str | None = DATA(
         None,
@@ -147,7 +150,10 @@ class SourceSettings(Group):
     runs: Names = DATA([], "A,B", "Use only these runs: numbers, LR or RL, or patterns of paths.")
     exclude_runs: Names = DATA([], "A,B", "Leave these runs out.")
     groups: Location | None = DATA(
-        None, "FILE", "A table of subjects and their families, which a split keeps together."
+        None,
+        "FILE",
+        "A table of subjects and their families, which a split keeps together.",
+        "such a table in the data's folder",
     )
     conditions: Names = LABELS([], "A,B", "The classes.", "every condition")
     where: Annotated[dict[str, Names], BeforeValidator(_filters)] = LABELS(
@@ -184,7 +190,10 @@ class WindowSettings(Group):
         None, "run|subject", "Z-score each feature among that unit's maps or betas, without labels."
     )
     hrf_delay: Annotated[float, Field(ge=-60, le=60)] | Literal["auto"] = LABELS(
-        5.0, "SECONDS", "How far the signal lags the events, or 'auto'."
+        5.0,
+        "SECONDS",
+        "How far the signal lags the events, or 'auto'.",
+        "5, or 0 where the training runs show that the onsets are shifted already",
     )
     block: PositiveInt = LABELS(1, "N", "Volumes per window.", "8 for HCP, else 1")
     merge_gap: NonNegativeFloat | None = LABELS(
@@ -244,13 +253,13 @@ class SplitSettings(Group):
         "UNIT",
         "subject, group, run, or time (stretches of each run). A split by subject keeps known "
         "families together.",
-        "auto: by subject, or by run with fewer than three subjects or fewer than folds",
+        "auto: by subject, or by run if there is only one",
     )
     folds: Annotated[int, Field(ge=2)] | Annotated[Literal["all"], AnyCase] | None = SPLIT(
         None,
         "K|all",
         "Cross-validate, testing every run exactly once; 'all' leaves one unit out at a time. "
-        "Folds by run are consecutive runs.",
+        "Folds by run are consecutive runs. There are no more folds than subjects to split by.",
     )
     train_on: Annotated[dict[str, Names], BeforeValidator(_filters)] = SPLIT(
         {},
@@ -356,8 +365,12 @@ class FitSettings(Group):
     decay_factor: Annotated[float, Field(gt=0, lt=1)] = MODEL(
         0.3, "FACTOR", "How far the piecewise and plateau schedules drop.", flag=""
     )
-    weight_decay: NonNegativeFloat = MODEL(
-        1e-4, "RATE", "Weight decay, decoupled from the gradient.", flag=""
+    weight_decay: NonNegativeFloat | None = MODEL(
+        None,
+        "RATE",
+        "An L2 penalty: the loss gains this much of the kernels' sum of squares.",
+        "0.0001 for hcp, else 0",
+        flag="",
     )
     label_smoothing: Share = MODEL(0.0, "SHARE", "Label smoothing.", flag="")
     class_weights: bool = MODEL(True, None, "Make every class count the same.", flag="")
@@ -387,6 +400,11 @@ class FitSettings(Group):
 
 class NeuralSettings(SplitSettings, FitSettings, NetSettings):
     """What a net is built and trained with. The seed is the split's."""
+
+
+def weight_decay_of(settings: NeuralSettings | Settings) -> float:
+    given = settings.weight_decay
+    return traits_of(settings.model).weight_decay if given is None else given
 
 
 # Those of `Tune` that change the samples rather than the net.
@@ -489,6 +507,13 @@ class ExecutionSettings(CacheSettings, FeedSettings):
         EXECUTION("single", "NAME", "single, mirrored, multi-worker, parameter-server or spark.")
     )
     workers: PositiveInt | None = EXECUTION(None, "N", "Devices, local processes or Spark tasks.")
+    trust_network: bool = EXECUTION(
+        False,
+        None,
+        "Let multi-worker, parameter-server and spark training open TensorFlow's ports, which run "
+        "the code of whoever reaches them.",
+        flag="--trust-network",
+    )
     master: str | None = EXECUTION(None, "URL", "Spark's master.", "local")
     fold: PositiveInt | None = EXECUTION(None, "K", "Train only this fold, as one job of an array.")
 
@@ -529,6 +554,10 @@ class Settings(
 
     def replace(self, **changes: Any) -> Settings:
         return self.model_copy(update=changes)
+
+    def unstated(self, name: str) -> Settings:
+        """The same values, with this one counting as a default."""
+        return Settings.model_construct(self.model_fields_set - {name}, **vars(self))
 
     def or_else(self, **defaults: Any) -> Settings:
         """Fill in the settings that the user left out."""
