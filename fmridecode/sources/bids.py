@@ -5,36 +5,20 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from fmridecode._runtime.text import read_json
+from fmridecode._runtime.text import read_json, read_text
 from fmridecode.config.settings import SourceSettings
 from fmridecode.errors import InputError, did_you_mean, listed
-from fmridecode.records import Run
-from fmridecode.sources.bids_names import BidsFile, BidsTree
+from fmridecode.sources.bids_names import VARIANTS, BidsFile, BidsTree, Key, acquisition_key
 from fmridecode.sources.folders import contents
 from fmridecode.sources.listing import Findings, RunFiles, plain_label, relative_name
 
 _VOLUMES = (".nii.gz", ".nii")
 _SURFACES = (".dtseries.nii", ".func.gii")
-# Files that differ only in these entities are versions of one acquisition.
-_VARIANTS = {"space", "cohort", "res", "den", "desc", "echo", "part", "rec", "variant", "hemi"}
 _KINDS = ("space", "desc", "echo", "part")
-_OWN_SPACES = {
-    "native",
-    "t1w",
-    "t2w",
-    "anat",
-    "func",
-    "run",
-    "boldref",
-    "sbref",
-    "individual",
-    "orig",
-    "fsnative",
-}
 _DENOISED = re.compile(r"(?i)denoised|aroma|clean")
 _PREFERENCES: tuple[Callable[[dict[str, str]], bool], ...] = (
     lambda entities: entities.get("desc", "preproc") == "preproc" and "variant" not in entities,
@@ -53,7 +37,7 @@ def list_bids(root: Path, settings: SourceSettings, findings: Findings) -> list[
     images = _image_tree(raw, settings, findings)
     acquisitions = _acquisitions(images, settings)
     originals = {} if images is raw else _group(_bolds(raw))
-    early = not originals and _is_early_fmriprep(images.root)
+    slice_timed, early = _told_of_slice_timing(images.root), _is_early_fmriprep(images.root)
     if originals:
         tasks = {dict(key)["task"] for key in acquisitions}
         for key, files in originals.items():
@@ -63,7 +47,10 @@ def list_bids(root: Path, settings: SourceSettings, findings: Findings) -> list[
     for key, files in acquisitions.items():
         if versions := _best_variants(files, settings.space):
             run = replace(
-                _listed(versions, raw, images, settings.space), slices_may_be_shifted=early
+                _listed(versions, raw, images, settings.space),
+                slice_timed=slice_timed,
+                is_early_fmriprep=early,
+                has_raw_sidecars=key in originals,
             )
             timed_alone = run.events_path and run.events_path.is_relative_to(images.root)
             if key in originals and not timed_alone:
@@ -84,6 +71,8 @@ def list_bids(root: Path, settings: SourceSettings, findings: Findings) -> list[
 
 
 def _image_tree(raw: BidsTree, settings: SourceSettings, findings: Findings) -> BidsTree:
+    if settings.derivatives == raw.root:
+        return raw
     if settings.derivatives is not None:
         for folder in (settings.derivatives, settings.derivatives / "fmriprep"):
             if is_bids(folder):
@@ -99,20 +88,31 @@ def _image_tree(raw: BidsTree, settings: SourceSettings, findings: Findings) -> 
         for folder in (outer, outer / "fmriprep")
         if is_bids(folder) and ("fmriprep" in folder.name.lower() or _has_preprocessed(folder))
     ]
-    if nearby := list(dict.fromkeys(nearby)):
-        options = " or ".join(f"--derivatives {folder}" for folder in nearby)
-        if _bolds(raw):
-            findings.warn(f"Raw images are used. For preprocessed ones, add {options}.")
-        elif len(nearby) > 1:
-            raise InputError(f"{raw.root} has no raw images. Choose others with {options}.")
-        else:
-            findings.warn(f"There are no raw images, so those in {nearby[0]} are used.")
-            return BidsTree(nearby[0])
+    trees = [BidsTree(folder) for folder in dict.fromkeys(nearby)]
+    if _bolds(raw):  # anatomical derivatives, or those of another task, leave only the raw images
+        tasks = {file.entities["task"] for file in _bolds(raw)}
+        tasks = tasks.intersection(settings.tasks) or tasks
+        trees = [t for t in trees if any(file.entities["task"] in tasks for file in _bolds(t))]
+    if len(trees) > 1:
+        options = " or ".join(f"--derivatives {tree.root}" for tree in trees)
+        raise InputError(f"{raw.root} has several sets of preprocessed images. Choose {options}.")
+    for tree in trees:
+        findings.warn(f"The preprocessed images in {tree.root} are used.")
+        return tree
     return raw
 
 
 def _has_preprocessed(folder: Path) -> bool:
     return any(any(folder.glob(f"sub-*/{ses}func/*preproc_bold.nii*")) for ses in ("", "ses-*/"))
+
+
+def _told_of_slice_timing(root: Path) -> bool | None:
+    """Whether fMRIPrep's boilerplate says that it corrected slice times; `None` without one."""
+    try:
+        boilerplate = " ".join(read_text(root / "logs" / "CITATION.md").split())
+    except InputError:
+        return None
+    return "slice-time corrected" in boilerplate if boilerplate else None
 
 
 def _is_early_fmriprep(root: Path) -> bool:
@@ -125,25 +125,6 @@ def _is_early_fmriprep(root: Path) -> bool:
     return found is not None and tuple(map(int, found.groups())) < (20, 2, 4)
 
 
-def own_spaces(runs: Sequence[Run]) -> list[str]:
-    """The spaces or cohorts by which the files' names deny that their subjects are registered."""
-    named = [BidsFile.parse(run.bold).entities for run in runs]
-    spaces = {e.get("space", "native") for e in named if "space" in e or e.get("desc") == "preproc"}
-    cohorts = {f"cohort-{entities['cohort']}" for entities in named if "cohort" in entities}
-    own = sorted(space for space in spaces if space.lower() in _OWN_SPACES)
-    several = len({run.subject for run in runs}) > 1
-    return (own or sorted(cohorts) * (len(cohorts) > 1)) * several
-
-
-def check_registered(runs: Sequence[Run], findings: Findings) -> None:
-    if own := own_spaces(runs):
-        findings.warn(
-            f"The subjects are not registered to each other: each is in its own space or cohort "
-            f"({listed(own)}), so a voxel is not the same place in all. Choose "
-            "one standard space with --space, or decode each alone with --within subject."
-        )
-
-
 def _bolds(tree: BidsTree) -> list[BidsFile]:
     return [
         file
@@ -152,17 +133,10 @@ def _bolds(tree: BidsTree) -> list[BidsFile]:
     ]
 
 
-Key = tuple[tuple[str, str], ...]
-
-
-def _key(file: BidsFile) -> Key:
-    return tuple(sorted(item for item in file.entities.items() if item[0] not in _VARIANTS))
-
-
 def _group(files: list[BidsFile]) -> dict[Key, list[BidsFile]]:
     groups = defaultdict(list)
     for file in files:
-        groups[_key(file)].append(file)
+        groups[acquisition_key(file)].append(file)
     return groups
 
 
@@ -192,7 +166,7 @@ def _best_variants(files: list[BidsFile], space: str | None) -> list[BidsFile]:
     """Using two versions of one acquisition would put the same data on both sides of a split."""
     for word in space.replace("_", ":").split(":") if space else ():
         key, _, value = word.partition("-")
-        if key not in _VARIANTS:
+        if key not in VARIANTS:
             key, value = "space", word
         given = [(file, plain_label(file.entities.get(key, "native"))) for file in files]
         files = [file for file, label in given if label == plain_label(value)] or [
@@ -255,7 +229,7 @@ def _listed(
             sidecars[:0] = raw.inherited(folder, applying, "bold", ".json")
         elif applying != entities:
             own = [path for path in sidecars if BidsFile.parse(path).entities == entities]
-            echo = {k: v for k, v in applying.items() if k == "echo" or k not in _VARIANTS}
+            echo = {k: v for k, v in applying.items() if k == "echo" or k not in VARIANTS}
             sidecars = sidecars if own else raw.inherited(folder, echo, "bold", ".json") + sidecars
     except InputError as error:
         return replace(run, problem=str(error))
@@ -293,7 +267,10 @@ def companions(bold: BidsFile, beside: list[BidsFile]) -> tuple[Path | None, Pat
     for file in sorted(beside, key=lambda file: COMPANION_SUFFIXES.index(file.suffix)):
         entities = dict(file.entities)
         kind = entities.pop("desc", None) or file.suffix
-        if _key(file) != _key(bold) or not entities.items() <= bold.entities.items():
+        if (
+            acquisition_key(file) != acquisition_key(bold)
+            or not entities.items() <= bold.entities.items()
+        ):
             continue
         if file.extension == ".tsv" and kind in ("confounds", "bold_confounds"):
             confounds.append(file.path)

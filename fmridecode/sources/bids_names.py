@@ -12,6 +12,10 @@ from fmridecode.sources.folders import contents, walk
 from fmridecode.sources.listing import plain_label
 
 _INDICES = ("run", "echo", "res")
+# Files that differ only in these entities are versions of one acquisition.
+VARIANTS = {"space", "cohort", "res", "den", "desc", "echo", "part", "rec", "variant", "hemi"}
+
+Key = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,10 @@ class BidsFile:
 
     def applies_to(self, entities: dict[str, str]) -> bool:
         return self.entities.items() <= entities.items()
+
+
+def acquisition_key(file: BidsFile) -> Key:
+    return tuple(sorted(item for item in file.entities.items() if item[0] not in VARIANTS))
 
 
 class BidsTree:

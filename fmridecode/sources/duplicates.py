@@ -6,13 +6,16 @@ import hashlib
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
 from fmridecode.errors import InputError, Problems, listed
 from fmridecode.records import Grid, Image, Run
+from fmridecode.sources.bids_names import BidsFile, Key, acquisition_key
 from fmridecode.sources.gzip_members import gzip_trailer
+from fmridecode.sources.listing import plain_label
 from fmridecode.sources.series import blocks, rows
 
 _END_BYTES = 1024
@@ -43,6 +46,37 @@ def refuse_copies(runs: Sequence[Run], problems: Problems) -> None:
     for group in suspects:
         for copies in alike(group, lambda run: _digest(run.series)):
             problems.add(str(copies_error((run.name for run in copies), _is_constant(copies[0]))))
+
+
+def refuse_versions(runs: Sequence[Run], problems: Problems) -> None:
+    """Find the runs whose names, or whose rows in a manifest, say that they are one scan."""
+    named = [run for run in runs if acquisition_of(run.bold.name)]
+    numbered = [run for run in runs if run.run_label]
+    by_name = alike(named, lambda run: (acquisition_of(run.bold.name), run.series.first_volume))
+    suspects = [group for group in by_name if len({run.bold.name for run in group}) > 1]
+    suspects += alike(
+        (run for run in numbered if not acquisition_of(run.bold.name)),
+        lambda run: (
+            *(run.subject, run.session, run.task, plain_label(str(run.run_label))),
+            *(run.series.first_volume, run.n_volumes, run.events),
+        ),
+    )
+    for versions in suspects:
+        problems.add(str(versions_error(run.name for run in versions)))
+
+
+def acquisition_of(name: str) -> Key | None:
+    """The entities that all versions of a scan have in their BIDS names; `None` for other names."""
+    file = BidsFile.parse(Path(name))
+    return acquisition_key(file) if {"sub", "task"} <= file.entities.keys() else None
+
+
+def versions_error(names: Iterable[str]) -> InputError:
+    return InputError(
+        f"These runs are one scan, such as its echoes or its variants: {listed(names)}. They share "
+        "its noise, which would leak from training into the test. List one version of each scan, "
+        "and give different scans different names and `run` numbers."
+    )
 
 
 def _is_constant(run: Run) -> bool:

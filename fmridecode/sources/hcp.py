@@ -119,7 +119,7 @@ def _run(
         lacks = "image" if bold is None else "EVs"
         findings.warn(f"Skipped: the run has no {lacks}.", relative_name(folder, root))
         return None
-    for name in sorted(classes - events.keys()):
+    for name in (missing := sorted(classes - events.keys())):
         findings.warn(
             f"EVs/{name}.txt is missing, so its blocks are unlabelled.", relative_name(folder, root)
         )
@@ -138,6 +138,7 @@ def _run(
         run_label=direction,
         variant=f"the release named *{release}" if release else "the release without denoising",
         denoised=bool(re.search(_DENOISED, release)),
+        unlabelled=tuple(missing),
     )
 
 

@@ -30,6 +30,7 @@ _MM_PER_UNIT = {1: ("metres", 1e3), 3: ("micrometres", 1e-3)}
 _SMALLEST_VOXEL_MM, _LARGEST_VOXEL_MM = 0.01, 100.0
 _BEST_DEFLATE_RATIO = 1032
 _SKIP_BYTES = 2**22
+_GUESS = "so left and right are unknown, and maps are saved without an orientation."
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def read_header(path: Path) -> Header:
     per_volume = getattr(proxy, "scaling", None)  # AFNI scales each volume on its own
     return Header(
         path=path,
-        grid=Grid.of(shape, affine),
+        grid=Grid.of(shape, affine, oriented=not any(_GUESS in doubt for doubt in doubts)),
         n_volumes=n_volumes,
         tr_s=_header_tr(image),
         data_file=Path(proxy.file_like),
@@ -96,21 +97,20 @@ def read_header(path: Path) -> Header:
 def _placement(image: Any, path: Path) -> tuple[Array, tuple[str, ...]]:
     """The affine in millimetres, and what is doubtful about it."""
     affine, header, doubts = np.array(image.affine), image.header, []
-    guess = "so left and right are a guess. Check them against an anatomical image."
     if isinstance(image, nib.Nifti1Pair):
         codes = int(header["qform_code"]), int(header["sform_code"])
         if not any(codes):
-            doubts.append(f"The header has neither a qform nor an sform, {guess}")
+            doubts.append(f"The header has neither a qform nor an sform, {_GUESS}")
         # The sign of pixdim[0] is the qform's handedness.
         elif all(codes) and (header["pixdim"][0] < 0) != (np.linalg.det(affine) < 0):
-            doubts.append(f"The qform and the sform, which is used, are mirror images, {guess}")
+            doubts.append(f"The qform and the sform, which is used, are mirror images, {_GUESS}")
         unit, scale = _MM_PER_UNIT.get(int(header["xyzt_units"]) & 0x07, ("mm", 1.0))
         if _SMALLEST_VOXEL_MM <= scale * np.linalg.norm(affine[:3, 0]) <= _LARGEST_VOXEL_MM:
             affine[:3] *= scale
         elif scale != 1:
             doubts.append(f"The header's voxel size cannot be in {unit}, and is taken as mm.")
     elif isinstance(image, nib.AnalyzeImage) and not _spm_matrices(path).exists():
-        doubts.append(f"An Analyze image has no orientation without SPM's .mat, {guess}")
+        doubts.append(f"An Analyze image has no orientation without SPM's .mat, {_GUESS}")
     return affine, tuple(doubts)
 
 

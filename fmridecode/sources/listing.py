@@ -45,8 +45,13 @@ class RunFiles:
     # The raw image of a derivative, if the events are timed by it.
     raw: Path | None = None
     denoised: bool = False
-    # Whether its program may have moved the slices in time, without saying so in a sidecar.
-    slices_may_be_shifted: bool = False
+    # The conditions whose files are missing, so that time without an event need not be rest.
+    unlabelled: tuple[str, ...] = ()
+    # What tells of slice-time correction where no sidecar does: the word of fMRIPrep's logs, a
+    # version that never said, and sidecars of the raw image, whose SliceTiming it would have used.
+    slice_timed: bool | None = None
+    is_early_fmriprep: bool = False
+    has_raw_sidecars: bool = False
 
     @property
     def events_path(self) -> Path | None:
@@ -61,6 +66,11 @@ class Findings:
 
     problems: Problems = field(default_factory=Problems)
     dropped: dict[str, int] = field(default_factory=dict)
+    # The plain names of every listed subject, chosen or not, and of their family.
+    families: dict[str, str] = field(default_factory=dict)
+    family_tables: list[Path] = field(default_factory=list)
+    # The runs whose TR nobody stated, by their names.
+    timed_by_header: set[str] = field(default_factory=set)
     _warnings: dict[str, dict[str, None]] = field(default_factory=dict)
 
     def warn(self, message: str, about: object = None) -> None:

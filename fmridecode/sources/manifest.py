@@ -15,10 +15,11 @@ from pathlib import Path
 from fmridecode.config.settings import SourceSettings
 from fmridecode.errors import InputError, did_you_mean, listed
 from fmridecode.sources.bids_names import sidecars_around
+from fmridecode.sources.families import FAMILY_COLUMNS, family_column
 from fmridecode.sources.folders import contents
 from fmridecode.sources.gifti import is_gifti
 from fmridecode.sources.listing import Findings, RunFiles, natural_key, relative_name
-from fmridecode.sources.selection import GROUP_COLUMNS, R, family_column
+from fmridecode.sources.selection import R
 from fmridecode.sources.tables import column_key, read_table
 
 _OPTIONAL = ("events", "confounds", "mask", "task", "session", "run", "name", "units")
@@ -31,12 +32,12 @@ def list_manifest(path: Path, settings: SourceSettings, findings: Findings) -> l
     table = read_table(path, "bold", "subject", *needs_events)
     known = ("bold", "subject", "tr", *_OPTIONAL)
     for column in table.columns:
-        if column and column_key(column) not in known and column != table.find(*GROUP_COLUMNS):
+        if column and column_key(column) not in known and column != table.find(*FAMILY_COLUMNS):
             hint = did_you_mean(column_key(column), (*known, "family"))
             findings.warn(f"The column '{column}' is not used.{hint}", path.name)
     columns = {name: table.texts(name) for name in known if name != "tr" and table.find(name)}
     trs = table.numbers("tr") if table.find("tr") else [math.nan] * len(table.rows)
-    runs, families = [], family_column(table, columns["subject"], findings)
+    runs, families = [], family_column(table, columns["subject"], settings, findings)
     for index, tr in enumerate(trs):
         row = {name: cells[index] for name, cells in columns.items()}
         if row["bold"] is None or row["subject"] is None:

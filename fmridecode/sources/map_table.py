@@ -15,20 +15,15 @@ from fmridecode.records import UNLABELLED, Event, Image, MapRun, Run, Timing
 from fmridecode.sources import series
 from fmridecode.sources.duplicates import alike
 from fmridecode.sources.events import labelled_rows
+from fmridecode.sources.families import FAMILY_COLUMNS, family_column, with_families
 from fmridecode.sources.labels import choose_classes, label
 from fmridecode.sources.listing import Findings, RunFiles, plain_label
 from fmridecode.sources.manifest import image_files, of_task, path_name
-from fmridecode.sources.selection import (
-    GROUP_COLUMNS,
-    SELECTORS,
-    family_column,
-    select,
-    with_groups,
-)
+from fmridecode.sources.selection import SELECTORS, select
 from fmridecode.sources.tables import Table, find_table, is_missing, read_table
 
 _OF_RUN = ("subject", "session", "task", "run")
-RESERVED = ("map", "index", "condition", "onset", "duration", "bold", *_OF_RUN, *GROUP_COLUMNS)
+RESERVED = ("map", "index", "condition", "onset", "duration", "bold", *_OF_RUN, *FAMILY_COLUMNS)
 # In the folder to which `export` writes betas.
 MAPS_FILE, BETAS_FILE = "maps.tsv", "betas.json"
 _PEEK_BYTES = 4096
@@ -51,14 +46,14 @@ def read_maps(path: Path, settings: SourceSettings, findings: Findings, partial:
     table = read_table(path, "map", "subject")
     if not table.rows:
         raise InputError(f"{path} lists no maps. Add a row for each.")
-    rows = _rows(table, findings)
+    rows = _rows(table, settings, findings)
     rows = of_task(rows, settings, path) if settings.tasks else rows
     rows = select(rows, settings.model_dump(include=set(SELECTORS)))
-    rows = with_groups(rows, settings.groups, findings)
+    rows = with_families(rows, settings, findings)
     if settings.tasks_as_classes and not all(row.task for row in rows):
         raise InputError("--tasks-as-classes needs a task for each map. Add a `task` column.")
     times = [name for name in ("onset", "duration") if table.find(name)]
-    labels = labelled_rows(table, settings, "condition", (*_OF_RUN, *GROUP_COLUMNS), times)
+    labels = labelled_rows(table, settings, "condition", (*_OF_RUN, *FAMILY_COLUMNS), times)
     members = defaultdict(list)
     for row in rows:
         members[row.name].append(row)
@@ -83,10 +78,10 @@ def read_maps(path: Path, settings: SourceSettings, findings: Findings, partial:
     return [replace(run, image=maps[run.name][0], maps=maps[run.name]) for run in runs]  # type: ignore[call-arg]
 
 
-def _rows(table: Table, findings: Findings) -> list[_Row]:
+def _rows(table: Table, settings: SourceSettings, findings: Findings) -> list[_Row]:
     blank = [None] * len(table.rows)
     columns = [table.texts(name) if table.find(name) else blank for name in ("map", *_OF_RUN)]
-    families, rows = family_column(table, columns[1], findings), []
+    families, rows = family_column(table, columns[1], settings, findings), []
     # A run that is spelled 1 and 01 would be on both sides of a split.
     names: dict[tuple[str, ...], str] = {}
     for number, (cell, subject, session, task, run) in enumerate(zip(*columns, strict=True)):

@@ -12,19 +12,21 @@ from fmridecode._runtime.text import require_content
 from fmridecode.config.presets import presets
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, listed
-from fmridecode.records import Event, Run, Timing
+from fmridecode.records import REST, Event, Run, Timing
 from fmridecode.sources import bids, hcp, run_list
 from fmridecode.sources.confounds import needs_file, read_confounds
-from fmridecode.sources.duplicates import refuse_copies
+from fmridecode.sources.duplicates import refuse_copies, refuse_versions
 from fmridecode.sources.events import read_events
+from fmridecode.sources.families import with_families
 from fmridecode.sources.labels import choose_classes
 from fmridecode.sources.listing import Findings, RunFiles
 from fmridecode.sources.manifest import list_manifest
 from fmridecode.sources.region_series import check_upright
-from fmridecode.sources.selection import by_stage, select, with_groups
+from fmridecode.sources.registration import why_unregistered
+from fmridecode.sources.selection import by_stage, select
 from fmridecode.sources.series import read_series
 from fmridecode.sources.shared_events import check_clocks, with_peers
-from fmridecode.sources.timing import tr_and_start, volumes_cut
+from fmridecode.sources.timing import check_events_fit, tr_and_start, volumes_cut
 from fmridecode.sources.volume_labels import Stretch
 
 _LISTERS = {
@@ -55,7 +57,7 @@ def find_runs(
 ) -> tuple[list[Run], Settings]:
     """The study's runs, and the settings with the layout's preset beneath them."""
     layout = layout_of(data)
-    if settings.derivatives is not None and layout != "bids":
+    if settings.derivatives not in (None, data) and layout != "bids":
         raise InputError(f"--derivatives goes with a BIDS folder, which {data} is not. Drop it.")
     found = select(with_peers(_LISTERS[layout](data, settings, findings)), by_stage(settings)[0])
     tasks = sorted({files.task for files in found if files.task})
@@ -75,7 +77,7 @@ def _read_runs(
     partial: bool,
 ) -> list[Run]:
     with findings.problems.collect():
-        found = with_groups(found, settings.groups, findings)
+        found = with_families(found, settings, findings)
     variants = {files.variant: files.name for files in found if files.problem is None}
     if len(variants) > 1:
         findings.problems.add(
@@ -94,8 +96,11 @@ def _read_runs(
     with findings.problems.collect():
         check_clocks(read)
     with findings.problems.collect():
+        check_events_fit(runs, settings.tr, findings)
+    with findings.problems.collect():
         runs = select(runs, by_stage(settings)[1])
         refuse_copies(runs, findings.problems)
+        refuse_versions(runs, findings.problems)
     findings.problems.raise_any(_way_past(faulty) if 0 < len(faulty) < len(found) else "")
     if twice := [name for name, count in Counter(run.name for run in runs).items() if count > 1]:
         raise InputError(
@@ -106,8 +111,11 @@ def _read_runs(
             f"{settings.data or 'The study'} has no usable runs, so there are no windows. "
             + (" ".join(findings.warnings) or "Check the data and the selection.")
         )
-    if settings.within is None:
-        bids.check_registered(runs, findings)
+    if settings.within is None and (cause := why_unregistered(runs)):
+        findings.warn(
+            f"The subjects are not registered to each other: {cause}. They can only be decoded "
+            "alone, with --within subject, unless --space chooses a standard space."
+        )
     if any(run.confounds.path for run in runs) and settings.confounds == "auto":
         for run in runs:
             if run.confounds.path is None:
@@ -125,6 +133,11 @@ def read_run(files: RunFiles, settings: Settings, findings: Findings) -> list[Ru
     """Read one image's header and text files. An image of several chunks gives several runs."""
     if files.problem is not None:
         raise InputError(files.problem)
+    if files.unlabelled and (settings.rest or REST in settings.conditions):
+        raise InputError(
+            f"{files.events_path} has no file for {listed(files.unlabelled)}, whose blocks would "
+            "be taken for rest. Restore it, or add an empty one if the run has none."
+        )
     if files.mask is not None and settings.mask is None:
         with findings.problems.collect():
             require_content(files.mask)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 from fmridecode.sources.bids import COMPANION_SUFFIXES, companions
@@ -10,6 +11,13 @@ from fmridecode.sources.bids_names import BidsFile, sidecars_around
 from fmridecode.sources.folders import contents
 from fmridecode.sources.listing import RunFiles
 from fmridecode.sources.manifest import image_files
+
+_SUBJECTS = (
+    re.compile(r"([^/]+)/MNINonLinear/"),
+    re.compile(r"(?<![^/_])sub-([a-zA-Z0-9]+)"),
+    re.compile(r"(?i)(?<![^/_])sub(?:j|ject)?[-_]?(\d+)"),
+    re.compile(r"(?<![^/_])(\d{6})(?=[/_].*tfMRI_)"),
+)
 
 
 def list_single(path: Path) -> RunFiles:
@@ -22,7 +30,15 @@ def list_single(path: Path) -> RunFiles:
         )
     elif os.path.lexists(hcp_motion := path.with_name("Movement_Regressors.txt")):
         confounds = hcp_motion
-    subject = bold.entities.get("sub", "n/a")
+    subject = subject_in(path) or "n/a"
     return RunFiles(
         path.name, subject, files, confounds=confounds, sidecars=sidecars_around(files[0])
     )
+
+
+def subject_in(path: Path) -> str | None:
+    """The subject that a path names as BIDS or HCP would, or by a word such as `subj3`."""
+    for pattern in _SUBJECTS:
+        if names := pattern.findall(path.as_posix()):
+            return str(names[-1])
+    return None

@@ -69,10 +69,11 @@ def read_volume_labels(
         raise _unknown_table(table, "has no column `onset`")
     labels = [label(cell) for cell in table.texts(column)]
     _check(table, labels, timing)
-    if not table.has_header and labels[0] not in labels[1:] and 2 * len(set(labels)) < len(labels):
-        findings.warn(
-            f"'{labels[0]}' labels the first volume alone. If it is a heading, a label is missing.",
-            path.name,
+    may_have_heading = not table.has_header and path.is_file()  # a list in memory has none
+    if may_have_heading and labels[0] not in labels[1:] and 2 * len(set(labels)) < len(labels):
+        raise InputError(
+            f"{path}: '{labels[0]}' labels the first volume alone. If it is a heading, a label is "
+            "missing, and the others may be shifted. If it is a label, add the header 'labels'."
         )
     if unused := [name for name in table.columns if name and name not in (column, chunk_column)]:
         findings.warn(

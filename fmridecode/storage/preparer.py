@@ -23,11 +23,13 @@ from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, listed
 from fmridecode.records import Array, Grid, Image, Run
 from fmridecode.samples.cleaning import check_freedom, clean, nuisance_basis, stored_dtype
-from fmridecode.sources.duplicates import alike, copies_error
+from fmridecode.sources.duplicates import alike, copies_error, versions_error
 from fmridecode.sources.images import read_header
 from fmridecode.spaces.base import Space
 from fmridecode.storage.cache import Cache
-from fmridecode.storage.entries import Entry, seal_of, sound_entry, write_entry
+from fmridecode.storage.entries import Entry, RunFile, seal_of, sound_entry, write_entry
+from fmridecode.storage.same_scan import FEWEST_FEATURES, FEWEST_VOLUMES, same_scans
+from fmridecode.storage.voxels import MissingRunError
 
 # Part of every key. Raise it when the same inputs would be stored differently.
 _RECIPE = 2
@@ -182,6 +184,7 @@ class Preparer:
             self.entries.clear()
             flat = entries[copies[0]].n_constant + entries[copies[0]].n_not_finite
             raise copies_error((run.name for run in copies), flat == self.space.n_features)
+        self._refuse_versions(fresh)
         if self.space.origin == "none":  # without a mask, the background is constant by nature
             return
         for what, count in (("NaN or infinite", "n_not_finite"), ("constant", "n_constant")):
@@ -189,6 +192,21 @@ class Preparer:
             if affected := [f"{n} in {name}" for name, n in counts.items() if n]:
                 noun = self.space.feature_noun.capitalize()
                 log.warning("%ss that are %s were set to 0: %s.", noun, what, listed(affected, 3))
+
+    def _refuse_versions(self, fresh: Sequence[int]) -> None:
+        """Compare each subject's runs of one length, if any of them is new."""
+        runs, row = self.runs, np.dtype((self.dtype, (self.space.n_columns,)))
+        if self.space.n_features < FEWEST_FEATURES:
+            return
+        for group in alike(list(self.entries), lambda i: (runs[i].subject, runs[i].n_volumes)):
+            if (length := runs[group[0]].n_volumes) < FEWEST_VOLUMES or not set(group) & set(fresh):
+                continue
+            paths = {index: self.paths[index] for index in sorted(group)}
+            files = [RunFile(i, str(path), seal_of(path), length, row) for i, path in paths.items()]
+            with suppress(MissingRunError):  # another job has just taken its room in the cache
+                for pair in same_scans(files, self.space.n_features):
+                    self.entries.clear()
+                    raise versions_error(runs[index].name for index in pair)
 
     @contextmanager
     def _unchanged(self, run: Run) -> Iterator[None]:

@@ -24,6 +24,7 @@ class VolumeRecord(BaseModel):
     mask: str
     outside: str
     origin: str
+    oriented: bool = True
 
     @classmethod
     def of(cls, space: VolumeSpace) -> VolumeRecord:
@@ -33,10 +34,11 @@ class VolumeRecord(BaseModel):
             mask=to_base64(np.packbits(space.mask.ravel()), "u1"),
             outside=to_base64(space.outside, "<i4"),
             origin=space.origin,
+            oriented=space.grid.oriented,
         )
 
     def space(self) -> VolumeSpace:
-        grid = Grid.of(self.shape, self.affine)
+        grid = Grid.of(self.shape, self.affine, self.oriented)
         bits = np.unpackbits(from_base64(self.mask, "u1"))[: math.prod(grid.shape)]
         outside = from_base64(self.outside, "<i4").reshape(-1, 3).astype(np.int64)
         return VolumeSpace(grid, bits.reshape(grid.shape).astype(bool), outside, self.origin)

@@ -59,7 +59,7 @@ def test_cleaning_that_erases_the_contrast():
         bids_run("one", run=run, events=[(0, 80, name)])
         bids_run("two", run=run, data=noise(run, 2), events=[(0, 2, "a"), (2, 2, "b")])
     assert said(opened("one"), "all one class", "--no-standardize")
-    assert said(opened("two"), "only two samples", "--no-standardize")
+    assert said(opened("two"), "only two samples", "--no-detrend")
     assert opened("one", standardize=False, detrend=False).warnings == []
 
 

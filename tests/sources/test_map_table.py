@@ -45,7 +45,7 @@ def opened(rows, **options):
 
 
 def values(rows):
-    return np.array([nib.load(row["map"]).get_fdata().ravel(order="F") for row in rows])
+    return np.array([nib.load(row["map"]).get_fdata().ravel() for row in rows])
 
 
 def test_maps_are_used_as_they_are(rows):
@@ -86,7 +86,7 @@ def test_index_picks_among_the_maps_of_a_file(kind):
         surfaces.write_gifti("all.L.func.gii", maps[:, :20], "CortexLeft", "none")
         surfaces.write_gifti("all.R.func.gii", maps[:, 20:], "CortexRight", "none")
     elif kind == "nii.gz":
-        write_image(cell, maps.T.reshape(*SHAPE, 4, order="F"))
+        write_image(cell, maps.T.reshape(*SHAPE, 4))
     else:
         surfaces.write_cifti(cell, maps, along=nib.cifti2.ScalarAxis([*"wxyz"]))
     listed = [(cell, 3, 1, "a"), (cell, "1.0", 1, "b"), (cell, 0, 2, "a")]
@@ -118,7 +118,7 @@ def test_mask_smoothing_resolution_and_regions(rows):
     np.testing.assert_allclose(x[0], [first[0].mean(), first[2].mean()], rtol=1e-5)
     x = opened(rows, mask=write_image("mask.nii", atlas // 2), smooth=5).arrays()[0]
     smoothed = gaussian_filter(first, 5 / 3 / 2.35482)
-    np.testing.assert_allclose(x[0], smoothed[2].ravel(order="F"), atol=1e-4)
+    np.testing.assert_allclose(x[0], smoothed[2].ravel(), atol=1e-4)
     assert opened(rows, resolution=6).space.grid.voxel_mm.tolist() == [6, 6, 6]
 
 
@@ -232,12 +232,6 @@ def test_a_map_that_was_learned_from_is_known_in_another_table(rows):
     renamed = [{**row, "subject": f"new{row['subject']}"} for row in rows]
     scored = fd.evaluate(result, write_manifest("other.tsv", *renamed)).predictions
     assert scored["subject"].tolist() == [f"new{tested}"] * 3
-
-
-def test_a_split_by_files_is_doubted(rows):
-    table = write_manifest("maps.tsv", *rows)
-    result = fd.train(table, split="run", report=False, **LDA, **NO_EVIDENCE)
-    assert any("names no `run`" in warning for warning in result.metrics["warnings"])
 
 
 @pytest.mark.slow

@@ -191,11 +191,12 @@ def test_longer_confounds_are_refused_even_if_unused(cli):
 def test_slice_time_correction_without_a_start_time():
     write_json(bids_run("d") + "_bold.json", SliceTiming=[0, 0.6, 1.2])
     stem = derivative()
-    assert said(opened("d", derivatives="p"), "20.2.4", "StartTime")
+    assert opened("d", derivatives="p").runs[0].timing.start_s == 1
     assert opened("d").warnings == []
-    for sidecar in ({"StartTime": 0.6}, {"SliceTimingCorrected": False}):
+    for sidecar, start_s in (({"StartTime": 0.6}, 0.6), ({"SliceTimingCorrected": False}, 0)):
         write_json(f"{stem}_bold.json", **sidecar)
-        assert opened("d", derivatives="p").warnings == []
+        study = opened("d", derivatives="p")
+        assert (study.warnings, study.runs[0].timing.start_s) == ([], start_s)
 
 
 @pytest.mark.parametrize(("version", "early"), [("20.2.1", True), ("20.2.10", False)])
@@ -211,7 +212,7 @@ def test_a_time_offset_in_the_header():
     image = nib.load(path)
     image.header["toffset"] = 1
     image.to_filename(path)
-    assert said(opened("d"), "toffset", "StartTime")
+    assert said(opened("d"), "toffset", "StartTime") and opened("d").runs[0].timing.start_s == 1
 
 
 def test_two_classes_on_one_volume_are_named():

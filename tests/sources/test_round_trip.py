@@ -44,7 +44,7 @@ def write(layout, root, study):
 
 
 @pytest.mark.parametrize("layout", ["hcp", "bids", "manifest"])
-@settings(max_examples=25, derandomize=True, deadline=None, database=None)
+@settings(max_examples=25)
 @given(study=STUDY)
 def test_what_is_written_is_read(layout, study):
     with tempfile.TemporaryDirectory() as folder:

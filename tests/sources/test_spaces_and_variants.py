@@ -52,10 +52,11 @@ def test_subjects_in_their_own_spaces(spaces, warns):
 
 
 @pytest.mark.parametrize("folder", ["fmriprep-23.2.0", "v20/fmriprep", "nibabies"])
-def test_derivatives_under_any_name_get_the_hint(folder):
+def test_derivatives_under_any_name_come_before_raw_images(folder):
     bids_run("d")
     derived(f"d/derivatives/{folder}", "space-MNI_desc-preproc")
-    assert said(opened("d"), "--derivatives", folder)
+    assert opened("d").runs[0].name.startswith(f"derivatives/{folder}/")
+    assert opened("d", derivatives="d").runs[0].name.startswith("sub-")
 
 
 def test_other_descriptions(cli):
@@ -156,17 +157,6 @@ def test_an_atlas_as_the_mask():
     labels = np.indices(SHAPE)[0].astype(np.uint8)
     assert said(opened("d", mask=write_image("a.nii", labels)), "3 labels", "rois", "--parcellate")
     assert opened("d", mask=write_image("a.nii", 255 * np.sign(labels))).warnings == []
-
-
-@pytest.mark.parametrize("column", ["group", "family"])
-def test_a_group_that_is_a_diagnosis(column):
-    write_events("e.tsv")
-    groups = ["patient", "control"] * 3
-    study = opened(manifest_of(*({"subject": n, column: name} for n, name in enumerate(groups))))
-    assert [run.group for run in study.runs] == groups
-    assert (
-        said(study, "control, patient", "`family`") == bool(study.warnings) == (column == "group")
-    )
 
 
 @pytest.mark.parametrize("resaved", [False, True])
