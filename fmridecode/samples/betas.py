@@ -107,10 +107,10 @@ class BetaRule(Rule):
         every = np.concatenate(list(factors.values()))
         if count := int(np.isinf(every).sum()):
             where = listed((name for name, own in factors.items() if np.isinf(own).any()), 3)
-            yield (
+            raise InputError(
                 f"The design is too collinear to estimate {counted(count, 'beta')} in {where}: "
                 "events coincide, outnumber the volumes, or have the shape of what cleaning "
-                f"removes. Those betas are arbitrary mixtures. {self._remedy}"
+                f"removes. Those betas would be arbitrary mixtures. {self._remedy}"
             )
         high = np.isfinite(every) & (every > _MOST_VIF)
         if high.mean() > 0.1 or (every[high] > 10 * _MOST_VIF).any():

@@ -14,6 +14,8 @@ from fmridecode.records import REST, UNLABELLED, Run, Window
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _MOST_NUMBERED_CLASSES = 6
 _MERGE_HINT_GAP_S = 2.0
+# With more of a run in one class, too little is left to stand for its baseline.
+_MOST_OF_A_RUN = 0.8
 
 
 def class_warnings(classes: Sequence[str], rest_is_added: bool) -> Iterator[str]:
@@ -27,6 +29,15 @@ def class_warnings(classes: Sequence[str], rest_is_added: bool) -> Iterator[str]
             f"The labels are {len(classes)} numbers, and each is a class of its own. "
             "If they are amounts, predict their column with --target."
         )
+    for a, b in look_alikes(classes, rest_is_added):
+        yield (
+            f"The labels '{a}' and '{b}' differ only by punctuation or case, and are kept "
+            f"apart. If they are one, add --rename '{b}={a}'."
+        )
+
+
+def look_alikes(classes: Sequence[str], rest_is_added: bool) -> Iterator[tuple[str, str]]:
+    """Pairs of labels that differ only by punctuation or case. The first of each is a class."""
     spellings = defaultdict(list)
     for name in dict.fromkeys([*classes, REST, UNLABELLED]):
         # A mark between two digits is part of a number.
@@ -36,10 +47,7 @@ def class_warnings(classes: Sequence[str], rest_is_added: bool) -> Iterator[str]
             signed = a.replace("+", "-") == b.replace("+", "-") or _NUMBER.fullmatch(letters)
             plain = b not in classes and a.casefold() == letters and not rest_is_added
             if letters and not (signed or plain or a == "na"):
-                yield (
-                    f"The labels '{a}' and '{b}' differ only by punctuation or case, and are kept "
-                    f"apart. If they are one, add --rename '{b}={a}'."
-                )
+                yield a, b
 
 
 def overlap_warning(windows: Sequence[Window], block: int) -> str | None:
@@ -78,23 +86,35 @@ def merge_hint(runs: Sequence[Run]) -> str | None:
 
 
 def erased_by_cleaning(runs: Sequence[Run], settings: Settings) -> str | None:
-    """Each run loses its mean and trend, and with them any contrast that has the same shape."""
+    """Each run loses its mean, and with it the mean of a class that fills the run."""
     column = settings.target
     classes = [{e.columns[column] if column else e.condition for e in run.events} for run in runs]
-    if not (settings.standardize or settings.detrend) or len(set().union(*classes)) < 2:
+    if not _removes_means(settings) or len(set().union(*classes)) < 2 or settings.rest:
         return None
-    if all(len(found) == 1 for found in classes) and not settings.rest:
-        cause = f"Each run has one value of {column}" if column else "Each run is all one class"
-    elif all(
-        len(run.events) <= 2
-        and sum(max(e.duration_s, run.tr) for e in run.events) > 0.6 * run.n_volumes * run.tr
-        for run in runs
-    ):
-        cause = "Each run holds only two samples or blocks"
-    else:
+    if any(len(own) > 1 for own in classes) or min(map(_labelled_share, runs)) <= _MOST_OF_A_RUN:
         return None
+    cause = f"Each run has one value of {column}" if column else "Each run is all one class"
     return (
-        f"{cause}, and cleaning removes each run's mean and trend, which erases the difference "
-        f"between the {'values' if column else 'classes'}. If the runs are on one scale, add "
+        f"{cause}, and cleaning removes each run's mean, which erases the difference between the "
+        f"{'values' if column else 'classes'}' means. If the runs are on one scale, add "
         "--no-standardize --no-detrend."
     )
+
+
+def weakened_by_detrending(runs: Sequence[Run], settings: Settings) -> str | None:
+    """A step between two halves of a run is mostly a linear trend."""
+    has_two = (len({e.condition for e in run.events}) == len(run.events) == 2 for run in runs)
+    if not (settings.detrend and all(has_two) and min(map(_labelled_share, runs)) > 0.6):
+        return None
+    return (
+        "Each run holds only two samples or blocks, so detrending removes most of the difference "
+        "between the classes, which cannot be told from drift. --no-detrend keeps both."
+    )
+
+
+def _removes_means(settings: Settings) -> bool:
+    return settings.standardize or settings.detrend
+
+
+def _labelled_share(run: Run) -> float:
+    return sum(max(event.duration_s, run.tr) for event in run.events) / (run.n_volumes * run.tr)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from fmridecode.errors import InputError
 from fmridecode.records import Array, Run, Window
 from fmridecode.samples.windows import Cut, Rule
 
@@ -13,6 +14,11 @@ from fmridecode.samples.windows import Cut, Rule
 class MapRule(Rule):
     noun = "map"
     has_delay = False
+    time_split_fault = (
+        "LSS betas are estimated with the labels of their whole run, and a split by time would "
+        "then decode even noise. Use --split run. If these maps come from one model of all trials, "
+        'say so in a betas.json beside the table: {"samples": "lsa"}.'
+    )
 
     def cut(self, run: Run) -> Cut:
         rows = [int(event.onset_s) for event in run.events]
@@ -23,17 +29,20 @@ class MapRule(Rule):
     def doubts(self, runs: Sequence[Run], windows: Sequence[Window]) -> Iterator[str | None]:
         return iter(())
 
-    def split_doubts(self, runs: Sequence[Run], by: str) -> Iterator[str]:
-        if by == "run" and any(run.run_label is None for run in runs):
-            yield (
-                "The table names no `run`, so each file was taken for one. If files were estimated "
-                "from the same scan they share its noise, and this split leaks. Add a `run` column."
-            )
-        if by == "time":
-            yield (
-                "If these maps are LSS betas with a regressor per condition, each was estimated "
-                "with the labels of its whole run, and a split by time decodes even noise."
-            )
+    def check_folds(self, runs: Sequence[Run], folds: Iterable[Mapping[str, list[str]]]) -> None:
+        """A map that names no run may be of any scan of its subject, session and task."""
+        unknown = {run.name for run in runs if run.run_label is None}
+        scans = {run.name: (run.subject, run.session, run.task) for run in runs}
+        for fold in folds if unknown else ():
+            known, tested = fold["train"] + fold["validation"], fold["test"]
+            for one_side, other_side in ((known, tested), (tested, known)):
+                opposite = {scans[name] for name in other_side}
+                if name := next((n for n in one_side if n in unknown and scans[n] in opposite), ""):
+                    raise InputError(
+                        f"{runs[0].events_path or 'The table of maps'} gives no `run` for {name}, "
+                        "and the split has that subject on both sides. Maps of one scan share its "
+                        "noise, so they would leak. Add a `run` column with each map's scan."
+                    )
 
     def times_s(self, run: Run) -> Array | None:
         return None

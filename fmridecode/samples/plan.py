@@ -39,7 +39,8 @@ def rule_of(settings: Settings) -> Rule:
         rest_is_chosen=REST in settings.conditions and settings.target is None,
         continuous=settings.target is not None,
         standardize_within=settings.standardize_within,
-        uses_labels=settings.samples == "lss" and settings.split != "time",
+        uses_labels=settings.samples == "maps"
+        or (settings.samples == "lss" and settings.split != "time"),
     )
     if settings.samples == "windows":
         if settings.standardize_within:

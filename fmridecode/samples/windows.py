@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -40,6 +40,11 @@ class Rule:
 
     noun: ClassVar[str] = "window"
     has_delay: ClassVar[bool] = True
+    time_split_fault: ClassVar[str] = (
+        "Each of these LSS betas was estimated with the labels of its whole run, so a split by "
+        "time would decode even noise. Open the runs with split='time', which makes LSS blind to "
+        "labels, or use --samples lsa."
+    )
 
     def cut(self, run: Run) -> Cut:
         return cut_run(run, self)
@@ -59,9 +64,8 @@ class Rule:
         if self.merge_gap_s is None and not self.continuous:
             yield merge_hint(runs)
 
-    def split_doubts(self, runs: Sequence[Run], by: str) -> Iterator[str]:
-        """How a split by this unit may leak."""
-        return iter(())
+    def check_folds(self, runs: Sequence[Run], folds: Iterable[Mapping[str, list[str]]]) -> None:
+        """Refuse folds, given as each part's runs, in which this kind of sample would leak."""
 
     def advice(self, run: Run) -> str:
         """What to check where no sample is left."""

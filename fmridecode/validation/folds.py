@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fmridecode.config.settings import SplitSettings
-from fmridecode.errors import InputError, listed
+from fmridecode.errors import InputError, counted, listed
 from fmridecode.records import Array
 from fmridecode.validation.sides import Sides, cross_text
 from fmridecode.validation.stretches import RESPONSE_S, stretches, touching
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 PARTS = ("train", "validation", "test")
 # From the largest. A split by one of them keeps the smaller ones whole too.
 UNITS = ("group", "subject", "run")
-_FEWEST_FOR_THREE_PARTS = 3
 # Where a question needs cross-validation, and --folds is not given.
 USUAL_FOLDS = 5
 
@@ -95,20 +94,27 @@ def make_split(
         split = _by_time(table, labels, settings, sides, spans)
     else:
         split = _by_unit(table, labels, settings, sides)
-    if untested := sorted(set(labels) - set(labels[sides.test])):
-        split.notes.append(
-            f"No sample of {listed(untested)} is tested, so a bias to the other classes would look "
-            "like decoding."
+    tested = labels[np.concatenate([fold.test for fold in split.folds])]
+    if untested := sorted(set(labels) - set(tested)):
+        fix = "Check --test-on" if settings.is_cross_decoding else "Use --folds"
+        raise InputError(
+            f"No sample of {listed(untested)} would be tested, so a bias to the other classes "
+            f"would look like decoding. {fix}, or leave the class out with --conditions."
         )
     return split
 
 
 def _by_unit(table: pd.DataFrame, labels: Array, settings: SplitSettings, sides: Sides) -> Split:
-    by, notes = _unit(table, settings, sides)
+    by, notes = _unit(table, settings)
     held, tested = (_held(table[by][side], labels[side]) for side in (sides.train, sides.test))
     random = np.random.default_rng([settings.seed, 1])
     if held.keys() & tested.keys():
         tests = _test_units(table, held, tested, by, settings, random)
+        if isinstance(settings.folds, int) and len(tests) < settings.folds:
+            notes.append(
+                f"There are only {counted(len(tests), by)} to test, so each is left out in turn, "
+                f"in {counted(len(tests), 'fold')} and not {settings.folds}."
+            )
     else:
         tests = [list(tested)]
         notes += [f"The two sides share no {by}, so there is only one fold."] * isinstance(
@@ -120,7 +126,7 @@ def _by_unit(table: pd.DataFrame, labels: Array, settings: SplitSettings, sides:
         rest = [rest[i] for i in random.permutation(len(rest))]
         share = settings.validation_share
         count = min(max(1, round(share * len(rest))), len(rest) - 1) if share else 0
-        validation = _spare(rest, held, count)
+        validation = _spare(rest, {name: held[name] for name in rest}, count)
         train = set(rest) - set(validation)
         _check_classes(number, set().union(*map(held.__getitem__, train)), held, by)
         parts = ((train, sides.train), (validation, sides.train), (test, sides.test))
@@ -147,12 +153,13 @@ def _test_units(
     n_folds = len(tested) if settings.folds == "all" else settings.folds
     if n_folds is None and settings.is_cross_decoding:
         n_folds = min(USUAL_FOLDS, len(tested))
-    fewest = max(n_folds or 2, 2)
-    if len(tested) < (n_folds or 2) or len(held) < 2:
+    if n_folds and by != "run":  # fewer folds ask the same question, which a finer unit would not
+        n_folds = min(n_folds, len(tested))
+    if len(tested) < (n_folds or 1) or len(held) < 2:
         other = {"group": "finer groups", "subject": "--split run", "run": "--split time"}[by]
         found = len(tested) if len(held) > 1 else 1
         raise InputError(
-            f"Splitting by {by} needs at least {fewest} {by}s, and the study has "
+            f"Splitting by {by} needs at least {max(n_folds or 2, 2)} {by}s, and the study has "
             f"{found}. Use {'fewer --folds, or ' * (found > 1)}{'more runs, or ' * (by == 'run')}"
             f"{other}."
         )
@@ -160,8 +167,17 @@ def _test_units(
     order = _stratified_order(table, tested, by, random, consecutive=bool(n_folds))
     if n_folds:
         return [part.tolist() for part in np.array_split(np.array(order, dtype=object), n_folds)]
-    count = min(max(1, round(settings.test_share * len(order))), len(order) - 1)
-    return [_spare(order, held, count) or order[:count]]
+    count = min(max(1, round(settings.test_share * len(held))), len(held) - 1)
+    return [_with_every_class(_spare(order, held, count) or order[:count], order, held)]
+
+
+def _with_every_class(test: list[str], order: Sequence[str], held: Held) -> list[str]:
+    """Add units to a test that lacks a class, as long as training keeps that class too."""
+    for name in order:
+        lacking = held[name] - set().union(*(held[unit] for unit in test))
+        if lacking and name in _spare([*test, name], held, len(test) + 1):
+            test = [*test, name]
+    return test
 
 
 def _by_time(
@@ -192,20 +208,15 @@ def _by_time(
     return Split("time", folds, [note])
 
 
-def _unit(table: pd.DataFrame, settings: SplitSettings, sides: Sides) -> tuple[str, list[str]]:
+def _unit(table: pd.DataFrame, settings: SplitSettings) -> tuple[str, list[str]]:
     grouped = table["group"].notna().all()
     if settings.split == "group" and not grouped:
         raise InputError("--split group needs --groups FILE, or a `family` column in the manifest.")
     if settings.split == "run":
         return "run", []
-    count = table["subject"].nunique()
-    n_folds = settings.folds if isinstance(settings.folds, int) else 0
-    shared = set(table["subject"][sides.train]) & set(table["subject"][sides.test])
-    if settings.split == "auto" and shared and count < max(_FEWEST_FOR_THREE_PARTS, n_folds):
-        too_few = f"for {n_folds} folds" if count >= _FEWEST_FOR_THREE_PARTS else "to hold any out"
+    if settings.split == "auto" and table["subject"].nunique() == 1:
         return "run", [
-            f"Too few subjects ({count}) {too_few}, so the split is by run. "
-            "The result says nothing about new subjects."
+            "There is one subject, so the split is by run, and says nothing about new subjects."
         ]
     # Relatives resemble each other, so where families are known they are kept together.
     return "group" if grouped else "subject", []
@@ -230,7 +241,7 @@ def _stratified_order(
 
 def _spare(order: Sequence[str], held: Held, count: int) -> list[str]:
     """The first `count` units that can go without taking the last of any class along."""
-    left = Counter(condition for name in order for condition in held[name])
+    left = Counter(condition for conditions in held.values() for condition in conditions)
     spared: list[str] = []
     for name in order:
         if len(spared) < count and all(left[condition] > 1 for condition in held[name]):

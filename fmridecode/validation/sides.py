@@ -64,6 +64,7 @@ def _matching(
     table: pd.DataFrame, runs: Sequence[Run], filters: Filters, flag: str, partial: bool
 ) -> Array:
     found, names = np.ones(len(table), bool), {column_key(name): name for name in table.columns}
+    names["group"] = names.get("event_group", "group")  # the data's own comes before families
     for column, values in filters.items():
         if (name := names.get(column_key(column))) is None:
             raise InputError(

@@ -56,7 +56,7 @@ def noisy():
         "events": write_events("e.tsv", EVENTS),
     }
     write_manifest("m.tsv", {**files, "subject": 1, "confounds": "c.tsv"})
-    return np.float32(data).reshape(-1, VOLUMES, order="F").T, confounds
+    return np.float32(data).reshape(-1, VOLUMES).T, confounds
 
 
 def by_least_squares(kind, data, confounds):
@@ -136,7 +136,8 @@ def test_collinear_designs_are_named():
     bids_run("together", events=[(t, 1, name) for t in (10, 30, 50) for name in "ab"])
     bids_run("apart", events=EVENTS, data=noise(1, VOLUMES))
     for kind in ("lss", "lsa", "runwise"):
-        assert said(fd.open_study("together", samples=kind), "too collinear to estimate")
+        with pytest.raises(fd.InputError, match="too collinear to estimate"):
+            fd.open_study("together", samples=kind)
         assert fd.open_study("apart", samples=kind).warnings == []
 
 
@@ -190,7 +191,7 @@ def test_a_split_by_time_does_not_decode_noise(cli):
     assert fd.train("d", samples="lss", report=False, **options).accuracy < 0.42
     assert cli("export", "--data", "d", "--samples", "lss", "betas").status == 0
     for data in (fd.open_study("d", samples="lss"), "betas/maps.tsv"):
-        with pytest.raises(fd.InputError, match="labels of its whole run"):
+        with pytest.raises(fd.InputError, match=r"labels of (its|their) whole run"):
             fd.train(data, **options)
 
 

@@ -20,7 +20,7 @@ def test_a_millisecond_is_on_the_boundary():
     assert starts([Event(4.002, 4, "a")], Rule(0, 1), Timing(2, 40)) == [3, 4]
 
 
-@settings(max_examples=400, derandomize=True, database=None)
+@settings(max_examples=400)
 @given(
     tr=st.sampled_from([500, 720, 1000, 2500]),
     start=st.sampled_from([0, 360, 1000]),

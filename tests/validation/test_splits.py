@@ -34,7 +34,7 @@ def split(runs, classes=None, **options):
     return replace(made, folds=[SimpleNamespace(**parts, parts=parts) for parts in named])
 
 
-@settings(max_examples=200, derandomize=True, database=None)
+@settings(max_examples=200)
 @given(
     counts=st.lists(st.integers(1, 4), min_size=2, max_size=14),
     by=st.sampled_from(["run", "subject", "group"]),
