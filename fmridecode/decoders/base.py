@@ -98,6 +98,14 @@ class Decoder(ABC):
         """What fitting chose, as JSON types."""
         return {}
 
+    def device(self) -> str:
+        """What `fit` computes on, in words."""
+        return "CPU"
+
+    def migrated(self, public_order: Array) -> Self:
+        """A loaded decoder whose file has its features as they are stored, as before format 3."""
+        return self
+
     def paths(self, samples: Samples) -> dict[str, Array]:
         """The scores of each part alone, for a decoder that blends several."""
         return {}

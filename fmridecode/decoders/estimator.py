@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -52,7 +53,19 @@ class EstimatorDecoder(Decoder):
         return self._fitted(_matrix(samples), samples.y, samples.target)
 
     def predict(self, samples: Samples) -> Array:
-        return np.concatenate([self._scores(chunk, samples.target) for chunk in samples.means()])
+        return np.concatenate([self._scores(chunk, samples.target) for chunk in _rows(samples)])
+
+    def migrated(self, public_order: Array) -> Self:
+        """Behind a step that puts the columns into the order that it was fitted to."""
+        from sklearn.pipeline import make_pipeline
+        from sklearn.preprocessing import FunctionTransformer
+
+        if (np.diff(public_order) == 1).all():
+            return self
+        reorder = FunctionTransformer(
+            np.take, kw_args={"indices": np.argsort(public_order), "axis": 1}
+        )
+        return replace(self, estimator=make_pipeline(reorder, self.estimator))
 
     def retrainer(self, train: Samples, test: Samples) -> Retrainer:
         known, unknown, target = _matrix(train), _matrix(test), train.target
@@ -119,4 +132,9 @@ def _matrix(samples: Samples) -> Array:
             f"scikit-learn needs all {len(samples):,} samples in memory, which takes "
             f"{size / 1e9:.3g} GB. Use a mask, a coarser resolution, or --model lda."
         )
-    return stacked(samples.means(), len(samples))
+    return stacked(_rows(samples), len(samples))
+
+
+def _rows(samples: Samples) -> Iterator[Array]:
+    order = samples.space.public_order
+    return (chunk[:, order] for chunk in samples.means())

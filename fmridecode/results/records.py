@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import platform
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -11,9 +13,10 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, computed_field
 
 from fmridecode import __version__
+from fmridecode.records import Run
 from fmridecode.storage.description import RunRecord
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "nibabel", "nilearn")
 
 
@@ -56,6 +59,8 @@ class FoldRecord(BaseModel):
     model_file: str | None = "model.keras"
     model_sha256: str | None = None
     tuning: Tuning | None = None
+    # What it was trained on, which is recorded since format 3.
+    device: str | None = None
 
     def is_in(self, folder: Path) -> bool:
         """Whether the folder's model is the one that this record speaks of."""
@@ -67,7 +72,6 @@ class FoldRecord(BaseModel):
 class PretrainingRun(BaseModel):
     content: str
     subject: str
-    group: str | None
 
 
 class DataRecord(BaseModel):
@@ -99,6 +103,15 @@ class JobRecord(BaseModel):
 
     settings: dict[str, Any]
     digest: str
+
+
+def run_records(runs: Sequence[Run], contents: Mapping[str, str]) -> list[RunRecord]:
+    """A family is named after one of its subjects, since identifiers like HCP's are restricted."""
+    names = {run.group: f"family of {run.subject}" for run in reversed(runs) if run.group}
+    return [
+        RunRecord.of(replace(run, group=names.get(run.group or "")), contents[run.name])
+        for run in runs
+    ]
 
 
 def software_versions() -> dict[str, str]:

@@ -164,7 +164,8 @@ class Result(Displayable):
 
         Returns:
             A Keras model, a scikit-learn estimator or, for a classical decoder, a callable with
-            `weights` of shape (features, time or 1, classes) and `bias`.
+            `weights` of shape (features, time or 1, classes) and `bias`. The last two have their
+            features in the order of `Study.arrays`.
 
         Raises:
             InputError: There is no such fold, or its model could not be saved or is damaged.
@@ -255,7 +256,10 @@ class Result(Displayable):
                 f"{self.folder} holds no model: its {about['name']} could only have been saved "
                 "as a pickle. Build it from scikit-learn's own parts, or fit it on study.arrays()."
             )
-        return decoder_class(about["kind"]).load(self._folder(fold), settings)
+        decoder = decoder_class(about["kind"]).load(self._folder(fold), settings)
+        if self.metrics["format_version"] < 3 and about["loader"] is None:
+            return decoder.migrated(self.space.public_order)
+        return decoder
 
 
 def model_folder(root: Path, fold: int) -> Path:

@@ -78,6 +78,11 @@ class Space(ABC):
         """The usual distance between adjacent features, or `None` if distances are unknown."""
 
     @property
+    def public_order(self) -> Array:
+        """The features in the order of every row that a user gets or gives."""
+        return np.arange(self.n_features)
+
+    @property
     def distances_digest(self) -> str:
         """What else smoothing depends on: a surface's meshes."""
         return ""

@@ -20,6 +20,7 @@ from fmridecode.spaces.parcels import parcellated
 from fmridecode.spaces.regions import RegionSpace
 from fmridecode.spaces.surface import SurfaceSpace
 
+_MNI_FAMILY = "MNI152"
 _DO_NOT_APPLY = {
     Grid: ("mesh",),
     Grayordinates: ("resolution",),
@@ -79,10 +80,10 @@ def build_space(runs: Sequence[Run], settings: CleaningSettings, findings: Findi
         BidsFile.parse(p).entities.get("space") for p in (runs[0].bold, settings.parcellate)
     )
     if ours and theirs and ours.lower() != theirs.lower():
-        findings.warn(
-            f"The atlas is in space-{theirs} and the runs in space-{ours}, so its regions are "
-            "misplaced. Give an atlas in the runs' space."
-        )
+        both = f"The atlas {settings.parcellate} is in space-{theirs} and the runs in space-{ours}"
+        if not (ours.startswith(_MNI_FAMILY) and theirs.startswith(_MNI_FAMILY)):
+            raise InputError(f"{both}, so its regions are misplaced. Give one in the runs' space.")
+        findings.warn(f"{both}, which differ by a few millimetres.")
     return parcellated(space, settings.parcellate, findings)
 
 

@@ -35,7 +35,7 @@ def at_resolution(grid: Grid, resolution_mm: float) -> Grid:
     shape = np.where(old_shape == 1, 1, np.ceil(old_shape / step - 1e-3))
     to_old = np.diag([*step, 1.0])
     to_old[:3, 3] = (old_shape - 1) / 2 - step * (shape - 1) / 2
-    return Grid.of(shape, grid.affine @ to_old)
+    return Grid.of(shape, grid.affine @ to_old, grid.oriented)
 
 
 def shifted(grid: Grid, corner: Array, shape: Sequence[int]) -> Grid:
@@ -66,17 +66,19 @@ def overlap(reference: Grid, other: Grid) -> float:
 
 
 def reference_grid(runs: Sequence[Run]) -> Grid:
-    """The grid that most runs are on, whatever their orientation."""
+    """The grid that most runs are on, in RAS orientation. One that has none stays as stored."""
     counts: Counter[Grid] = Counter()
     for grid, count in Counter(run.series.grid for run in runs).items():
-        counts[canonical(grid)] += count
+        counts[_turned(grid)] += count
     return counts.most_common(1)[0][0]
 
 
 def check_grids(runs: Sequence[Run], findings: Findings) -> None:
     reference = reference_grid(runs)
     for run in runs:
-        grid = canonical(run.series.grid)
+        if run.series.grid.oriented != reference.oriented:
+            findings.problems.add(f"{run.bold} {other_orientation(run.series.grid)}")
+        grid = _turned(run.series.grid)
         if grid.shape == reference.shape and np.allclose(grid.affine, reference.affine, atol=1e-3):
             continue
         if (share := overlap(reference, grid)) < LEAST_OVERLAP:
@@ -86,3 +88,16 @@ def check_grids(runs: Sequence[Run], findings: Findings) -> None:
 
 def overlap_error(run: Run, share: float) -> InputError:
     return InputError(f"{run.bold} {LITTLE_OVERLAP.format(share)}")
+
+
+def other_orientation(grid: Grid) -> str:
+    """Of an image that says where left is while the study's do not, or the other way round."""
+    ours, theirs = ("gives", "do not") if grid.oriented else ("does not give", "do")
+    return (
+        f"{ours} left and right in its header, and the study's other images {theirs}, so it may be "
+        "their mirror image. Give them all one qform or sform, as with `fslorient`."
+    )
+
+
+def _turned(grid: Grid) -> Grid:
+    return canonical(grid) if grid.oriented else grid

@@ -52,6 +52,8 @@ def build_space(runs: Sequence[Run], settings: CleaningSettings) -> VolumeSpace:
     voxels = geometry.voxels_of(mask)
     corner, stop = voxels.min(axis=0), voxels.max(axis=0) + 1
     outside = _far_from(brain, grid, _OUTSIDE_MARGIN_MM + 2 * settings.smooth)
+    if not grid.oriented:  # a map without an affine overlays the images only on their whole grid
+        return VolumeSpace(grid, mask, outside, origin)
     return VolumeSpace(
         geometry.shifted(grid, corner, stop - corner),
         np.ascontiguousarray(mask[tuple(map(slice, corner, stop))]),
@@ -76,6 +78,8 @@ def check_mask(path: Path, findings: Findings) -> None:
 
 def _from_file(path: Path, grid: Grid) -> Array:
     volume, source = read_volume(path)
+    if source.oriented != grid.oriented:
+        raise InputError(f"The mask {path} {geometry.other_orientation(source)}")
     mask = nearest_values(np.nan_to_num(volume) > 0, source, grid) != 0
     if not mask.any():
         raise InputError(

@@ -14,6 +14,7 @@ import numpy as np
 from fmridecode._runtime.files import atomic
 from fmridecode.errors import InputError
 from fmridecode.records import Array, Axis, Grid
+from fmridecode.sources.images import read_volume
 from fmridecode.spaces import geometry, matching
 from fmridecode.spaces.base import Layout, MismatchError, Sampling, Space, naming
 from fmridecode.spaces.resampling import FWHM_PER_SIGMA, Sampler, nearest_values
@@ -54,6 +55,11 @@ class VolumeSpace(Space):
             repr((self.grid.shape, self.grid.rows)).encode() + content
         ).hexdigest()
 
+    @cached_property
+    def public_order(self) -> Array:
+        """nilearn's, which is that of `values[mask]`, with z fastest."""
+        return self.unmask(np.arange(self.n_features))[self.mask]
+
     @property
     def spacing_mm(self) -> float:
         return float(self.grid.voxel_mm.min())
@@ -78,7 +84,9 @@ class VolumeSpace(Space):
         return sample
 
     def nearest(self, values: Array, axis: Axis) -> Array:
-        return nearest_values(values, matching.like(self.grid, axis), self.grid).T[self.mask.T]
+        if (grid := matching.like(self.grid, axis)).oriented != self.grid.oriented:
+            raise MismatchError(geometry.other_orientation(grid))
+        return nearest_values(values, grid, self.grid).T[self.mask.T]
 
     def extract(self, image: Any) -> Array:
         volume = np.asarray(image.dataobj, np.float32).ravel(order="F")
@@ -87,7 +95,22 @@ class VolumeSpace(Space):
         return sample(volume[None])[0, : self.n_features]
 
     def to_image(self, values: Array) -> nib.Nifti1Image:
-        return nib.Nifti1Image(self.unmask(np.asarray(values, np.float32)), self.grid.affine)
+        return self.image_of(self.unmask(np.asarray(values, np.float32)))
+
+    def image_of(self, cube: Array) -> nib.Nifti1Image:
+        """An array on the grid. Where left and right are unknown, so they are in its header."""
+        if self.grid.oriented:
+            return nib.Nifti1Image(cube, self.grid.affine)
+        header: Any = nib.Nifti1Header()
+        header.set_data_shape(cube.shape)
+        header.set_data_dtype(cube.dtype)
+        header.set_zooms((*self.grid.voxel_mm, *[1] * (cube.ndim - 3)))
+        return nib.Nifti1Image(cube, header.get_base_affine(), header)
+
+    def load_map(self, path: Path) -> Array:
+        if self.grid.oriented:
+            return super().load_map(path)
+        return read_volume(path)[0][self.mask.ravel(order="F")]
 
     def save_map(
         self, values: Array, path: Path, description: str, background: float = 0.0
@@ -134,9 +157,13 @@ class VolumeSpace(Space):
         return smoothed
 
     def peak(self, feature: int, members: Array) -> dict[str, Any]:
-        place = np.round(nib.affines.apply_affine(self.grid.affine, self.points[feature]), 1)
+        """Without an orientation there are no millimetres, only the indices of the voxel."""
+        axes, place = ("i", "j", "k"), self.points[feature]
+        if self.grid.oriented:
+            axes = ("x_mm", "y_mm", "z_mm")
+            place = np.round(nib.affines.apply_affine(self.grid.affine, place), 1)
         return {
-            **dict(zip(("x_mm", "y_mm", "z_mm"), place.tolist(), strict=True)),
+            **dict(zip(axes, place.tolist(), strict=True)),
             "n_voxels": len(members),
             "volume_mm3": round(len(members) * float(np.prod(self.grid.voxel_mm))),
         }
@@ -154,7 +181,7 @@ class VolumeSpace(Space):
 
     @property
     def mask_image(self) -> nib.Nifti1Image:
-        return nib.Nifti1Image(self.mask.astype(np.uint8), self.grid.affine)
+        return self.image_of(self.mask.astype(np.uint8))
 
     def save_mask(self, folder: Path) -> None:
         with atomic(folder / "mask.nii.gz") as scratch:
@@ -168,6 +195,12 @@ class VolumeSpace(Space):
 
     def __str__(self) -> str:
         return f"{self.n_features:,} brain voxels on a grid of {self.grid}"
+
+
+def knows_sides(space: Space) -> bool:
+    """Whether left and right are known, of the space or of what its regions are made of."""
+    dense = getattr(space, "dense", space)
+    return not isinstance(dense, VolumeSpace) or dense.grid.oriented
 
 
 def as_volume(space: Space, use: str, otherwise: str) -> VolumeSpace:

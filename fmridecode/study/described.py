@@ -28,9 +28,11 @@ def describe(study: Study, runs: Sequence[Run], *groups: type[Group]) -> Descrip
     """Paths mean nothing on another machine, so only what they led to is described."""
     voxel_source = study.voxel_source
     contents = voxel_source.contents([voxel_source.index[run.name] for run in runs])
+    # A delay that nobody stated is still to be checked by whoever trains on the runs.
+    left_out = PATHS | ({"hrf_delay"} - study.settings.model_fields_set)
     return Description(
         simulated=study.simulated,
-        settings={k: v for k, v in study.settings.values(*groups).items() if k not in PATHS},
+        settings={k: v for k, v in study.settings.values(*groups).items() if k not in left_out},
         dropped=voxel_source.findings.dropped,
         warnings=voxel_source.findings.warnings,
         runs=list(map(StoredRun.of, runs, contents)),

@@ -4,18 +4,30 @@ from __future__ import annotations
 
 from contextlib import closing
 from dataclasses import dataclass, field, fields
+from typing import Literal, get_args
 
 import nibabel as nib
 import numpy as np
 
+from fmridecode.errors import InputError
 from fmridecode.records import Array, Run
 from fmridecode.samples.base import stacked
 from fmridecode.samples.cleaning import as_float
+from fmridecode.spaces.base import Space
 from fmridecode.spaces.volume import VolumeSpace, as_volume
 from fmridecode.storage.voxels import pieces
 from fmridecode.study.voxel_source import VoxelSource
 
 _VOLUMES_AT_ONCE, _LONG_ROW = 16, 8192
+
+Order = Literal["C", "F"]
+
+
+def feature_order(space: Space, order: Order) -> Array | slice:
+    """The stored features, which have x fastest, in the order that a user asks for."""
+    if order not in get_args(Order):
+        raise InputError(f"order is 'C' (nilearn's) or 'F' (x fastest), not {order!r}.")
+    return space.public_order if order == "C" else slice(0, space.n_features)
 
 
 def stored_rows(voxel_source: VoxelSource, index: int) -> Array:
@@ -68,14 +80,20 @@ class LoadedRun(Run):
         """From the voxel indices of the cleaned data to millimetres."""
         return self._volume.grid.affine
 
-    def cleaned_voxels(self) -> Array:
-        """Read the cleaned voxels (with x fastest), grayordinates or regions.
+    def cleaned_voxels(self, order: Order = "C") -> Array:
+        """Read the cleaned voxels, grayordinates or regions.
+
+        Args:
+            order: That of `Study.arrays`: `"C"` is nilearn's, and `"F"` has x fastest.
 
         Returns:
             float32, of shape (volumes, features).
+
+        Raises:
+            InputError: `order` is unknown.
         """
         rows = stored_rows(self.voxel_source, self.voxel_source.index[self.name])
-        return as_float(rows[:, : self.voxel_source.space.n_features])
+        return as_float(rows[:, feature_order(self.voxel_source.space, order)])
 
     def cleaned(self) -> Array:
         """Read the cleaned run on the study's grid.
@@ -86,7 +104,7 @@ class LoadedRun(Run):
         Raises:
             InputError: The study is of surfaces or regions.
         """
-        return self._volume.unmask(self.cleaned_voxels().T)
+        return self._volume.unmask(self.cleaned_voxels("F").T)
 
     def cleaned_image(self) -> nib.Nifti1Image:
         """Read the cleaned run as an image, for nilearn.
@@ -97,7 +115,7 @@ class LoadedRun(Run):
         Raises:
             InputError: The study is of surfaces or regions.
         """
-        image = nib.Nifti1Image(self.cleaned(), self.affine)
+        image = self._volume.image_of(self.cleaned())
         image.header.set_zooms((*self._volume.grid.voxel_mm, self.tr))
         image.header.set_xyzt_units("mm", "sec")
         return image

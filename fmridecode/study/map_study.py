@@ -51,7 +51,7 @@ def map_study(settings: Settings, space: Space | None, partial: bool, findings: 
     space = space or _one_space(runs, settings, findings)
     findings.problems.raise_any()
     about = settings.data.with_name(BETAS_FILE)
-    uses_labels = about.exists() and read_json(about).get("samples") == "lss"
+    uses_labels = not (about.exists() and read_json(about).get("samples") == "lsa")
     plan = make_plan(runs, replace(rule_of(settings), uses_labels=uses_labels), findings)
     return Study(Maps(plan.runs, settings, findings, space), plan)
 

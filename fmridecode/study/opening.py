@@ -18,7 +18,7 @@ from fmridecode.config.settings import (
     names_of,
 )
 from fmridecode.errors import InputError
-from fmridecode.samples.class_checks import erased_by_cleaning
+from fmridecode.samples.class_checks import erased_by_cleaning, weakened_by_detrending
 from fmridecode.samples.cleaning import check_freedom, nuisance_basis
 from fmridecode.samples.plan import make_plan, rule_of
 from fmridecode.simulation.design import Design
@@ -78,7 +78,10 @@ def with_options(study: Study, options: Settings) -> Study:
         raise InputError(
             "`strategy` and `from_model` open the data anew. Pass its path, not a Study."
         )
-    return study.under(merged.replace(runs=study.restated().runs))
+    merged = merged.replace(runs=study.restated().runs)
+    if not any("hrf_delay" in each.model_fields_set for each in (options, study.settings)):
+        merged = merged.unstated("hrf_delay")
+    return study.under(merged)
 
 
 def with_warnings(study: Study) -> Study:
@@ -124,8 +127,9 @@ def study_of(settings: Settings, space: Space | None = None, partial: bool = Fal
                 check_freedom(run, nuisance_basis(run, settings))
             except InputError as error:
                 findings.warn(str(error))
-    if not partial and (warning := erased_by_cleaning(runs, settings)):
-        findings.warn(warning)
+    for check in () if partial else (erased_by_cleaning, weakened_by_detrending):
+        if warning := check(runs, settings):
+            findings.warn(warning)
     plan = make_plan(runs, rule_of(settings), findings)
     return Study(Images(plan.runs, settings, findings, space), plan)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -21,9 +21,12 @@ from fmridecode.flow.options import FlowArguments, FlowOptions
 from fmridecode.records import Array, Run, Window
 from fmridecode.samples.plan import Plan, make_plan
 from fmridecode.samples.windows import Rule
+from fmridecode.sources.families import is_hcp
+from fmridecode.sources.listing import plain_label
+from fmridecode.sources.registration import require_registered
 from fmridecode.spaces.base import Space
 from fmridecode.spaces.volume import as_volume
-from fmridecode.study.loaded_run import LoadedRun
+from fmridecode.study.loaded_run import LoadedRun, Order, feature_order
 from fmridecode.study.summary import study_html
 from fmridecode.study.voxel_source import VoxelSource
 from fmridecode.targets.base import Target
@@ -42,7 +45,6 @@ Loader = Callable[[LoadedRun, list[Window]], Any]
 Parts = tuple["Study", "Study", "Study"]
 By = Literal["auto", "subject", "group", "run"]
 Unit = Literal[By, "time"]
-Order = Literal["F", "C"]
 
 
 class Study:
@@ -105,8 +107,13 @@ class Study:
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row per sample, in the order of `arrays`, with every column of its event."""
-        return self.samples.table.copy()
+        """A row per sample, in the order of `arrays`, with every column of its event.
+
+        The families are in `group`; or in `family`, where the data has a `group` of its own.
+        """
+        table = self.samples.table
+        own = {"group": "family", "event_group": "group"} if "event_group" in table else {}
+        return table.rename(columns=own).copy()
 
     @property
     def target(self) -> Target:
@@ -202,40 +209,51 @@ class Study:
             The flow.
 
         Raises:
-            InputError: A keyword is at fault, or a validation or test part would be augmented.
+            InputError: A keyword is at fault, a validation or test part would be augmented, or
+                the delay is `"auto"`.
         """
+        self._require_delay()
         given = {"batch_size": batch_size, "shuffle": shuffle, "seed": seed, "loader": loader}
         options: dict[str, Any] = {"cnn": self.settings.cnn, **given, **more}
-        if FlowOptions.of(**options).augment != Augment() and self.part in ("validation", "test"):
+        is_held_out = self.part in ("validation", "test")
+        if FlowOptions.of(**options).augment != Augment() and is_held_out:
             raise InputError(f"Augmentation is for training only, not for the {self.part} part.")
-        return self.samples.flow(**options)
+        flow = self.samples.flow(**options)
+        flow.is_held_out = is_held_out
+        return flow
 
     def arrays(
-        self, loader: Loader | None = None, groups: By = "auto", *, order: Order = "F"
+        self, loader: Loader | None = None, groups: By = "auto", *, order: Order = "C"
     ) -> tuple[Array, Array, Array]:
         """Load the samples for scikit-learn.
 
         Args:
             loader: A function `(run, windows)`, whose samples are flattened to rows.
             groups: `"subject"` and `"group"` give each sample's family, or its subject where that
-                is unknown; `"run"` gives its run. `"auto"` is by run only with one subject.
-            order: `"F"` has x fastest, which nilearn's `unmask` would scramble. `"C"` is nilearn's.
+                is unknown; `"run"` gives its run. `"auto"` is by run only with one subject
+                whose runs are known.
+            order: Of the voxels. `"C"` is nilearn's, for `mask_image`; `"F"` has x fastest.
 
         Returns:
             `X, y, groups`, with a row for each row of `table`. A row of `X` holds the features,
             averaged over the window.
 
         Raises:
-            InputError: `groups` or `order` is unknown, or `"group"` is asked for without families.
+            InputError: `groups` or `order` is unknown, the families or runs that `groups` asks
+                for are not known, or the delay is `"auto"`.
         """
         if groups not in get_args(By):
             raise InputError(f"groups is one of {listed(get_args(By))}, not {groups!r}.")
         if groups == "group" and any(run.group is None for run in self.runs):
             raise InputError("The study has no families. Open it with groups=FILE.")
+        self._require_delay()
+        knows_runs = self.settings.samples != "maps" or all(run.run_label for run in self.runs)
+        if groups == "run" and not knows_runs:
+            raise InputError("Maps of one scan share its noise. Give the table a `run` column.")
+        by_run = groups == "run" or (groups == "auto" and len(self.subjects) < 2 and knows_runs)
         samples, table = self.samples.through(loader), self.samples.table
-        columns = self._columns(order) if loader is None else slice(None)
+        columns = feature_order(self.space, order) if loader is None else slice(None)
         rows = [chunk[:, columns] for chunk in samples.means()]
-        by_run = groups == "run" or (groups == "auto" and len(self.subjects) < 2)
         units = table["run"] if by_run else table["group"].fillna(table["subject"])
         return (
             np.concatenate([np.empty((0, samples.space.n_features), np.float32), *rows]),
@@ -243,7 +261,7 @@ class Study:
             np.array(units.tolist()),
         )
 
-    def to_image(self, values: Array, order: Order = "F") -> Any:
+    def to_image(self, values: Array, order: Order = "C") -> Any:
         """Put one value per feature, such as a row of `arrays`, back in its place.
 
         Args:
@@ -262,7 +280,7 @@ class Study:
                 f"{self.space.feature_noun}s, not the shape {np.shape(values)}. Give one row."
             )
         ours = np.empty(len(values), np.float32)
-        ours[self._columns(order)] = values
+        ours[feature_order(self.space, order)] = values
         return self.space.to_image(ours)
 
     def prepare(self) -> list[str]:
@@ -306,19 +324,37 @@ class Study:
     @property
     def private_files(self) -> list[Path]:
         """The files of personal data, than which nothing made from the study is more readable."""
-        families = [self.settings.groups] if self.settings.groups else []
+        families = self.voxel_source.findings.family_tables
         return families if self.simulated else self.voxel_source.files + families
+
+    def relatives(self, subject: str) -> set[str]:
+        """The plain names of a subject and of their family, even of those who were not chosen."""
+        return self._family_members.get(plain_label(subject), {plain_label(subject)})
 
     def contents(self) -> dict[str, str]:
         """The digests of `prepare`, by the runs' names."""
         return dict(zip((run.name for run in self.runs), self.prepare(), strict=True))
 
-    def make_split(self, settings: SplitSettings) -> Split:
+    def make_split(self, settings: SplitSettings, learned: Collection[str] = ()) -> Split:
+        """Every job and every `split` or `folds` comes through here, and meets the same checks.
+
+        The runs named in `learned` are never tested.
+        """
         from fmridecode.validation.folds import make_split
 
+        require_registered(self.runs)
+        table, sides = self.samples.table, self.sides(settings)
+        sides = replace(sides, test=sides.test & ~table["run"].isin(learned).to_numpy())
         names = np.array(self.target.outputs, dtype=object)[self.labels].tolist()
         spans = self._spans() if settings.split == "time" else None
-        return make_split(self.samples.table, names, settings, self.sides(settings), spans)
+        split = make_split(table, names, settings, sides, spans)
+        self.plan.rule.check_folds(self.runs, (fold.runs(table) for fold in split.folds))
+        if split.by == "subject" and not self.simulated and is_hcp(table["run"].unique()):
+            split.notes.append(
+                "Many HCP subjects are twins or siblings. To keep them together, put HCP's "
+                "restricted table into the data's folder, or give it as --groups."
+            )
+        return split
 
     def sides(self, settings: SplitSettings, partial: bool = False) -> Sides:
         from fmridecode.validation.sides import sides_of
@@ -369,6 +405,16 @@ class Study:
             self.voxel_source, make_plan(self.runs, rule, self.voxel_source.findings), self.part
         )
 
+    @cached_property
+    def _family_members(self) -> dict[str, set[str]]:
+        runs = (run for run in self.voxel_source.runs if run.group)
+        families = {plain_label(run.subject): plain_label(str(run.group)) for run in runs}
+        families |= self.voxel_source.findings.families
+        members = defaultdict(set)
+        for subject, family in families.items():
+            members[family].add(subject)
+        return {subject: members[family] for subject, family in families.items()}
+
     def _divided(self, folds: int | str | None, **given: Any) -> list[Parts]:
         if self.settings.within:
             raise InputError(
@@ -386,6 +432,13 @@ class Study:
         train, validation, test = (self.take(rows, part) for part, rows in fold.parts.items())
         return train, validation, test
 
+    def _require_delay(self) -> None:
+        if self.settings.hrf_delay == "auto":
+            raise InputError(
+                "Only `train` can choose the delay, since it must not see test runs. Open the "
+                "study with hrf_delay as a number of seconds."
+            )
+
     def _spans(self) -> Array:
         """The seconds of its run that each sample's event bears on."""
         from fmridecode.validation.stretches import event_spans
@@ -402,21 +455,10 @@ class Study:
                 "`onset` column lack. Use --samples lss, or --split run."
             )
         if self.plan.rule.uses_labels:
-            raise InputError(
-                "Each of these LSS betas was estimated with the labels of its whole run, so a "
-                "split by time would decode even noise. Open the runs with split='time', which "
-                "makes LSS blind to labels, or use --samples lsa."
-            )
+            raise InputError(self.plan.rule.time_split_fault)
         if kind != "windows":
             return event_spans(table)
         timing = {run.name: (run.timing.start_s, run.tr) for run in self.runs}
         start_s, tr_s = np.array(table["run"].map(timing).tolist()).T
         first, count = table[["first_volume", "n_volumes"]].to_numpy().T
         return event_spans(table, (start_s + tr_s * np.array([first, first + count])).T)
-
-    def _columns(self, order: Order) -> Array | slice:
-        """The features in an order. That of a net's input is C's."""
-        if order not in get_args(Order):
-            raise InputError(f"order is 'F' (x fastest) or 'C' (nilearn's), not {order!r}.")
-        places = self.space.layouts("3d")[0].places
-        return slice(None) if order == "F" else places[places > 0] - 1

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, listed
 from fmridecode.study.study import Study
+from fmridecode.study.variants import at_delay
+from fmridecode.validation.folds import Split
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,14 @@ class Subjects:
     def warnings(self) -> list[str]:
         count = f"{len(self.skipped)} of {len(self.skipped) + len(self.studies)}"
         return [f"Skipped ({count}): subject {name}. {why}" for name, why in self.skipped.items()]
+
+    def splits(self, settings: Settings) -> list[tuple[Study, Split]]:
+        folding = cross_validated(settings).replace(validation_share=0)
+        return [(study, study.make_split(folding)) for study in self.studies.values()]
+
+    def at_delay(self, delay_s: float) -> Subjects:
+        studies = {name: at_delay(study, delay_s) for name, study in self.studies.items()}
+        return Subjects(studies, self.skipped)
 
 
 def cross_validated(settings: Settings) -> Settings:

@@ -27,3 +27,15 @@ def variant_of(study: Study, values: Mapping[str, Any]) -> Study:
         return study
     cut = study.recut(replace(rule, delay_s=delay_s, block=block))
     return cut.with_windows([w for w in cut.windows if w.condition in study.classes], study.classes)
+
+
+def at_delay(study: Study, delay_s: float) -> Study:
+    """The study as if it had been opened with this delay stated."""
+    cut = variant_of(study, {"hrf_delay": delay_s})
+    if cut is not study:
+        note = (
+            f"No delay was stated, and the training runs show that the signal follows the labels "
+            f"at {delay_s:g} s, so that is used in place of {study.plan.rule.delay_s:g} s."
+        )
+        cut = Study(cut.voxel_source, replace(cut.plan, warnings=[*cut.warnings, note]))
+    return cut.under(study.settings.replace(hrf_delay=delay_s))

@@ -87,15 +87,15 @@ def test_data_pipe(lab):
             strict=True,
         ),
     )
-    assert np.abs(x[..., 0] - cleaned[4].transpose(3, 2, 0, 1).reshape(60, 4, 5)).max() < 1e-3
+    assert np.abs(x[..., 0] - cleaned[3].transpose(3, 2, 0, 1).reshape(60, 4, 5)).max() < 1e-3
     assert y.argmax(axis=1).tolist() == [
         ["a", "b", "rest"].index(label) for label in LABELS for _ in range(3)
     ]
     endless = fd.data_pipe(
-        files, confounds, np.array([LABELS] * 5), ["b", "a"], batch_size=4 * 14 * 3
+        files, confounds, np.array([LABELS] * 5), ["b", "a"], batch_size=3 * 14 * 3
     )
     first, second = itertools.islice(endless, 2)
-    assert first[1].sum(axis=0).tolist() == [4 * 2 * 3, 4 * 12 * 3]
+    assert first[1].sum(axis=0).tolist() == [3 * 2 * 3, 3 * 12 * 3]
     assert not np.array_equal(first[0], second[0])
 
 

@@ -229,10 +229,16 @@ def test_parcellated_volumes_agree_with_nilearn():
 
 
 def test_an_atlas_that_is_named_for_another_template():
-    listing = manifest(write_image("sub-1_space-T1w_bold.nii", noise(0)))
-    for space, doubted in (("T1w", False), ("MNI152NLin6Asym", True)):
+    listing = manifest(write_image("sub-1_space-MNI152NLin6Asym_bold.nii", noise(0)))
+
+    def parcellated(space):
         atlas = write_image(f"atlas-a_space-{space}_dseg.nii", np.ones(SHAPE, np.int16))
-        assert ("misplaced" in str(fd.open_study(listing, parcellate=atlas).warnings)) == doubted
+        return fd.open_study(listing, parcellate=atlas)
+
+    assert "space-" not in str(parcellated("MNI152NLin6Asym").warnings)
+    assert "a few millimetres" in str(parcellated("MNI152NLin2009cAsym").warnings)
+    with pytest.raises(fd.InputError, match="misplaced"):
+        parcellated("T1w")
 
 
 def test_a_real_gifti_series_with_its_mesh(public, cli):

@@ -52,6 +52,10 @@ class LinearModel:
         flat = self.weights.reshape(-1, len(self.bias))
         return samples.reshape(len(samples), -1) @ flat + self.bias
 
+    def of_features(self, order: Array) -> LinearModel:
+        """The same model, for samples that have its features in this order."""
+        return replace(self, weights=self.weights[order])
+
 
 def solver_of(name: str, target: Target) -> Solver:
     if name not in (known := SOLVERS[target.kind]):
@@ -72,6 +76,8 @@ class LinearDecoder(Decoder):
     tunes: frozenset[str] = EVERY_CHOICE
     fitted: LinearModel | None = None
     tuned: Tuned | None = None
+    # Of the space that it was fitted in. A loaded decoder has none: its weights are in that order.
+    public_order: Array | None = None
 
     kind = "linear"
 
@@ -105,7 +111,8 @@ class LinearDecoder(Decoder):
         weights = selection.on_all_features(weights, view, samples.space, samples.n_times)
         factor = tuned.temperature if tuned else 1.0
         model = LinearModel(weights * np.float32(factor), bias * factor)
-        return replace(self, alpha=alpha, view=view, fitted=model, tuned=tuned)
+        order = samples.space.public_order
+        return replace(self, alpha=alpha, view=view, fitted=model, tuned=tuned, public_order=order)
 
     def _features(
         self, samples: Samples, solver: Solver
@@ -137,13 +144,21 @@ class LinearDecoder(Decoder):
         return {"alpha": self.alpha, **asdict(self.view), "tuned": self.tuned is not None}
 
     def predict(self, samples: Samples) -> Array:
-        chunks = samples.means() if self.model.weights.shape[1] == 1 else samples.chunks()
-        return np.concatenate([self.model(chunk) for chunk in chunks])
+        model = self.model
+        if self.public_order is None:
+            model = model.of_features(np.argsort(samples.space.public_order))
+        chunks = samples.means() if model.weights.shape[1] == 1 else samples.chunks()
+        return np.concatenate([model(chunk) for chunk in chunks])
+
+    def migrated(self, public_order: Array) -> Self:
+        return replace(self, fitted=self.model.of_features(public_order))
 
     def save(self, folder: Path) -> Path:
         view: dict[str, Any] = {name: value or 0 for name, value in asdict(self.view).items()}
+        order = self.public_order
+        model = self.model if order is None else self.model.of_features(order)
         with atomic(folder / MODEL_FILE) as scratch:
-            np.savez(scratch, **vars(self.model), alpha=np.array(self.alpha), **view)
+            np.savez(scratch, **vars(model), alpha=np.array(self.alpha), **view)
         return folder / MODEL_FILE
 
     @classmethod
