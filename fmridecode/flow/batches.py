@@ -16,6 +16,7 @@ from fmridecode._runtime.threads import ordered_map
 from fmridecode.errors import InputError
 from fmridecode.flow.augment import augment_in_place
 from fmridecode.flow.dataflow import DataFlow
+from fmridecode.flow.feed import Feed
 from fmridecode.flow.options import FlowOptions
 from fmridecode.flow.order import epoch_length, epoch_order
 from fmridecode.flow.readers import Reader
@@ -46,6 +47,8 @@ class Flow(DataFlow):
         `reopen` makes another flow of the same samples, with the options that it is given changed.
         """
         self._reopen = reopen
+        # Whether these are the samples of a validation or test part.
+        self.is_held_out = False
         self.classes = list(classes)
         self.batch_size = options.batch_size
         self._reader, self._options, self._y = reader, options, y.astype(np.float32, copy=False)
@@ -82,18 +85,24 @@ class Flow(DataFlow):
     def __iter__(self) -> Iterator[Batch]:
         return self.stream(self.batch_ids(next(self._epochs)))
 
-    def generator(self) -> Iterator[Batch]:
-        """Feed `model.fit(..., steps_per_epoch=len(flow))`.
+    def generator(self) -> Feed:
+        """Feed `model.fit`, with `steps_per_epoch=len(flow)` or `validation_steps=len(flow)`.
 
         Returns:
-            The batches of epoch after epoch, without end.
+            An iterator of the batches of epoch after epoch, without end. As `validation_data` it
+            gives every sample once in each validation, and for a validation or test part it needs
+            no number of steps.
 
         Raises:
             InputError: The flow has no samples.
         """
         if not self.n_samples:
             raise InputError("The flow has no samples, so it cannot feed a model. Check the split.")
-        return self.stream(itertools.chain.from_iterable(map(self.batch_ids, self._epochs)))
+        return Feed(self, repeats=True, is_held_out=self.is_held_out)
+
+    def endless(self, depth: int | None = None) -> Iterator[Batch]:
+        """The batches of epoch after epoch."""
+        return self.stream(itertools.chain.from_iterable(map(self.batch_ids, self._epochs)), depth)
 
     def keras_dataset(self) -> Any:
         """Feed Keras on any backend, for training or validation.
@@ -161,9 +170,11 @@ class Flow(DataFlow):
         (batch,) = self.stream([(epoch, self._order(epoch)[start : start + self.batch_size])])
         return batch
 
-    def stream(self, wanted: Iterable[tuple[int, Array]]) -> Generator[Batch, None, None]:
-        """Load these batches in the loader threads, ahead of the caller and in order."""
-        batches = self._stream(wanted)
+    def stream(
+        self, wanted: Iterable[tuple[int, Array]], depth: int | None = None
+    ) -> Generator[Batch, None, None]:
+        """Load these batches in the loader threads, in order and `depth` ahead of the caller."""
+        batches = self._stream(wanted, depth)
         self._passes.add(batches)
         return batches
 
@@ -197,11 +208,13 @@ class Flow(DataFlow):
         batch_bytes = 4 * self.batch_size * math.prod(self.sample_shape)
         return resources.how_many_fit(batch_bytes, _PREFETCH_SHARE_OF_MEMORY, self._threads + 1)
 
-    def _stream(self, wanted: Iterable[tuple[int, Array]]) -> Generator[Batch, None, None]:
+    def _stream(
+        self, wanted: Iterable[tuple[int, Array]], depth: int | None
+    ) -> Generator[Batch, None, None]:
         if self.n_samples:
             self._reader.open()
-            timeout_s = self._options.timeout_s
-            yield from ordered_map(self._load, wanted, self._threads, self._depth, timeout_s)
+            depth, timeout_s = depth or self._depth, self._options.timeout_s
+            yield from ordered_map(self._load, wanted, self._threads, depth, timeout_s)
 
     def _load(self, planned: tuple[int, Array]) -> Batch:
         epoch, ids = planned

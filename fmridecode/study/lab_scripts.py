@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,14 +14,15 @@ from fmridecode._runtime.progress import log
 from fmridecode.config.loading import load_settings
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, listed
-from fmridecode.records import UNLABELLED, Array, Run, Timing
+from fmridecode.records import UNLABELLED, Run, Timing
 from fmridecode.samples.plan import make_plan
 from fmridecode.samples.windows import Rule
 from fmridecode.sources.confounds import read_confounds
-from fmridecode.sources.duplicates import refuse_copies
+from fmridecode.sources.duplicates import refuse_copies, refuse_versions
 from fmridecode.sources.labels import label
-from fmridecode.sources.listing import Findings
+from fmridecode.sources.listing import Findings, plain_label
 from fmridecode.sources.series import read_series
+from fmridecode.sources.single import subject_in
 from fmridecode.sources.volume_labels import stretches_as_events
 from fmridecode.spaces.geometry import check_grids
 from fmridecode.spaces.volume import VolumeSpace
@@ -29,7 +30,10 @@ from fmridecode.study.from_lists import one_per_run
 from fmridecode.study.study import Study
 from fmridecode.study.voxel_source import Images
 
-Batches = Iterator[tuple[Array, Array]]
+if TYPE_CHECKING:
+    from fmridecode.flow.feed import Feed
+
+_PARTS = ("train", "val", "test")
 
 
 def data_pipe(
@@ -42,8 +46,10 @@ def data_pipe(
     train_percent: float = 0.8,
     nr_thread: int = 4,
     buffer_size: int = 10,
-) -> Batches:
-    """Batch the axial slices of single volumes. Keeping subjects apart is up to you.
+) -> Feed:
+    """Batch the axial slices of single volumes, from one of three disjoint parts of the runs.
+
+    Where the paths name several subjects, as in BIDS or HCP, each lies whole in one part.
 
     Args:
         fmri_files: The path of each run.
@@ -53,22 +59,21 @@ def data_pipe(
             the training and the test call might not hold the same ones.
         batch_size: Samples per batch.
         data_type: `"train"` is endless and shuffled; `"val"` and `"test"` are one ordered pass.
-        train_percent: The share of the runs, from the first on, for `"train"`. The other types
-            get the rest.
+        train_percent: The share of the subjects, or else of the runs, for `"train"`, from the first
+            on. `"val"` and `"test"` halve the rest; below 1, it leaves each at least one if it can.
         nr_thread: Loader threads.
         buffer_size: Batches that are made ahead.
 
     Returns:
-        An iterator of batches `(x, y)` on the image's own grid, with one-hot `y`.
+        Batches `(x, y)` on the image's own grid, with one-hot `y`. They serve as an iterator, as
+        Keras's training or validation data, and as a tensorpack `DataFlow`.
 
     Raises:
         InputError: A file is at fault, labels and volumes differ in number, or no window is left.
     """
     settings = load_settings(cnn="2d", threads=nr_thread, confounds="all", batch_size=batch_size)
     study = _study(fmri_files, confound_files, label_matrix, target_name, settings, 0)
-    names = [run.name for run in study.voxel_source.runs]
-    count = _share(train_percent, len(names), "train_percent")
-    chosen = names[:count] if data_type == "train" else names[count:]
+    chosen = _part(study.voxel_source.runs, data_type, train_percent)
     return _batches(study.only(chosen), data_type, buffer_size)
 
 
@@ -87,8 +92,8 @@ def data_pipe_3dcnn_block(
     dataselect_percent: float = 1.0,
     seed: int = 814,
     verbose: int = 0,
-) -> Batches:
-    """Batch blocks of volumes. Keeping subjects apart is up to you.
+) -> Feed:
+    """Batch blocks of volumes, from all the runs given. So give each part its own subjects' runs.
 
     Args:
         fmri_files: The path of each run.
@@ -108,7 +113,8 @@ def data_pipe_3dcnn_block(
         verbose: If not 0, print a summary of the study.
 
     Returns:
-        An iterator of batches `(x, y)` on the image's own grid, with one-hot `y`.
+        Batches `(x, y)` on the image's own grid, with one-hot `y`. They serve as an iterator, as
+        Keras's training or validation data, and as a tensorpack `DataFlow`.
 
     Raises:
         InputError: A file is at fault, labels and volumes differ in number, or no window is left.
@@ -134,6 +140,34 @@ def data_pipe_3dcnn_block(
     return _batches(study, data_type, buffer_size)
 
 
+def _part(runs: Sequence[Run], data_type: str, train_percent: float) -> list[str]:
+    """The names of the runs in one of the three parts."""
+    _check_type(data_type)
+    by_subject = len({run.subject for run in runs}) > 1
+    unit_of = {run.name: run.subject if by_subject else run.name for run in runs}
+    units = list(dict.fromkeys(unit_of.values()))
+    n_train = _share(train_percent, len(units), "train_percent")
+    if 0 < train_percent < 1:
+        n_train = max(1, min(n_train, len(units) - 2))
+    n_known = n_train + (len(units) - n_train) // 2
+    parts = dict(
+        zip(_PARTS, (units[:n_train], units[n_train:n_known], units[n_known:]), strict=True)
+    )
+    if not (own := set(parts[data_type])):
+        raise InputError(
+            f"With train_percent={train_percent:g}, none of the {len(units)} "
+            f"{'subjects' if by_subject else 'runs'} is left for '{data_type}'. Change it, or give "
+            "more. For lists that you have split yourself, use "
+            "data_pipe_3dcnn_block(flag_cnn='2d')."
+        )
+    return [name for name, unit in unit_of.items() if unit in own]
+
+
+def _check_type(data_type: str) -> None:
+    if data_type not in _PARTS:
+        raise InputError(f"data_type is 'train', 'val' or 'test', not {data_type!r}.")
+
+
 def _share(share: float, total: int, name: str) -> int:
     if not 0 <= share <= 1:
         raise InputError(f"{name} is a share from 0 to 1, so it cannot be {share}.")
@@ -151,6 +185,7 @@ def _study(
     if not runs:
         raise InputError("fmri_files is empty. Give one image per run.")
     refuse_copies(runs, findings.problems)
+    refuse_versions(runs, findings.problems)
     check_grids(runs, findings)
     findings.problems.raise_any()
     found = {event.condition for run in runs for event in run.events}
@@ -189,7 +224,7 @@ def _run(bold: Any, confounds: Any, row: Any, settings: Settings, findings: Find
     table = None if confounds is None else Path(confounds)
     return Run(
         name=str(path),
-        subject=str(path),
+        subject=plain_label(subject_in(path) or str(path)),
         timing=timing,
         events=tuple(stretches_as_events(labels, timing)),
         image=image,
@@ -197,16 +232,12 @@ def _run(bold: Any, confounds: Any, row: Any, settings: Settings, findings: Find
     )
 
 
-def _batches(study: Study, data_type: str, buffer_size: int) -> Batches:
-    if data_type not in ("train", "val", "test"):
-        raise InputError(f"data_type is 'train', 'val' or 'test', not {data_type!r}.")
+def _batches(study: Study, data_type: str, buffer_size: int) -> Feed:
+    from fmridecode.flow.feed import Feed
+
+    _check_type(data_type)
     if not study.windows:
-        raise InputError(f"The '{data_type}' share of the runs has no windows. Change the share.")
+        raise InputError(f"The runs for '{data_type}' have no windows. Check their labels.")
     settings, training = study.settings, data_type == "train"
-    flow = study.flow(settings.batch_size, training, settings.seed, prefetch=max(1, buffer_size))
-
-    def batches() -> Batches:
-        with flow:
-            yield from flow.generator() if training else flow
-
-    return batches()
+    flow = study.flow(settings.batch_size, training, settings.seed)
+    return Feed(flow, repeats=training, is_held_out=not training, depth=max(1, buffer_size))

@@ -1,7 +1,6 @@
 """One suite that every kind of flow passes, with real processes and sockets."""
 
 import itertools
-import os
 import shutil
 from contextlib import ExitStack
 
@@ -58,7 +57,7 @@ def studies(tmp_path_factory):
     )
     shutil.rmtree(root / "gone")
     shutil.rmtree(root / "c")
-    assert len(os.listdir(root / "store")) == 3
+    assert len(list(root.glob("store/*.lmdb"))) == 2
     make_keys(root / "keys")
     with ExitStack() as stack:
         keyed = ["--keys", root / "keys"]
