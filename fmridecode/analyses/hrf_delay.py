@@ -16,6 +16,8 @@ from fmridecode.study.loaded_run import stored_rows
 from fmridecode.study.study import Study
 
 _EARLIEST_S, _LATEST_S = -6.0, 16.0
+# A delay fits where the agreement is at least this share of its peak.
+NEAR_PEAK = 0.75
 _MOST_DELAYS, _MOST_RUNS, _MOST_VOXELS = 32, 48, 20_000
 
 
@@ -23,6 +25,14 @@ _MOST_DELAYS, _MOST_RUNS, _MOST_VOXELS = 32, 48, 20_000
 class Alignment:
     delays_s: list[float]
     agreement: list[float]
+
+    @property
+    def peak_s(self) -> float:
+        return self.delays_s[int(np.argmax(self.agreement))]
+
+    def is_far_from_peak(self, delay_s: float) -> bool:
+        there = np.interp(delay_s, self.delays_s, self.agreement)
+        return bool(there < NEAR_PEAK * max(self.agreement))
 
 
 @stage("Checking the haemodynamic delay")

@@ -22,6 +22,21 @@ def open_for_feeding(settings: Settings) -> Study:
     return with_warnings(study)
 
 
+def open_for_serving(settings: Settings) -> Study:
+    """A server fixes the windows for its clients, so it checks a delay that nobody stated."""
+    from fmridecode.analyses.delay_check import default_delay, needs_a_delay
+    from fmridecode.study.variants import at_delay
+
+    study = open_for_feeding(settings)
+    if not needs_a_delay(study.settings):
+        return study
+    try:
+        split = study.make_split(study.settings)
+    except InputError:  # a study that cannot be split can still be evaluated
+        return at_delay(study, study.plan.rule.delay_s)
+    return at_delay(study, default_delay([(study, split)]))
+
+
 def prepare(settings: Settings, shard: str | None = None, spark: Any = None) -> Study:
     """Returns the runs that were prepared. `shard` is `I/N`: the I-th of N shares, from 1."""
     index, count = shard_of(shard or "1/1")
