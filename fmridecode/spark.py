@@ -72,7 +72,7 @@ def train(spark: SparkSession, runs: DataFrame, **options: Any) -> Frames:
     Args:
         spark: The session.
         runs: A manifest's columns, with paths that every executor can read.
-        **options: The settings of `fmridecode.train`.
+        **options: The settings of `fmridecode.train`, with `trust_network=True`.
 
     Returns:
         The metrics, predictions and history.

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: spark_submit.sh MASTER RUNS.tsv --out DIR [--config FILE] [--workers N]
+# Usage: spark_submit.sh MASTER RUNS.tsv --out DIR --trust-network [--config FILE] [--workers N]
 # Every executor needs this Python environment, and the data, the cache and DIR, at the same paths.
 set -euo pipefail
 master=$1

@@ -10,11 +10,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
+from fmridecode.config.settings import ExecutionSettings
 from fmridecode.distributed import gpus
 from fmridecode.errors import InputError
 
 _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
 _SLURM_FIRST_PORT = 20_000
+_OPEN_PORTS = ("multi-worker", "parameter-server", "spark")
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,17 @@ class Member:
 
     def __str__(self) -> str:
         return f"{self.role} {self.index} ({self.address})"
+
+
+def require_consent(settings: ExecutionSettings) -> None:
+    """TensorFlow's server listens on every address, whatever it is given, and checks nobody."""
+    if settings.strategy in _OPEN_PORTS and not settings.trust_network:
+        raise InputError(
+            f"Training with --strategy {settings.strategy} opens TensorFlow's ports on every "
+            "address, even for local workers. They have no authentication, and run the code of "
+            "whoever reaches them. If you trust the network and this machine's users, add "
+            "--trust-network. --strategy mirrored and --fold K open no port."
+        )
 
 
 def from_environment(environment: Mapping[str, str], strategy: str) -> Member | None:

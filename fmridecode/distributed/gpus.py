@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import itertools
 import os
+import platform
 import socket
 import subprocess
 import sys
@@ -15,6 +16,11 @@ from functools import cache
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 _LIST_GPUS = ("nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader")
 _LIST_S = 60
+_CUDA_BUILDS = {
+    "tensorflow": 'Run `pip install "tensorflow[and-cuda]"`',
+    "jax": 'Run `pip install "jax[cuda12]"`',
+    "torch": "Install PyTorch built for CUDA",
+}
 
 
 def named(environment: Mapping[str, str]) -> tuple[str, ...] | None:
@@ -29,6 +35,11 @@ def usable() -> tuple[str, ...]:
     """By UUID unless the environment names them, as nvidia-smi and CUDA may number them apart."""
     if (names := named(os.environ)) is not None:
         return names
+    return installed()
+
+
+def installed() -> tuple[str, ...]:
+    """The UUIDs of the GPUs that NVIDIA's driver lists."""
     try:
         listing = subprocess.run(
             _LIST_GPUS, capture_output=True, text=True, timeout=_LIST_S, check=True
@@ -36,6 +47,19 @@ def usable() -> tuple[str, ...]:
     except (OSError, subprocess.SubprocessError):
         return ()
     return tuple(listing.stdout.split())
+
+
+def unused_gpu_advice(backend: str) -> str | None:
+    """For a backend that has found no GPU: how to use the machine's, unless the user hid them."""
+    if sys.platform == "darwin" and platform.machine() == "arm64":
+        fix = "Install PyTorch, and set KERAS_BACKEND=torch."
+    elif named(os.environ) == () or not installed():
+        return None
+    elif sys.platform == "win32" and backend != "torch":
+        fix = "Use WSL2; or install PyTorch built for CUDA, and set KERAS_BACKEND=torch."
+    else:
+        fix = f"{_CUDA_BUILDS[backend]}, and check NVIDIA's driver with nvidia-smi."
+    return f"This machine has a GPU that {backend} cannot use, so the net trains on the CPU. {fix}"
 
 
 def share(names: Sequence[str], index: int, count: int) -> Sequence[str]:

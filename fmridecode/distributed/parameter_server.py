@@ -65,6 +65,11 @@ class Coordinator(Engine):
                 tf.zeros(4), trainable=False, aggregation=tf.VariableAggregation.SUM
             )
 
+    def device(self) -> str:
+        """The chief has no GPU, but knows of its workers'."""
+        gpus = [gpu for gpu in tf.config.list_logical_devices("GPU") if "/job:worker" in gpu.name]
+        return f"{len(gpus)} × GPU" if gpus else f"{self._n_workers} × CPU"
+
     def replicate(self, model: keras.Model) -> keras.Model:
         return keras.models.clone_model(model, recursive=True)
 

@@ -25,6 +25,9 @@ class Synchronous(Engine):
         self.rank, self.world = rank, world
         self._n_local = len(strategy.extended.worker_devices)
 
+    def device(self) -> str:
+        return f"{self.strategy.num_replicas_in_sync} × {super().device()}"
+
     def replicate(self, model: keras.Model) -> keras.Model:
         def clone(layer: Any) -> Any:
             config = layer.get_config()

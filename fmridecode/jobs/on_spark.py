@@ -54,7 +54,10 @@ def session(settings: Settings, given: Any = None) -> Iterator[Any]:
         builder = builder.master(master)
         if master.startswith("local"):
             os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-            builder = builder.config("spark.ui.enabled", "false")
+            # A local master makes its own secret, which keeps the machine's other users out.
+            builder = builder.config("spark.ui.enabled", "false").config(
+                "spark.authenticate", "true"
+            )
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     try:
         own = builder.getOrCreate()

@@ -21,6 +21,7 @@ from fmridecode.config.settings import NeuralSettings
 from fmridecode.distributed.cluster import from_tf_config
 from fmridecode.distributed.launching import RESUME_ADVICE, TERMINATED
 from fmridecode.errors import FmridecodeError, InputError, TrainingError
+from fmridecode.jobs.devices import warn_of_unused_gpu
 from fmridecode.jobs.fitted_folds import FittedFolds
 from fmridecode.jobs.job import Job
 from fmridecode.jobs.pretrained import open_for_training
@@ -53,6 +54,7 @@ def work(orders: dict[str, Any]) -> None:
         engine = parameter_server.Coordinator(member)
     else:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the chief needs us for its last checkpoint
+        warn_of_unused_gpu()
         neural = NeuralSettings(**settings.values(NeuralSettings))
         flow_of = lru_cache(1)(lambda fold: training_flow(job.training(fold).train, neural))
         return parameter_server.serve(member, flow_of)

@@ -11,15 +11,21 @@ from tests.support.studies import QUICK, bids_run, noise
 
 @pytest.fixture(scope="session")
 def uneven(tmp_path_factory):
-    """Batch normalisation, on 45 windows in batches of 11.
+    """Batch normalisation and an auxiliary head, on 45 windows in batches of 11.
 
     So two workers get 6 and 5 samples, and the last batch has too few for both.
     """
     folder = tmp_path_factory.mktemp("uneven")
     for subject in "12345":
         bids_run(folder / "d", subject, data=noise(int(subject), shape=(12, 12, 10)))
-    net = {"model": "hcp", "width": 4, "depth": 1, "dropout": 0, "cnn": "3d", "report": False}
-    fit = {"optimizer": "sgd", "learning_rate": 0.01, "epochs": 1, "batch_size": 11}
+    net = {"model": "inception", "width": 4, "depth": 3, "dropout": 0, "cnn": "3d", "report": False}
+    fit = {
+        "optimizer": "sgd",
+        "learning_rate": 0.01,
+        "epochs": 1,
+        "batch_size": 11,
+        "weight_decay": 0.01,
+    }
     return fd.train(folder / "d", out=folder / "out", **{**QUICK, **net, **fit})
 
 

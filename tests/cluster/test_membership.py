@@ -55,7 +55,9 @@ def test_a_port_in_use(cli, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as held:
         address = f"127.0.0.1:{held.getsockname()[1]}"
         monkeypatch.setenv("TF_CONFIG", config(address))
-        assert cli("train", "--strategy", "multi-worker").refused(address, "another port")
+        assert cli("train", "--strategy", "multi-worker", "--trust-network").refused(
+            address, "another port"
+        )
 
 
 def test_no_pyspark(cli, monkeypatch):

@@ -11,9 +11,10 @@ from tests.support.processes import all_ended, descendants, needs_spark, read_un
 pytestmark = [pytest.mark.cluster, needs_spark]
 
 
-def test_a_lost_worker_ends_the_job_and_resume_finishes_it(cli, haxby, same_weights):
+def test_a_lost_worker_ends_the_job_and_resume_finishes_it(haxby, same_weights):
     command = ("train", "--config", haxby.folder / "config.toml", "--out", "out")
-    with started(*command, "--strategy", "spark") as job:
+    command += ("--strategy", "spark", "--trust-network")
+    with started(*command) as job:
         read_until(job, "epoch 2/")
         everyone = job.children(recursive=True)
         descendants(job, "jobs.worker", "worker", "1")[0].kill()
@@ -21,7 +22,9 @@ def test_a_lost_worker_ends_the_job_and_resume_finishes_it(cli, haxby, same_weig
         assert job.returncode == 1
         assert "--resume" in err and "Traceback" not in err
         assert all_ended(everyone)
-    assert "Resuming fold 1" in cli(*command, "--strategy", "single", "--resume").err
+    with started(*command, "--resume") as job:
+        assert "Resuming fold 1" in job.communicate(timeout=400)[1]
+    assert fd.open_result("out").record["folds"][0]["strategy"] == "spark"
     assert same_weights("out", haxby)
 
 
@@ -42,7 +45,9 @@ def test_dataframes_in_and_out(spark, uneven, same_weights):
     study = fd.open_study(uneven.settings.data)
     rows = [(str(run.bold), run.subject, str(run.events_path)) for run in reversed(study.runs)]
     runs = spark.createDataFrame(rows, ["bold", "subject", "events"])
-    frames = on_spark.train(spark, runs, config=uneven.folder / "config.toml", out="out", workers=2)
+    frames = on_spark.train(
+        spark, runs, config=uneven.folder / "config.toml", out="out", workers=2, trust_network=True
+    )
     assert same_weights("out", uneven)
     assert frames.history.count() == 1
     assert frames.metrics.first()["accuracy"] == pytest.approx(fd.open_result("out").accuracy)

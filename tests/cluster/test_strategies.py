@@ -16,13 +16,15 @@ pytestmark = pytest.mark.cluster
 
 def repeat(result, strategy):
     config = result.folder / "config.toml"
-    return ["train", "--config", config, "--out", "out", "--strategy", strategy, "--workers", 2]
+    where = ("--strategy", strategy, "--workers", 2, "--trust-network")
+    return ["train", "--config", config, "--out", "out", *where]
 
 
 @pytest.mark.parametrize("single", ["uneven", "haxby"])
 def test_mirrored(cli, same_weights, request, single):
     expected = request.getfixturevalue(single)
-    assert cli(*repeat(expected, "mirrored")).status == 0
+    assert cli(*repeat(expected, "mirrored")[:-1]).status == 0  # it needs no trust
+    assert fd.open_result("out").record["folds"][0]["device"] == "2 × CPU"
     assert same_weights("out", expected)
 
 
@@ -45,6 +47,12 @@ def test_a_lost_worker_ends_the_job_and_resume_finishes_it(cli, haxby, same_weig
         assert all_ended(everyone)
     assert cli(*repeat(haxby, "multi-worker"), "--resume").status == 0
     assert same_weights("out", haxby)
+
+
+def test_parameter_servers_train_auxiliary_heads(cli, uneven):
+    """Asynchronous steps differ from one device's, but a head that starts at 0 must have moved."""
+    assert cli(*repeat(uneven, "parameter-server")).status == 0
+    assert fd.open_result("out").model().get_layer("head_after_3").get_weights()[0].any()
 
 
 def test_parameter_servers_carry_on_without_a_worker(haxby):

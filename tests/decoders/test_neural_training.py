@@ -6,7 +6,7 @@ from scipy.special import log_softmax
 from sklearn.utils.class_weight import compute_class_weight
 
 import fmridecode as fd
-from fmridecode.config.settings import FitSettings
+from fmridecode.config.settings import NeuralSettings
 from fmridecode.decoders.neural.backends.base import backend
 from fmridecode.decoders.neural.objectives import CrossEntropy
 from fmridecode.decoders.neural.schedule import learning_rate
@@ -26,7 +26,10 @@ from tests.support.studies import QUICK_FLAGS, bids_run, noise
     ],
 )
 def test_schedules(settings, expected):
-    settings, losses = FitSettings(learning_rate=1, decay_factor=0.5, **settings), [3, 2, 2, 4, 1]
+    settings, losses = (
+        NeuralSettings(learning_rate=1, decay_factor=0.5, **settings),
+        [3, 2, 2, 4, 1],
+    )
     assert [learning_rate(settings, 6, losses[:n]) for n in range(6)] == pytest.approx(expected)
 
 
@@ -42,7 +45,7 @@ def test_a_step_is_the_gradient_worked_out_by_hand():
     kernel, weights = random.standard_normal((4, 2), np.float32), np.array([1.5, 0.75])
     model = build_net((4, 1, 1), 2, "linear")
     model.set_weights([kernel, np.zeros(2)])
-    settings = FitSettings(
+    settings = NeuralSettings(
         optimizer="sgd", learning_rate=0.1, label_smoothing=0.2, weight_decay=0.5
     )
     step = Step(model, settings, CrossEntropy(Classes(("a", "b")), y, settings))
@@ -51,12 +54,14 @@ def test_a_step_is_the_gradient_worked_out_by_hand():
     log_p = log_softmax(rows @ kernel, axis=1)
     assert float(loss) == pytest.approx(-(each * targets * log_p).sum(), rel=1e-5)
     gradient = rows.T @ (each * (np.exp(log_p) - targets)) / 3
-    assert np.allclose(model.get_weights()[0], 0.95 * kernel - 0.1 * gradient, atol=1e-6)
+    assert np.allclose(
+        model.get_weights()[0], kernel - 0.1 * (gradient + 2 * 0.5 * kernel), atol=1e-6
+    )
 
 
 def test_auxiliary_heads_learn_at_three_tenths():
     model = build_net((8, 8, 1), 2, "inception", width=4, depth=3)
-    settings = FitSettings(optimizer="sgd", learning_rate=1, weight_decay=0)
+    settings = NeuralSettings(optimizer="sgd", learning_rate=1, weight_decay=0)
     objective = CrossEntropy(Classes(("a", "b")), np.eye(2), settings)
     update = backend().update(Step(model, settings, objective))
     update(np.ones((1, 8, 8, 1), "f"), np.eye(2, dtype="f")[:1], 1)

@@ -16,7 +16,7 @@ from tests.support.processes import succeed
 
 SHAPES = {"2d": (9, 7, 2), "3d": (9, 7, 4, 2)}
 SMALL = {"inception": {"width": 4, "depth": 3}, "vgg": {"width": 4}, "resnet50": {"width": 4}}
-SMALL |= {"resnet18": {"width": 4, "depth": 10, "time_filters": 2}, "hcp": {"width": 4}}
+SMALL |= {"resnet18": {"width": 4, "time_filters": 2}, "hcp": {"width": 4}}
 
 
 def sides(shape, count, seed):
@@ -28,13 +28,8 @@ def sides(shape, count, seed):
     return x, np.eye(2, dtype=np.float32)[labels]
 
 
-# In 2D only the classes of the layers differ, and these nets have them all.
-IN_2D = ("default", "linear", "gru", "vgg", "resnet18")
-
-
-@pytest.mark.parametrize(
-    ("name", "cnn"), [*((name, "3d") for name in NETS), *((name, "2d") for name in IN_2D)]
-)
+@pytest.mark.parametrize("cnn", SHAPES)
+@pytest.mark.parametrize("name", NETS)
 @pytest.mark.slow
 def test_it_learns_saves_and_reloads(name, cnn):
     keras.utils.set_random_seed(0)
@@ -96,8 +91,7 @@ print(sys.modules["keras"].backend.backend())
 
 @pytest.mark.slow
 def test_every_net_takes_a_step_on_jax():
-    """The ResNets have the same kinds of layer at any depth, and a deep one compiles slowly."""
-    script = ON_JAX.format(small={name: SMALL.get(name, {}) for name in NETS if name != "resnet50"})
+    script = ON_JAX.format(small={name: SMALL.get(name, {}) for name in NETS})
     unoptimised = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "KERAS_BACKEND": "jax"}
     assert succeed(sys.executable, "-c", script, **unoptimised) == "jax\n"
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +18,7 @@ from fmridecode._runtime.keras_import import import_keras
 from fmridecode.config.models import traits_of
 from fmridecode.config.settings import NeuralSettings, Settings
 from fmridecode.decoders.base import Decoder, Patterns, Training
+from fmridecode.decoders.neural.memory import batch_size_advice
 from fmridecode.records import Array
 from fmridecode.samples.base import Samples
 
@@ -51,11 +53,17 @@ class NeuralDecoder(Decoder):
     def choices(self) -> dict[str, Any]:
         return self.chosen
 
+    def device(self) -> str:
+        import_keras()
+        from fmridecode.decoders.neural.engine import Engine
+
+        return (self.engine or Engine()).device()
+
     def fit(self, training: Training) -> Self:
         import_keras()
         from fmridecode.decoders.neural.fitting import fit_net
 
-        with tempfile.TemporaryDirectory(prefix="fmridecode-") as scratch:
+        with tempfile.TemporaryDirectory(prefix="fmridecode-") as scratch, self._advice():
             net, chosen = fit_net(self, training, training.folder or Path(scratch))
         return replace(self, net=net, chosen=chosen)
 
@@ -69,7 +77,8 @@ class NeuralDecoder(Decoder):
         from fmridecode.decoders.neural.inference import outputs_of
         from fmridecode.nets.catalogue import class_scores
 
-        return outputs_of(class_scores(self.net), samples, self.settings)
+        with self._advice():
+            return outputs_of(class_scores(self.net), samples, self.settings)
 
     def paths(self, samples: Samples) -> dict[str, Array]:
         from fmridecode.decoders.neural.linear_path import PATHS, has_linear_path, path_scores
@@ -78,7 +87,8 @@ class NeuralDecoder(Decoder):
         if not has_linear_path(self.net):
             return {}
         centre, spread = target_scale(self.net)
-        found = path_scores(self.net, samples, self.settings)
+        with self._advice():
+            found = path_scores(self.net, samples, self.settings)
         return {name: centre + spread * scores for name, scores in zip(PATHS, found, strict=True)}
 
     def patterns(self, samples: Samples) -> Patterns:
@@ -88,7 +98,8 @@ class NeuralDecoder(Decoder):
             return super().patterns(samples)
         from fmridecode.decoders.neural.attribution import integrated_gradients
 
-        return integrated_gradients(self.net, samples, self.settings)
+        with self._advice():
+            return integrated_gradients(self.net, samples, self.settings)
 
     def randomised(self, seed: int) -> Self:
         """Shuffling keeps the weights' sizes, and nothing that was learned."""
@@ -107,3 +118,6 @@ class NeuralDecoder(Decoder):
         from fmridecode.nets.saving import load_model
 
         return replace(cls.of(settings), net=load_model(folder / MODEL_FILE))
+
+    def _advice(self) -> AbstractContextManager[None]:
+        return batch_size_advice(self.settings.batch_size)

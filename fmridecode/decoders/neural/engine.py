@@ -35,6 +35,11 @@ class Engine:
     def is_chief(self) -> bool:
         return self.rank == 0
 
+    def device(self) -> str:
+        """Where the steps run, in words."""
+        gpus = backend().gpus()
+        return f"GPU ({gpus[0]})" if gpus else "CPU"
+
     def scope(self) -> AbstractContextManager[Any]:
         """Where the variables that the replicas share are made."""
         return self.strategy.scope() if self.strategy else nullcontext()

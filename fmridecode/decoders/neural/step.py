@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 from keras import ops
 
-from fmridecode.config.settings import FitSettings
+from fmridecode.config.settings import NeuralSettings, weight_decay_of
 from fmridecode.decoders.neural.objectives import Objective
 from fmridecode.nets.catalogue import AUXILIARY_WEIGHT, all_heads
 
@@ -15,9 +16,9 @@ from fmridecode.nets.catalogue import AUXILIARY_WEIGHT, all_heads
 class Step:
     """Make it inside the engine's scope, with a model that was made there too."""
 
-    def __init__(self, model: keras.Model, settings: FitSettings, objective: Objective) -> None:
+    def __init__(self, model: keras.Model, settings: NeuralSettings, objective: Objective) -> None:
         self.model, self.heads, self._objective = model, all_heads(model), objective
-        self.optimizer = _optimizer(settings)
+        self.optimizer, self._weight_decay = _optimizer(settings), weight_decay_of(settings)
         if any(layer.compute_dtype == "float16" for layer in model.layers):
             self.optimizer = keras.optimizers.LossScaleOptimizer(self.optimizer)
         self.optimizer.build(self.heads.trainable_variables)
@@ -26,6 +27,14 @@ class Step:
     def variables(self) -> list[Any]:
         """All that a resumed run needs, the state of dropout's random numbers included."""
         return [*self.model.variables, *self.optimizer.variables]
+
+    def penalty(self, values: Sequence[Any]) -> Any:
+        """The L2 penalty, from the values of the heads' trainable variables.
+
+        Biases and the scales of batch normalisation, which have one axis, are free.
+        """
+        kernels = [value for value in values if len(value.shape) > 1 and self._weight_decay]
+        return self._weight_decay * sum(ops.sum(ops.square(kernel)) for kernel in kernels)
 
     def measure(self, outputs: Any, y: Any, size: Any, penalty: Any) -> tuple[Any, Any]:
         """From the heads' outputs: the loss to differentiate, and the summed loss and hits.
@@ -43,12 +52,8 @@ class Step:
         return ops.sum(self._objective.losses(y, outputs))
 
 
-def _optimizer(settings: FitSettings) -> Any:
-    shared = {
-        "learning_rate": settings.learning_rate,
-        "weight_decay": settings.weight_decay or None,
-    }
+def _optimizer(settings: NeuralSettings) -> Any:
     if settings.optimizer == "sgd":
-        return keras.optimizers.SGD(momentum=0.9, **shared)
+        return keras.optimizers.SGD(settings.learning_rate, momentum=0.9)
     kind = keras.optimizers.Adam if settings.optimizer == "adam" else keras.optimizers.RMSprop
-    return kind(**shared)
+    return kind(settings.learning_rate)

@@ -37,6 +37,10 @@ class Backend(ABC):
         """From `x` and a weight for each output, the gradient of the weighted sum."""
 
     @abstractmethod
+    def gpus(self) -> list[str]:
+        """The names of the GPUs that it can use. A net on one device is on the first."""
+
+    @abstractmethod
     def has_bfloat16(self) -> bool:
         """CPUs can all emulate it. NVIDIA's GPUs have it from compute capability 8."""
 

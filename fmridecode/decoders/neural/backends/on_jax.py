@@ -23,7 +23,7 @@ class Jax(Backend):
             outputs, others, penalties = step.heads.stateless_call(
                 trained, others, x, training=True, return_losses=True
             )
-            loss, totals = step.measure(outputs, y, size, sum(penalties))
+            loss, totals = step.measure(outputs, y, size, sum(penalties) + step.penalty(trained))
             return loss, (others, totals)
 
         @jax.jit
@@ -51,6 +51,9 @@ class Jax(Backend):
 
         run = jax.jit(jax.grad(total))
         return lambda x, weights: np.asarray(run(x, weights, _values(*_variables(model))))
+
+    def gpus(self) -> list[str]:
+        return [device.device_kind for device in jax.local_devices() if device.platform != "cpu"]
 
     def has_bfloat16(self) -> bool:
         capability = str(getattr(jax.local_devices()[0], "compute_capability", "8"))

@@ -37,6 +37,10 @@ class TensorFlow(Backend):
 
         return lambda x, weights: run(x, weights).numpy()
 
+    def gpus(self) -> list[str]:
+        gpus = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+        return [gpu.get("device_name", "unnamed") for gpu in gpus]
+
     def has_bfloat16(self) -> bool:
         gpus = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
         return all(gpu.get("compute_capability", (0, 0)) >= (8, 0) for gpu in gpus)
@@ -53,10 +57,11 @@ def signature(model: keras.Model) -> list[Any]:
 def descend(step: Step, x: Any, y: Any, size: Any) -> Any:
     """Take a step on this replica's share of a batch of `size` samples."""
     replicas = tf.distribute.get_replica_context().num_replicas_in_sync
+    variables = step.heads.trainable_variables
     with tf.GradientTape() as tape:
         outputs = step.heads(x, training=True)
-        loss, totals = step.measure(outputs, y, size, sum(step.heads.losses) / replicas)
-    variables = step.heads.trainable_variables
+        penalty = sum(step.heads.losses) + step.penalty(variables)
+        loss, totals = step.measure(outputs, y, size, penalty / replicas)
     step.optimizer.apply(tape.gradient(loss, variables, unconnected_gradients="zero"), variables)
     return totals
 

@@ -20,8 +20,9 @@ class Torch(Backend):
 
         def update(x: Array, y: Array, size: int) -> Array:
             outputs, labels = step.heads(x, training=True), ops.convert_to_tensor(y)
-            loss, totals = step.measure(outputs, labels, size, sum(step.heads.losses))
             tensors = [variable.value for variable in variables]
+            penalty = sum(step.heads.losses) + step.penalty(tensors)
+            loss, totals = step.measure(outputs, labels, size, penalty)
             slopes = torch.autograd.grad(loss, tensors, materialize_grads=True)
             with torch.no_grad():
                 step.optimizer.apply(list(slopes), variables)
@@ -38,6 +39,11 @@ class Torch(Backend):
             return ops.convert_to_numpy(torch.autograd.grad(total, samples)[0])
 
         return gradient
+
+    def gpus(self) -> list[str]:
+        if torch.cuda.is_available():
+            return list(map(torch.cuda.get_device_name, range(torch.cuda.device_count())))
+        return ["Apple MPS"] if torch.backends.mps.is_available() else []
 
     def has_bfloat16(self) -> bool:
         if torch.cuda.is_available():
