@@ -154,10 +154,10 @@ def serve(
     Example: fmridecode serve --data hcp --task motor --bind tcp://0.0.0.0:5555 --keys keys
     """
     from fmridecode.study.remote import serve_study
-    from fmridecode.workflows.prepare import open_for_feeding
+    from fmridecode.workflows.prepare import open_for_serving
 
     address = bind if port is None else f"{bind.rpartition(':')[0]}:{port}"
-    study = open_for_feeding(_settings(options))
+    study = open_for_serving(_settings(options))
     serve_study(study, address, lambda at: say(f"Serving {study!r} at {at}"), lambda: False)
 
 

@@ -35,7 +35,7 @@ def train(**options: Any) -> None:
         say("This worker has finished. The chief writes the result.")
     elif settings.fold is not None:
         command = f"fmridecode train --resume --out {shlex.quote(str(running.run_fold(settings)))}"
-        say(f"Fold {settings.fold} is trained. When all are, gather them with: {command}")
+        say(f"Fold {settings.fold} is done. When all are, gather them with: {command}")
     else:
         result_summary(running.run_job(settings))
 
@@ -67,13 +67,13 @@ def evaluate(result: ResultFolder, **options: Any) -> None:
     \b
     Example: fmridecode evaluate results/motor-3d --data new_subjects
     """
-    from fmridecode.report.verdict import score_sentence
+    from fmridecode.report.verdict import evaluation_sentences
     from fmridecode.workflows.evaluate import evaluate
 
     found = evaluate(result, **opt.given(options))
     for warning in found.metrics["warnings"]:
         log.warning("%s", warning)
-    say(score_sentence(found.metrics, counted(found.predictions["run"].nunique(), "run")))
+    say("\n".join(evaluation_sentences(found.metrics)))
     where(found.folder)
 
 
@@ -110,6 +110,11 @@ def predict(
             say(
                 f"Mean overlap (IoU) with {counted(found.overlap['n_true'], 'true event')}: "
                 f"{found.overlap['mean_iou']:.3f}"
+                + (
+                    ", in a subject that the model learned from"
+                    if found.overlap["seen_subject"]
+                    else ""
+                )
             )
         say(f"Results: {found.folder}")
     say(closed_set_note(open_result(result)))

@@ -11,6 +11,7 @@ from fmridecode.config.loading import differences
 from fmridecode.config.settings import PATHS
 from fmridecode.decoders.base import REFIT, Decoder, Training
 from fmridecode.errors import InputError
+from fmridecode.jobs.devices import announce_device
 from fmridecode.jobs.job import Job
 from fmridecode.jobs.pretrained import register_layers
 from fmridecode.results.records import FoldRecord, sha256_of
@@ -44,6 +45,7 @@ class FittedFolds:
                     f"This worker and the chief differ: {'; '.join(changed)}. Give all one command."
                 )
         decoder: Any = job.decoder
+        announce_device(replace(decoder, engine=engine))
         for fold in engine.told_by_chief(self.missing()):
             choices = engine.told_by_chief(self._choices() if engine.is_chief else [])
             fitted = self._fitted(replace(decoder, engine=engine), fold, choices)
@@ -93,6 +95,7 @@ class FittedFolds:
             trained_on=self._digest(self.job.training(fold)),
             model_file=file.name if file else None,
             model_sha256=sha256_of(file) if file else None,
+            device=decoder.device(),
             **decoder.choices | {"strategy": self.job.settings.strategy},
         )
         self.workspace.mark_fitted(record)

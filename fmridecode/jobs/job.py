@@ -16,19 +16,23 @@ from fmridecode._runtime.keras_import import require_tensorflow
 from fmridecode._runtime.progress import log
 from fmridecode.analyses.baselines import baselines_for, chosen
 from fmridecode.analyses.controls import CONTROLS
+from fmridecode.analyses.delay_check import default_delay, needs_a_delay
 from fmridecode.analyses.hrf_delay import best_delay
+from fmridecode.config.models import traits_of
 from fmridecode.config.settings import SHAPING, Settings
 from fmridecode.decoders.base import REFIT, Decoder, Training, fold_label
 from fmridecode.decoders.catalogue import decoder_for
-from fmridecode.errors import InputError, listed
-from fmridecode.jobs.pretrained import load_pretrained
+from fmridecode.distributed.cluster import require_consent
+from fmridecode.errors import InputError, counted, listed
+from fmridecode.jobs.decodable import check_decodable
+from fmridecode.jobs.pretrained import load_pretrained, untestable_runs
 from fmridecode.records import Array
 from fmridecode.results.records import Tuning
 from fmridecode.results.result import Result, open_result
 from fmridecode.samples.variants import Variants
 from fmridecode.study.samples import StoredSamples
 from fmridecode.study.study import Loader, Study
-from fmridecode.study.variants import variant_of
+from fmridecode.study.variants import at_delay, variant_of
 from fmridecode.validation.cross_validation import training_of
 from fmridecode.validation.folds import Fold, Split
 
@@ -64,18 +68,33 @@ class Job:
     @classmethod
     def of(cls, study: Study, code: OwnCode | None = None) -> Job:
         settings, code = study.settings, code or OwnCode()
-        check_two_classes(study)
         decoder: Any = decoder_for(settings, study.target, code.model)
+        check_decodable(study, _sees_coupling(settings, decoder, code))
         _check_options(settings, decoder, code)
         _check_tuning(settings, decoder)
+        require_consent(settings)
         baselines_for(settings, study.target)
         chosen(settings.controls, CONTROLS, "controls")
+        learned: set[str] = set()
         if settings.from_model is not None:
-            load = partial(load_pretrained, open_result(settings.from_model), settings.model)
-            decoder = replace(decoder, pretrained=load)
-        share = settings.validation_share if decoder.is_iterative else 0
-        split = study.make_split(settings.replace(validation_share=share))
-        if (settings.fold or 1) > len(split.folds):
+            pretrained = open_result(settings.from_model)
+            load = partial(load_pretrained, pretrained, settings.model)
+            decoder, learned = replace(decoder, pretrained=load), untestable_runs(pretrained, study)
+        folding = settings.replace(
+            validation_share=settings.validation_share if decoder.is_iterative else 0
+        )
+        split = study.make_split(folding, learned)
+        if needs_a_delay(settings):
+            study = at_delay(study, default_delay([(study, split)]))
+            split = study.make_split(folding, learned)
+        if learned:
+            split.notes.append(
+                f"The model of --from-model had learned from {counted(len(learned), 'run')} or "
+                f"from their subjects ({listed(sorted(learned), 3)}), which are not tested."
+            )
+        # An array has a job for each fold that was asked for, even if there are fewer subjects.
+        asked = settings.folds if isinstance(settings.folds, int) else 0
+        if (settings.fold or 1) > max(len(split.folds), asked):
             raise InputError(
                 f"There is no --fold {settings.fold} among {len(split.folds)}. Check --folds."
             )
@@ -93,7 +112,7 @@ class Job:
     def own_folds(self) -> list[int]:
         """What this process has to fit, in order."""
         if self.settings.fold is not None:
-            return [self.settings.fold]
+            return [fold.number for fold in self.split.folds if fold.number == self.settings.fold]
         return [fold.number for fold in self.split.folds] + [REFIT] * self.settings.refit
 
     @property
@@ -159,14 +178,11 @@ class Job:
         return hashlib.sha256(described.encode() + numbers).hexdigest()
 
 
-def check_two_classes(study: Study) -> None:
-    settings = study.settings
-    if settings.target is None and len(study.classes) < 2:
-        raise InputError(
-            f"{settings.data or 'The study'} has only the class '{study.classes[0]}', and "
-            "decoding needs two. Choose another --label-column or more --conditions, or add "
-            "--rest."
-        )
+def _sees_coupling(settings: Settings, decoder: Decoder, code: OwnCode) -> bool:
+    """Whether it sees how features vary together within a window, and not only their means."""
+    is_nonlinear_net = decoder.is_iterative and not traits_of(settings.model).is_linear
+    longest = max(settings.tune.block, default=settings.block)
+    return code.loader is not None or (is_nonlinear_net and longest > 1)
 
 
 def rows_like(fold: Fold, table: pd.DataFrame, study: Study, allowed: Sequence[Array]) -> Fold:

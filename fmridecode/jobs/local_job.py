@@ -18,6 +18,7 @@ from fmridecode._runtime import resources
 from fmridecode._runtime.files import atomic
 from fmridecode._runtime.progress import log, progress
 from fmridecode._runtime.threads import one_blas_thread
+from fmridecode.analyses.delay_check import default_delay, needs_a_delay
 from fmridecode.analyses.local.design import Design
 from fmridecode.analyses.local.engine import EachAlone, Fitter, decode_blocks
 from fmridecode.analyses.local.neighbourhoods import Neighbourhoods, regions, spheres
@@ -27,27 +28,27 @@ from fmridecode.config.settings import Settings
 from fmridecode.decoders.base import Decoder
 from fmridecode.decoders.catalogue import decoder_for
 from fmridecode.errors import InputError, counted, listed
-from fmridecode.jobs.job import OwnCode, check_two_classes
+from fmridecode.jobs.decodable import check_decodable
+from fmridecode.jobs.job import OwnCode
 from fmridecode.records import Array
 from fmridecode.results.workspace import BLOCK_PREFIX
-from fmridecode.sources.bids import own_spaces
+from fmridecode.sources.registration import why_unregistered
 from fmridecode.spaces.base import Space
 from fmridecode.spaces.building import share_an_axis
 from fmridecode.study.opening import study_of
 from fmridecode.study.study import Study
-from fmridecode.study.subjects import cross_validated, each_subject
+from fmridecode.study.subjects import Subjects, cross_validated, each_subject
+from fmridecode.study.variants import at_delay
 from fmridecode.validation.folds import Split
 
 _USUAL_PERMUTATIONS = 1000
 
 
 def with_defaults(settings: Settings, command: str) -> Settings:
-    """A fixed penalty means scikit-learn's plain ridge. Regions are few enough to permute."""
+    """Ridge is the decoder, and regions are few enough to permute."""
     settings = settings.replace(model="ridge") if settings.model == "default" else settings
     cheap = command == "rois" and settings.model == "ridge"
-    return settings.or_else(
-        class_weights=settings.alpha is None, permutations=_USUAL_PERMUTATIONS * cheap
-    )
+    return settings.or_else(permutations=_USUAL_PERMUTATIONS * cheap)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,29 +136,29 @@ class LocalJob:
     def of(cls, command: str, study: Study, code: OwnCode) -> LocalJob:
         settings = study.settings
         _check_options(command, settings, code)
-        check_two_classes(study)
+        check_decodable(study, sees_coupling=False)
         decoder = decoder_for(settings, study.target, code.model)
         runs = [run for run in study.runs if run.image]
-        spaces, apart, warnings = own_spaces(runs), None, []
-        if spaces and not (settings.within and command == "searchlight"):
-            other = " and its own --atlas" if command == "rois" else " or --within subject"
+        cause, apart, warnings = why_unregistered(study.runs), None, []
+        if cause and command == "rois" and settings.within:
             raise InputError(
-                f"The subjects are not registered to each other: each is in its own space "
-                f"({listed(spaces)}). Choose a standard space with --space, or take one subject at "
-                f"a time with --subjects{other}."
+                f"The subjects are not registered to each other: {cause}. So no one atlas fits "
+                "them all. Choose a standard space with --space, or take one subject at a time "
+                "with --subjects and its own --atlas."
             )
-        if spaces or (settings.within and runs and not share_an_axis(runs)):
-            cause = (
-                f"are in their own spaces ({listed(spaces)})" if spaces else "have different grids"
-            )
+        if settings.within and (cause or (runs and not share_an_axis(runs))):
+            cause = f"are not registered, as {cause}" if cause else "have different grids"
             if command == "rois":
                 warnings.append(f"The subjects {cause}. One atlas suits only registered ones.")
             else:
                 apart = f"The subjects {cause}, so each has its own map, and the group has none."
                 warnings.append(f"{apart} For one, register and resample them to one grid.")
-        if not settings.within:
-            return cls(command, study, decoder, {"": study}, {}, apart, warnings)
-        found = each_subject(study, study_of if apart else None)
+        found = Subjects({"": study}, {})
+        if settings.within:
+            found = each_subject(study, study_of if apart else None)
+        if needs_a_delay(settings):
+            delay_s = default_delay(found.splits(settings))
+            study, found = at_delay(study, delay_s), found.at_delay(delay_s)
         return cls(
             command, study, decoder, found.studies, found.skipped, apart, warnings + found.warnings
         )

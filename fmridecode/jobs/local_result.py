@@ -21,12 +21,11 @@ from fmridecode.errors import counted
 from fmridecode.jobs.local_job import LocalJob
 from fmridecode.records import Array
 from fmridecode.results.local import DATA, LocalResult
-from fmridecode.results.records import FORMAT_VERSION, DataRecord, software_versions
+from fmridecode.results.records import FORMAT_VERSION, DataRecord, run_records, software_versions
 from fmridecode.results.result import METRICS
 from fmridecode.results.tables import PERMUTATIONS, save_table
 from fmridecode.spaces.base import Space
 from fmridecode.spaces.regions import ParcellatedSpace
-from fmridecode.storage.description import RunRecord
 from fmridecode.storage.space_record import space_json
 from fmridecode.validation.group import ALPHA, mean_interval, sign_flips
 from fmridecode.validation.metrics import prediction_table, score
@@ -99,7 +98,7 @@ class Gathering:
         contents = {name: c for study in studies for name, c in study.contents().items()}
         return DataRecord(
             versions=software_versions(),
-            runs=[RunRecord.of(run, contents[run.name]) for study in studies for run in study.runs],
+            runs=run_records([run for study in studies for run in study.runs], contents),
             counts=Counter(name for study in studies for name in study.samples.table["condition"]),
             dropped=self.job.study.plan.dropped,
             space=space_json(space),
@@ -178,10 +177,7 @@ class Gathering:
         job = self.job
         found = [*job.study.warnings, *job.warnings, *job.parts[0].neighbourhoods.warnings]
         for part in job.parts:
-            found += [
-                *part.split.notes,
-                *job.study.plan.rule.split_doubts(part.study.runs, part.split.by),
-            ]
+            found += part.split.notes
         if unit := job.settings.standardize_within:
             found.append(
                 f"Each {unit}'s samples, test included, were z-scored together, without labels."

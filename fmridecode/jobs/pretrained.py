@@ -11,8 +11,10 @@ from fmridecode.config.models import FROM_PYTHON, TRANSFERRED, ModelFile
 from fmridecode.config.sample_kinds import IDLE
 from fmridecode.config.settings import SPACE_SETTINGS, NetSettings, Settings
 from fmridecode.errors import InputError, listed
+from fmridecode.jobs.learned import Learned, labels_are_of_people
 from fmridecode.results.records import PretrainingRun, StudyRecord
 from fmridecode.results.result import Result, open_result
+from fmridecode.sources.listing import plain_label
 from fmridecode.storage.description import RunRecord
 from fmridecode.study.map_study import with_kind
 from fmridecode.study.opening import study_of
@@ -46,8 +48,16 @@ def open_for_training(settings: Settings) -> Study:
     usual = {name: value for name, value in usual.items() if name not in IDLE[theirs.samples]}
     conflict = f"The model in {pretrained.folder} needs its own settings"
     settings = inherit(settings, fixed | usual, fixed, conflict, "Drop the option.")
-    if unused := [f"--{name}" for name in SPACE_SETTINGS if getattr(settings, name)]:
-        log.warning("The data are resampled to the model's space. Not used: %s.", listed(unused))
+    differing = [
+        f"--{name}"
+        for name in SPACE_SETTINGS
+        if getattr(settings, name) and getattr(settings, name) != getattr(theirs, name)
+    ]
+    if differing:
+        raise InputError(
+            f"The data are brought to the space of the model in {pretrained.folder}, so "
+            f"{listed(differing)} cannot apply. Drop the option."
+        )
     if len(pretrained.folds) > 1 and not pretrained.record["refit"]:
         log.warning("%s has several folds. The model of the first is used.", pretrained.folder)
     return study_of(settings, pretrained.space)
@@ -82,21 +92,44 @@ def pretraining_runs(pretrained: Result) -> list[PretrainingRun]:
     return [PretrainingRun(**run) for run in own + record["source_runs"]]
 
 
-def transfer_leaks(tested: Sequence[RunRecord], record: StudyRecord) -> list[str]:
-    def shared(key: str) -> list[RunRecord]:
-        learned = {getattr(run, key) for run in record.source_runs} - {None}
-        return [run for run in tested if getattr(run, key) in learned]
+def untestable_runs(pretrained: Result, study: Study) -> set[str]:
+    """The runs that the net had learned from and, in a test of new people, those of their families.
 
-    if runs := shared("content"):
-        return [
-            f"Leak: the model of --from-model had learned from {len(runs)} of the test runs, such "
-            f"as {runs[0].name}, so this accuracy is too high. Leave their subjects out with "
-            "--exclude-subjects."
-        ]
+    A subject's name counts where it surely means the same person, or where that person's label
+    would be known. Two studies may otherwise each have a sub-01.
+    """
+    source, learned = pretraining_runs(pretrained), Learned(pretrained, study)
+    digests = {digest for run in source for digest in run.content.split("+")}
+    contents, table = study.contents(), study.samples.table
+    runs = [
+        run
+        for run in study.runs
+        if digests.intersection(learned.with_versions(run, contents[run.name]).split("+"))
+    ]
+    if study.settings.split not in ("run", "time") and len(study.subjects) > 1:
+        people = {plain_label(run.subject) for run in runs}
+        of_people = labels_are_of_people(
+            table["subject"], table[study.settings.target or "condition"]
+        )
+        if runs or learned.is_same_data or of_people:
+            people |= {plain_label(run.subject) for run in source}
+        runs = [run for run in study.runs if people & study.relatives(run.subject)]
+    if len(runs) == len(study.runs):
+        raise InputError(
+            f"The model of --from-model, {pretrained.folder}, had learned from all of these runs "
+            "or from their subjects, so none is left to test. Give --data of other people, or "
+            "train the first model without some of them."
+        )
+    return {run.name for run in runs}
+
+
+def namesakes_note(tested: Sequence[RunRecord], record: StudyRecord) -> list[str]:
+    learned = {plain_label(run.subject) for run in record.source_runs}
+    names = sorted({run.subject for run in tested if plain_label(run.subject) in learned})
+    if not names or record.split_by not in ("group", "subject"):
+        return []
     return [
-        f"The model of --from-model had learned from {kind}s named {listed(names, 5)}, as test "
-        f"{kind}s are here. If these are the same people, the test is not of new {kind}s."
-        for kind in ("subject", "group")
-        if record.split_by in ("group", "subject")
-        and (names := sorted({getattr(run, kind) for run in shared(kind)}))
+        f"The model of --from-model had learned from other data of subjects named "
+        f"{listed(names, 5)}. They are taken for other people than those tested here. If they are "
+        "the same, leave them out with --exclude-subjects."
     ]

@@ -15,6 +15,7 @@ from fmridecode.distributed import cluster, gpus, launching
 from fmridecode.errors import InputError
 from fmridecode.jobs import on_spark
 from fmridecode.jobs.claiming import Claim, claiming
+from fmridecode.jobs.devices import announce_device
 from fmridecode.jobs.fitted_folds import FittedFolds
 from fmridecode.jobs.job import Job, OwnCode
 from fmridecode.jobs.pretrained import open_for_training
@@ -78,6 +79,8 @@ def _fitted(claim: Claim, study: Study | None, code: OwnCode | None, spark: Any)
             on_spark.prepare(session, job.study)
         fitted = FittedFolds(job, claim.begin(job.study, job.digest()))
         try:
+            if job.settings.strategy == "single" and fitted.missing():
+                announce_device(job.decoder)
             fitted = replace(fitted, job=tuned(job, fitted.workspace))
             _fit(fitted, member, session)
         except BaseException:
@@ -108,6 +111,7 @@ def _member(settings: Settings) -> cluster.Member | None:
     if settings.strategy not in ("multi-worker", "parameter-server"):
         return None
     if (member := cluster.from_environment(os.environ, settings.strategy)) is not None:
+        cluster.require_consent(settings)
         cluster.check_port(member)
     return member
 

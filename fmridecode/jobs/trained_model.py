@@ -25,6 +25,8 @@ from fmridecode.decoders.base import Decoder
 from fmridecode.errors import InputError, listed
 from fmridecode.jobs.pretrained import register_layers
 from fmridecode.results.result import METRICS, Result
+from fmridecode.sources.listing import plain_label
+from fmridecode.sources.registration import file_names, is_own_space, spaces_named
 from fmridecode.study.opening import PathLike, study_of, with_source
 from fmridecode.study.study import Loader, Study
 from fmridecode.study.variants import variant_of
@@ -53,10 +55,20 @@ def settings_for(result: Result, data: Data, options: dict[str, Any]) -> Setting
     base = {name: value for name, value in base.items() if name not in SPACE_SETTINGS}
     if given.data is None and not given.servers:
         base |= trained.values(SourceSettings) | trained.model_dump(include={"servers", "keys"})
+        if _used_raw_images(result):
+            base["derivatives"] = trained.data
     elif not given.servers:  # a server has chosen its classes itself
         base |= trained.model_dump(include=set(_LABELS))
     conflict = f"The model in {result.folder} needs its own settings"
     return inherit(given, base, _FIXED, conflict, "Drop the option.")
+
+
+def _used_raw_images(result: Result) -> bool:
+    """Although there are derivatives, which may have come later and would now be preferred."""
+    data, names = result.settings.data, [run["name"] for run in result.record["runs"]]
+    if data is None or result.settings.derivatives or not (data / "derivatives").is_dir():
+        return False
+    return all(name.startswith("sub-") for name in names)
 
 
 def labelled_study(result: Result, settings: Settings) -> Study:
@@ -118,6 +130,7 @@ def checked_loader(result: Result, loader: Loader | None) -> Loader | None:
 
 def check_like_training(result: Result, study: Study) -> None:
     trained = result.record["runs"]
+    _check_same_space(result, study)
     trs = sorted({round(run["tr"], 3) for run in trained if run["tr"]})
     if other := sorted({round(run.tr, 3) for run in study.runs if run.tr} - set(trs)):
         log.warning(
@@ -131,6 +144,22 @@ def check_like_training(result: Result, study: Study) -> None:
             else "had no confounds removed, unlike these"
         )
         log.warning("The training runs %s: %s. See --confounds.", had, listed(unlike, 3))
+
+
+def _check_same_space(result: Result, study: Study) -> None:
+    """A subject's own space matches neither a template nor the own space of another subject."""
+    trained = result.record["runs"]
+    theirs = spaces_named(run["name"] for run in trained)
+    ours = spaces_named(file_names(study.runs))
+    if not (theirs and ours and any(map(is_own_space, theirs | ours))):
+        return
+    people = {plain_label(run["subject"]) for run in trained}
+    if theirs != ours or not people.issuperset(map(plain_label, study.subjects)):
+        raise InputError(
+            f"{study.runs[0].name} is not registered to the data of {result.folder}: they are in "
+            f"the spaces {listed(sorted(ours))} and {listed(sorted(theirs))}, and a subject's own "
+            "space fits nobody else. Give images in the model's space; --space chooses them."
+        )
 
 
 def output_folder(

@@ -12,6 +12,7 @@ import pandas as pd
 
 from fmridecode._runtime.files import write_json, write_text
 from fmridecode._runtime.progress import log, stage
+from fmridecode.analyses.delay_check import default_delay, needs_a_delay
 from fmridecode.analyses.group import group_metrics
 from fmridecode.analyses.unit_scores import subject_scores
 from fmridecode.config.loading import to_toml
@@ -24,6 +25,7 @@ from fmridecode.results.result import METRICS, RECORD, Result, open_result, subj
 from fmridecode.results.tables import UNIT_SCORES, save_table
 from fmridecode.study.study import Study
 from fmridecode.study.subjects import cross_validated, each_subject
+from fmridecode.study.variants import at_delay
 from fmridecode.validation.metrics import score
 from fmridecode.validation.permutations import fixed_test
 
@@ -44,6 +46,9 @@ def run_within(
     subjects = each_subject(whole, lambda own: open_for_training(own.replace(report=report)))
     for warning in subjects.warnings:
         log.warning("%s", warning)
+    if needs_a_delay(settings):
+        delay_s = default_delay(subjects.splits(whole.settings))
+        whole, subjects = at_delay(whole, delay_s), subjects.at_delay(delay_s)
     digests = [Job.of(alone, code).digest() for alone in subjects.studies.values()]
     workspace, results = claim.begin(whole, " ".join(digests)), {}
     try:

@@ -12,20 +12,26 @@ from fmridecode._runtime.files import write_json, write_text, write_tsv
 from fmridecode._runtime.progress import log, stage
 from fmridecode.analyses.audit import audit
 from fmridecode.analyses.comparisons import Comparisons
-from fmridecode.analyses.hrf_delay import align
+from fmridecode.analyses.delay_check import delay_doubts
+from fmridecode.analyses.hrf_delay import Alignment, align
 from fmridecode.analyses.maps import MOST_MAPS, held_out_maps
 from fmridecode.config.loading import to_toml
 from fmridecode.decoders.base import REFIT
 from fmridecode.errors import InputError
 from fmridecode.jobs.fitted_folds import FittedFolds
 from fmridecode.jobs.job import Job
-from fmridecode.jobs.pretrained import pretraining_runs, transfer_leaks
+from fmridecode.jobs.pretrained import namesakes_note, pretraining_runs
 from fmridecode.results.maps import write_maps
-from fmridecode.results.records import FORMAT_VERSION, DecoderRecord, StudyRecord, software_versions
+from fmridecode.results.records import (
+    FORMAT_VERSION,
+    DecoderRecord,
+    StudyRecord,
+    run_records,
+    software_versions,
+)
 from fmridecode.results.result import METRICS, RECORD, SPLIT_SAMPLES, Result, open_result
 from fmridecode.results.tables import PERMUTATIONS, UNIT_SCORES, load_table, save_table
 from fmridecode.results.workspace import Workspace
-from fmridecode.storage.description import RunRecord
 from fmridecode.storage.space_record import space_json
 from fmridecode.validation.cross_validation import cross_validate
 from fmridecode.validation.metrics import SAMPLE_KEY
@@ -107,6 +113,8 @@ def _record(job: Job, workspace: Workspace) -> StudyRecord:
     train = first.only(job.split.folds[0].runs(table)["train"])
     wanted = job.settings.alignment and job.split.by != "time"  # it reads whole runs
     alignment = align(train) if wanted and study.plan.rule.has_delay else None
+    runs, audited = run_records(study.runs, contents), job.cutting.samples.table
+    audited = audited.assign(group=audited["run"].map({run.name: run.group for run in runs}))
     return StudyRecord(
         versions=software_versions() | (_keras_versions() if job.decoder.is_iterative else {}),
         decoder=DecoderRecord(
@@ -117,11 +125,11 @@ def _record(job: Job, workspace: Workspace) -> StudyRecord:
         split_by=job.split.by,
         folds=[record for fold in job.test_folds if (record := workspace.fitted(fold.number))],
         refit=workspace.fitted(REFIT),
-        runs=[RunRecord.of(run, contents[run.name]) for run in study.runs],
+        runs=runs,
         counts=Counter(first.samples.table["condition"]),
         dropped=first.plan.dropped,
         notes=list(dict.fromkeys(study.warnings + first.warnings)),
-        audit=audit(job.test_folds, job.cutting.samples.table, contents),
+        audit=audit(job.test_folds, audited, contents),
         alignment=asdict(alignment) if alignment else None,
         source_runs=pretraining_runs(job.pretrained) if job.pretrained else [],
         space=space_json(study.space),
@@ -136,9 +144,12 @@ def _keras_versions() -> dict[str, str]:
 
 def _warnings(job: Job, record: StudyRecord) -> list[str]:
     warnings, folds = list(job.split.notes), job.split.folds
-    warnings += job.study.plan.rule.split_doubts(job.study.runs, job.split.by)
     if job.decoder.is_iterative and not all(len(fold.validation) for fold in folds):
         warnings.append("No run was left for validation, so training followed a fixed schedule.")
+    if record.alignment and job.settings.hrf_delay != "auto":
+        warnings += delay_doubts(
+            job.study, job.split, Alignment(**record.alignment), record.folds[0].hrf_delay or 0
+        )
     if any(fold.model_file is None for fold in record.folds):
         warnings.append(
             f"This result holds no model, since its {job.decoder.name} could only have been saved "
@@ -151,4 +162,4 @@ def _warnings(job: Job, record: StudyRecord) -> list[str]:
             "Only one subject was tested, so the result may not generalise to others."
             + " Use --folds." * (not job.settings.is_cross_decoding)
         )
-    return warnings + transfer_leaks(tested, record)
+    return warnings + namesakes_note(tested, record)

@@ -18,8 +18,9 @@ from fmridecode._runtime.progress import log, stage
 from fmridecode._runtime.threads import one_blas_thread
 from fmridecode.config.commands import EVALUATE, listing
 from fmridecode.config.loading import validated
-from fmridecode.errors import InputError, counted, listed
+from fmridecode.errors import InputError, listed
 from fmridecode.jobs import on_spark
+from fmridecode.jobs.learned import Learned, labels_are_of_people
 from fmridecode.jobs.trained_model import (
     Data,
     agreeing,
@@ -30,7 +31,7 @@ from fmridecode.jobs.trained_model import (
     output_folder,
     settings_for,
 )
-from fmridecode.report.verdict import score_sentence
+from fmridecode.report.verdict import evaluation_sentences
 from fmridecode.results.publishing import REPORT_FILES
 from fmridecode.results.records import FORMAT_VERSION
 from fmridecode.results.result import METRICS, Result, open_result
@@ -39,6 +40,8 @@ from fmridecode.study.opening import PathLike, announce_warnings, study_of
 from fmridecode.study.study import Loader, Study
 from fmridecode.validation.metrics import prediction_table, score
 
+_SEEN = "seen_subject"
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
@@ -46,8 +49,10 @@ class Evaluation:
 
     Attributes:
         folder: Where it is saved.
-        metrics: Its metrics.json. The scores are under `test`.
-        predictions: A row per sample, with the columns of `Result.predictions`.
+        metrics: Its metrics.json. The scores are under `test`, and those of any subjects who were
+            scored apart under `seen_subjects`.
+        predictions: A row per sample, with the columns of `Result.predictions`; and with
+            `seen_subject`, if some were scored apart.
     """
 
     folder: Path
@@ -63,8 +68,8 @@ class Evaluation:
     def _repr_html_(self) -> str:
         scores = pd.DataFrame.from_dict(self.metrics["test"]["per_subject"], orient="index")
         table = (["subject", *scores.columns], list(scores.round(3).itertuples()))
-        sentence = score_sentence(self.metrics, counted(self.predictions["run"].nunique(), "run"))
-        return notebook_html(self.folder.name, [table], [sentence], self.metrics["warnings"])
+        sentences = evaluation_sentences(self.metrics)
+        return notebook_html(self.folder.name, [table], sentences, self.metrics["warnings"])
 
 
 @listing(EVALUATE)
@@ -74,7 +79,8 @@ def evaluate(
 ) -> Evaluation:
     """Score a trained model on labelled runs.
 
-    A run is never scored by a model that learned from it. A new run gets the mean of all folds.
+    A run is never scored by a model that learned from it. A new run gets the mean of the folds that
+    never saw its subject. Subjects whom every fold learned from are scored apart from the others.
 
     Args:
         result: A `Result`, or its folder.
@@ -110,15 +116,25 @@ def evaluate(
             "conditions."
         )
     predictions = pd.concat(scored, ignore_index=True)
+    seen = predictions.pop(_SEEN)
+    if seen.all():
+        _check_more_than_recognition(result, settings.data)
+    apart = predictions[seen & ~seen.all()]
+    tested, families = predictions.drop(apart.index), {run.name: run.group for run in study.runs}
     metrics: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "simulated": study.simulated or result.metrics["simulated"],
         "classes": result.classes,
         "target": result.metrics["target"],
-        "chance": result.metrics["chance"],
-        "test": score(predictions, result.target, {run.name: run.group for run in study.runs}),
-        "warnings": _warnings(result, predictions, study.only(names)),
+        # Where a class is not tested, a bias to the others reaches one over their number.
+        "chance": 1 / tested["true"].nunique() if result.classes else result.metrics["chance"],
+        "test": score(tested, result.target, families),
+        "tested_on_seen_subjects": bool(seen.all()),
+        "seen_subjects": score(apart, result.target, families) if len(apart) else None,
+        "warnings": _warnings(result, tested, predictions, study.only(names)),
     }
+    if len(apart):
+        predictions[_SEEN] = seen
     ours = (METRICS, "predictions.tsv", *(*REPORT_FILES, "figures") * settings.report)
     folder = output_folder(settings, result.folder / "evaluations" / "evaluation", ours, METRICS)
     sources = [result.folder / METRICS, *study.private_files]
@@ -128,8 +144,17 @@ def evaluate(
         if settings.report:
             from fmridecode.report.page import write_evaluation_report
 
-            write_evaluation_report(scratch, metrics, predictions, result, study.settings)
+            write_evaluation_report(scratch, metrics, tested, result, study.settings)
     return Evaluation(folder, metrics, predictions)
+
+
+def _check_more_than_recognition(result: Result, data: Path | None) -> None:
+    if labels_are_of_people(result.predictions["subject"], result.predictions["true"]):
+        raise InputError(
+            f"The model of {result.folder} learned from every subject of {data}, and each has one "
+            "label, so a score would only show that it recognises them. Train with --folds, which "
+            "holds everyone out once; or, if these are other people, rename them."
+        )
 
 
 def _reopened(folder: str, settings: dict[str, Any], names: list[str]) -> list[pd.DataFrame | None]:
@@ -145,7 +170,9 @@ def _predict(
     decoder = cache(lambda fold: decoder_of(result, fold, study.settings))
     decoder(1)  # refuses a bad file before any cleaning
     study = study.only(names)
-    unseen = {name: agreeing(result, result.unseen_by(c)) for name, c in study.contents().items()}
+    learned, contents = Learned(result, study), study.contents()
+    judges = {run.name: learned.judges(run, contents[run.name]) for run in study.runs}
+    unseen = {name: agreeing(result, own.folds) for name, own in judges.items()}
     tables: dict[Any, pd.DataFrame] = {}
     for folds, group in itertools.groupby(
         sorted(names, key=unseen.__getitem__), unseen.__getitem__
@@ -155,34 +182,30 @@ def _predict(
             answers = [result.target.answers(decoder(fold).predict(samples)) for fold in folds]
             number = folds[0] if len(folds) == 1 else None
             table = prediction_table(number, samples, np.mean(answers, axis=0))
+            table[_SEEN] = [judges[name].know_subject for name in table["run"]]
             tables |= dict(list(table.groupby("run")))
     return [tables.get(name) for name in names]
 
 
-def _warnings(result: Result, predictions: pd.DataFrame, study: Study) -> list[str]:
+def _warnings(
+    result: Result, tested: pd.DataFrame, predictions: pd.DataFrame, study: Study
+) -> list[str]:
     left_out: dict[str, list[str]] = {}
+    learned = Learned(result, study)
     unscored = study.only({run.name for run in study.runs} - set(predictions["run"]))
-    for name, content in unscored.contents().items():
+    for run, content in zip(unscored.runs, unscored.prepare(), strict=True):
         reason = "they have none of the model's classes"
-        reason = reason if result.unseen_by(content) else "the model was trained on them"
-        left_out.setdefault(reason, []).append(name)
+        reason = reason if learned.judges(run, content).folds else "the model was trained on them"
+        left_out.setdefault(reason, []).append(run.name)
     warnings = [
         f"Runs left out because {reason} ({len(names)}): {listed(names, 3)}."
         for reason, names in left_out.items()
     ]
-    learned = result.splits[result.splits["part"] != "test"]
-    pairs = set(zip(learned["fold"], learned["subject"], strict=True))
-    pairs |= {(f, run["subject"]) for f in result.folds for run in result.record["source_runs"]}
-    known = {
-        subject
-        for fold, subject in set(zip(predictions["fold"], predictions["subject"], strict=True))
-        if any((f, subject) in pairs for f in (result.folds if pd.isna(fold) else [fold]))
-    }
-    if known:
+    if result.record["split_by"] == "run" and set(tested["run"]) <= set(result.predictions["run"]):
+        warnings.append("The split was by run, so the score says nothing about new subjects.")
+    if absent := sorted(set(result.classes) - set(tested["true"])):
         warnings.append(
-            f"The model learned from subjects named {listed(sorted(known), 5)}. "
-            "If these are the same people, the accuracy says nothing about new subjects."
+            f"No sample of the model's {listed(absent)} was tested, so chance is that of the other "
+            "classes."
         )
-    if absent := sorted(set(result.classes) - set(predictions["true"])):
-        warnings.append(f"The data have no sample of the model's {listed(absent)}.")
     return warnings

@@ -23,6 +23,7 @@ from fmridecode.config.settings import Settings
 from fmridecode.decoders.base import REFIT
 from fmridecode.errors import InputError, counted, listed
 from fmridecode.jobs import on_spark
+from fmridecode.jobs.learned import Learned
 from fmridecode.jobs.trained_model import (
     agreeing,
     check_like_training,
@@ -103,7 +104,8 @@ def predict(
         result: A `Result`, or its folder.
         bold: The path of one run.
         confounds: Their file, or `"none"`. By default it is looked for beside the image.
-        events: The true events, which are only used to score the episodes.
+        events: The true events, which are only used to score the episodes. A model that learned
+            from the run is never scored on it.
         threshold: The probability that an episode needs. By default 0.6; more with up to four
             classes, and 0 for a model that knows rest.
         loader: The loader that the model was trained with, if any.
@@ -140,11 +142,14 @@ def predict(
         raise InputError(f"--threshold is a probability, so it cannot be {threshold}.")
     study = _one_run(result, settings, confounds, events)
     (run,) = study.runs
-    probabilities, delay_s = _decode(result, study, loader)
+    folds, knows_subject = _models_for(result, study, is_scored=events is not None)
+    probabilities, delay_s = _decode(result, study, loader, folds)
     found = find_episodes(probabilities, result.classes, run.timing, delay_s, threshold)
     detected = [event for event, _ in found]
     true = [e for e in class_events(run, settings.merge_gap) if e.condition in result.classes]
-    overlap = None if events is None else overlap_scores(detected, true)
+    overlap = None
+    if events is not None:
+        overlap = overlap_scores(detected, true) | {"seen_subject": knows_subject}
     simulated = study.simulated or result.metrics["simulated"]
     usual = result.folder / "decoded" / file_name(path.name.partition(".")[0])
     folder = output_folder(settings, usual, _FILES, "decoding.json")
@@ -231,18 +236,35 @@ def _one_run(
     return study
 
 
+def _models_for(result: Result, study: Study, is_scored: bool) -> tuple[list[int], bool]:
+    """The folds whose models decode the run, and whether they learned from its subject.
+
+    That is the refitted model, or else those that did not learn from the run. Where the episodes
+    are scored, a fold that held out the run and its subject comes first.
+    """
+    (run,), (content,), refit = study.runs, study.prepare(), result.record["refit"]
+    everyone, unseen = [REFIT] if refit else result.folds, result.unseen_by(content)
+    is_known = any(content == other["content"] for other in result.record["runs"])
+    if not is_scored:
+        if not unseen or (refit and is_known):
+            log.warning("The model learned from this run, so it does better here than on new ones.")
+        return (everyone if refit else unseen or everyone), False
+    judges = Learned(result, study).judges(run, content)
+    if not judges.folds:
+        raise InputError(
+            f"The model of {result.folder} learned from {run.bold}, so its episodes cannot be "
+            "scored. Drop --events, or give a run that the model was not trained on."
+        )
+    is_new_to_all = judges.folds == result.folds and not is_known
+    return (everyone if is_new_to_all else judges.folds), judges.know_subject
+
+
 @stage("Decoding the run")
-def _decode(result: Result, study: Study, loader: Loader | None) -> tuple[Array, float]:
-    """With the refitted model; or else the mean of the folds that did not learn from the run."""
-    (run,), (content,) = study.runs, study.prepare()
-    folds = result.unseen_by(content)
-    if result.record["refit"]:
-        known = {run["content"] for run in result.record["runs"]}
-        learned, folds = content in known or not folds, [REFIT]
-    else:
-        learned, folds = not folds, folds or result.folds
-    if learned:
-        log.warning("The model learned from this run, so it will do better here than on a new one.")
+def _decode(
+    result: Result, study: Study, loader: Loader | None, folds: list[int]
+) -> tuple[Array, float]:
+    """Each volume's mean probabilities over these folds' models, and the delay that they assume."""
+    (run,) = study.runs
     folds = agreeing(result, folds)
     chosen = chosen_for(result, study.settings, folds[0])
     auto, block = study.settings.hrf_delay == "auto", chosen.get("block", study.plan.rule.block)

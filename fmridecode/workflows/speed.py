@@ -11,7 +11,8 @@ from fmridecode.workflows.single_files import output_file
 
 def measure(study: Study, seconds: float, show: Path | None = None) -> tuple[float, float]:
     """Samples and megabytes per second. The first batch, which starts everything, is not timed."""
-    with study.flow(study.settings.batch_size, True, study.settings.seed) as flow:
+    options = study.settings.model_dump(include={"batch_size", "seed", "cnn"})
+    with study.samples.flow(shuffle=True, **options) as flow:
         if show is not None:
             from fmridecode.report.brains import batch_figure
             from fmridecode.report.style import check_picture

@@ -44,9 +44,10 @@ def test_transfer_beats_scratch_with_one_training_subject(quick, trained, target
     assert not any("from-model" in warning for warning in transferred.metrics["warnings"])
 
 
-def test_testing_on_what_the_source_learned_is_called_a_leak(quick, trained, simulated):
+def test_what_the_source_learned_is_never_tested(quick, trained, simulated):
     result = quick(simulated, from_model=trained.folder, test_share=0.5)
-    assert any(warning.startswith("Leak") for warning in result.metrics["warnings"])
+    assert set(result.predictions["run"]) == set(trained.predictions["run"])
+    assert set(result.splits["run"]) == set(trained.splits["run"])
 
 
 def test_the_source_may_come_from_another_process(quick):

@@ -90,7 +90,7 @@ def test_other_sources_are_treated_as_the_training_runs_were(cli, quick):
     for source in ("store", fd.open_study("new")):
         pd.testing.assert_frame_equal(fd.evaluate(result, source).predictions, expected)
     assert (
-        "no sample of the model's b"
+        "No sample of the model's b"
         in fd.evaluate(result, "new", conditions="a").metrics["warnings"][-1]
     )
 

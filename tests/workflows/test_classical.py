@@ -189,11 +189,10 @@ def test_with_uneven_classes_the_majority_vote_does_not_win(quick):
     assert "loses to the best baseline, shrinkage LDA" in " ".join(verdict(result))
 
 
-@pytest.mark.parametrize("options", [{"folds": 5}, {"split": "run"}])
-def test_the_verdict_says_when_it_has_seen_the_people(planted, quick, options):
+def test_the_verdict_says_when_it_has_seen_the_people(planted, quick):
     for subject in range(4):
         bids_run("d", str(subject), run=2, events=EVENTS)
-    text = " ".join(verdict(quick("d", model="ridge", alpha=1, **options, **BARE)))
+    text = " ".join(verdict(quick("d", model="ridge", alpha=1, split="run", **BARE)))
     assert "one pooled model of 4 subjects, tested on people it has seen" in text
     assert "--split subject" in text and "--within subject" in text
     assert "pooled" not in " ".join(verdict(quick("d", model="ridge", alpha=1, **BARE)))
@@ -222,12 +221,12 @@ def test_arrays_and_images_in_either_order():
     )
     study = fd.open_study("d", hrf_delay=0, detrend=False, standardize=False)
     expected = values[..., 2] * mask
-    ours, theirs = study.arrays()[0][0], study.arrays(order="C")[0][0]
-    assert np.allclose(ours, expected.T[mask.T])
+    usual, x_fastest = study.arrays()[0][0], study.arrays(order="F")[0][0]
+    assert np.allclose(x_fastest, expected.T[mask.T])
     images = (
-        study.to_image(ours),
-        study.to_image(theirs, "C"),
-        masking.unmask(theirs, study.mask_image),
+        study.to_image(usual),
+        study.to_image(x_fastest, "F"),
+        masking.unmask(usual, study.mask_image),
     )
     assert all(np.allclose(image.get_fdata(), expected) for image in images)
     shown = study.table[["condition", "first_volume", "onset", "rt"]]
@@ -263,7 +262,7 @@ def test_on_whole_brains_the_baselines_match_a_plain_svm(public):
     images = [nib.concat_images([public / "pain-maps" / m for m in t["map"]]) for _, t in maps]
     labels = [list(table["condition"]) for _, table in maps]
     study = fd.make_study(images, labels, list(maps.groups), tr=2, hrf_delay=0, detrend=False)
-    result = fd.train(study, model=LinearSVC(dual=True), folds=3, controls="none", report=False)
+    result = fd.train(study, model=LinearSVC(dual=True), folds=5, controls="none", report=False)
     best = max(found["accuracy"] for found in result.metrics["baselines"].values())
     assert result.accuracy > 0.75 and best > result.accuracy - 0.02
     assert result.metrics["comparison"]["outcome"] != "win"

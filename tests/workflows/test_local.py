@@ -75,7 +75,18 @@ def test_the_scores_are_nilearns_at_the_edge_and_with_uneven_runs(cli, radius, r
     mask = np.random.default_rng(0).random(SHAPE) < 0.3
     mask[0, 0, 0] = mask[-1, -1, -1] = True
     write_image("mask.nii", mask.astype(np.uint8), affine=AFFINE)
-    flags = ("--mask", "mask.nii", "--radius", radius, "--no-report", "--out", "out")
+    Path("plain.toml").write_text("class_weights = false")
+    flags = (
+        "--config",
+        "plain.toml",
+        "--mask",
+        "mask.nii",
+        "--radius",
+        radius,
+        "--no-report",
+        "--out",
+        "out",
+    )
     assert (
         cli("searchlight", "--data", "maps.tsv", "--model", "ridge", "--alpha", 3, *flags).status
         == 0

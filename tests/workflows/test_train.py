@@ -78,7 +78,7 @@ def test_the_model_owes_nothing_to_the_test_runs(quick):
 
 @pytest.mark.slow
 def test_haxby(cli, public):
-    flags = (*HAXBY, "--cnn", "2d", "--folds", 4, "--epochs", 2, *QUICK_FLAGS)
+    flags = (*HAXBY, "--cnn", "2d", "--folds", 4)
     outcome = cli("train", "--data", public / "haxby-slice", *flags)
     result = fd.open_result("results/objects-2d")
     assert result.accuracy > 0.65

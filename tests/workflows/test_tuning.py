@@ -77,7 +77,7 @@ def test_a_net_is_trained_with_what_was_chosen(quick):
     assert result.history["learning_rate"][0] == pytest.approx(0.01)
     again = quick("d", from_model=result.folder, seed=1, folds=3, **options)
     assert again.settings.smooth == 3
-    assert any(warning.startswith("Leak") for warning in again.metrics["warnings"])
+    assert set(again.predictions["run"]) == set(result.predictions["run"])
 
 
 @pytest.mark.parametrize(
