@@ -51,6 +51,8 @@ def slices(space: VolumeSpace, values: Array, scale: Scale) -> list[list[View]]:
         at_mm = round(nib.affines.apply_affine(image.affine, through)[axis])
         width, height = np.delete(sizes * numbers.shape, axis)
         picture, caption = colours[numbers.take(index, axis).T], f"{'xyz'[axis]} = {at_mm}"
+        if not space.grid.oriented:
+            return View(picture, width, height, "")
         return View(picture, width, height, caption.replace("-", "−"), "LR" if axis else "PA")
 
     planes = [axis for axis in range(3) if 1 not in np.delete(numbers.shape, axis)] or [2]

@@ -15,6 +15,7 @@ from fmridecode.report.score_charts import TIES, WHOLE, forest_figure, null_figu
 from fmridecode.report.wording import MEASURES, sentence_case
 from fmridecode.results.local import LocalResult
 from fmridecode.results.tables import PERMUTATIONS, load_table
+from fmridecode.spaces.volume import knows_sides
 from fmridecode.validation.group import ALPHA
 
 _MOST_REGIONS = 25
@@ -75,7 +76,7 @@ def _maps(
     """Of everything above chance and, unless that is the same, of what is significant."""
     metrics, space = result.metrics, result.space
     label, chance = sentence_case(MEASURES[metrics["shown"]].label), metrics["chance"]
-    note = " Left is on the left."
+    note = " Left is on the left." if knows_sides(space) else " Left and right are unknown."
     if result.noun == "searchlight":
         note += " A score is of the whole searchlight, and is drawn at its centre."
 

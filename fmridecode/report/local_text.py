@@ -9,6 +9,7 @@ from fmridecode.report.wording import (
     cells,
     chance_of,
     cross_sides,
+    family_sentences,
     number,
     plural,
     sentence_case,
@@ -35,6 +36,7 @@ def local_verdict(result: LocalResult) -> list[str]:
     ]
     if result.settings.is_cross_decoding:
         sentences.append(f"This is cross-decoding, {cross_sides(result.settings)}.")
+    sentences += family_sentences(result.record["runs"], by)
     if test is None:
         grouped = result.noun == "region" or any(n.startswith("group_") for n in metrics["maps"])
         advice = " For one, add --permutations 1000." * grouped

@@ -31,6 +31,7 @@ from fmridecode.results.local import LocalResult
 from fmridecode.results.maps import about_maps
 from fmridecode.results.publishing import REPORT
 from fmridecode.results.result import METRICS, Result
+from fmridecode.spaces.volume import knows_sides
 
 _MOST_ROWS = 400
 _CLUSTERS_PER_MAP = 2
@@ -44,6 +45,7 @@ def write_report(result: Result) -> Path:
         found = pd.concat([exhibits[name].table for name in maps["figures"]])
         found = found[found["cluster"] <= _CLUSTERS_PER_MAP]
         maps["clusters"] = wording.cells(found.drop(columns=["cluster", "peak"], errors="ignore"))
+        maps["knows_sides"] = knows_sides(result.space)
         maps["percent"] = brains.SHOWN_PERCENT * brains.is_thresholded(result.space)
     return _write(
         "report.html",

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from fmridecode.analyses.controls import ALARM_P
+from fmridecode.analyses.delay_check import misaligned
+from fmridecode.analyses.hrf_delay import Alignment
 from fmridecode.analyses.unit_scores import ROLES
 from fmridecode.report.methods.data import run_noun
 from fmridecode.report.methods.statistics import scheme
@@ -17,6 +17,7 @@ from fmridecode.report.wording import (
     NAMES,
     chance_of,
     cross_sides,
+    family_sentences,
     number,
     plural,
     sentence_case,
@@ -117,6 +118,24 @@ def score_sentence(metrics: Mapping[str, Any], held_out: str) -> str:
     return text + doubt * bool(decisive and decisive[0] <= chance)
 
 
+def evaluation_sentences(metrics: Mapping[str, Any], extent: str | None = None) -> list[str]:
+    """Of the metrics of `evaluate`."""
+    sentences = [score_sentence(metrics, extent or number(metrics["test"]["n"], "sample"))]
+    if metrics["tested_on_seen_subjects"]:
+        sentences.append(
+            "By their names, the model learned from all of these subjects, so this says nothing "
+            "about new people."
+        )
+    if seen := metrics["seen_subjects"]:
+        name = "r" if metrics["target"] else "accuracy"
+        sentences.append(
+            f"That leaves out {number(len(seen['per_subject']), 'subject')} whom, by their names, "
+            f"the model learned from, or from their families. In them, {MEASURES[name].label} is "
+            f"{seen[name]:.3f}."
+        )
+    return sentences
+
+
 def comparison_sentence(pair: Mapping[str, Any]) -> str:
     """Of a row of `compare`."""
     first, second, label = pair["first"], pair["second"], MEASURES[pair["metric"]].label
@@ -174,6 +193,7 @@ def verdict(result: Result) -> list[str]:
             "people, use --split subject, with --folds all if they are few; for a decoder of each "
             "person, use --within subject."
         )
+    sentences += family_sentences(result.record["runs"], by)
     if found := metrics["comparison"]:
         name, metric = found["best_baseline"], found["metric"]
         low, high = found["interval"] or (None, None)
@@ -226,14 +246,10 @@ def warnings(result: Result) -> list[str]:
             found.append(
                 f"The control '{name}' reaches {reached} ({metric.label}). {control['warning']}"
             )
-    if (alignment := result.record["alignment"]) and result.settings.hrf_delay != "auto":
-        delays, agreement = np.array(alignment["delays_s"]), np.array(alignment["agreement"])
-        used = np.interp(result.delay_s([1]), delays, agreement)
+    alignment = result.record["alignment"] if metrics["format_version"] < 3 else None
+    if alignment and result.settings.hrf_delay != "auto":  # later formats have this in `warnings`
+        curve = Alignment(**alignment)
         decodes = (metrics["test"][metric.interval_key] or [0])[0] > metrics["chance"]
-        if (decodes or agreement.max() > 0.1) and used < 0.75 * agreement.max():
-            found.append(
-                f"The signal follows the labels best at a delay of {delays[agreement.argmax()]:g} "
-                f"s, but {result.delay_s([1]):g} s was used. Check the onsets, or try --hrf-delay "
-                "auto."
-            )
+        if decodes and curve.is_far_from_peak(result.delay_s([1])):
+            found.append(misaligned(curve.peak_s, result.delay_s([1])))
     return found

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from fmridecode.config.models import CLASSICAL
 from fmridecode.config.settings import Settings
+from fmridecode.sources.families import is_hcp
 from fmridecode.targets.classes import Classes
 from fmridecode.targets.continuous import Continuous
 
@@ -106,6 +107,13 @@ def cross_sides(settings: Settings) -> str:
         for side in (settings.train_on, settings.test_on)
     )
     return f"trained on {train} and tested on {test}"
+
+
+def family_sentences(runs: Sequence[Mapping[str, Any]], split_by: str) -> list[str]:
+    """With known families, the split would have been by group."""
+    if split_by == "subject" and is_hcp(run["name"] for run in runs):
+        return ["Families were unknown, so twins or siblings may be on both sides of the split."]
+    return []
 
 
 def study_name(settings: Settings, otherwise: str) -> str:

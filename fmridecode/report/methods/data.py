@@ -13,6 +13,7 @@ from fmridecode.report.wording import (
     cross_sides,
     exclusions,
     extent,
+    family_sentences,
     joined,
     number,
     plural,
@@ -149,7 +150,11 @@ def _cleaning(result: Saved, feature: str) -> Iterator[str]:
     if settings.high_pass:
         removed.append(f"a discrete cosine basis below {settings.high_pass:g} Hz")
     if columns:
-        removed.append(f"confound time series ({listed(columns, 12)})")
+        n_with = sum(bool(run["confound_columns"]) for run in result.record["runs"])
+        some = f"; in the {number(n_with, 'run')} that had them" * (
+            n_with < len(result.record["runs"])
+        )
+        removed.append(f"confound time series ({listed(columns, 12)}{some})")
     if removed in ([], ["the mean"]):
         if settings.standardize:
             yield f"Each {feature}'s time series was z-scored within its run."
@@ -257,7 +262,8 @@ def validation_text(result: Saved, by: str) -> Iterator[str]:
         at_random = f", at random (seed {settings.seed})," * (not settings.is_cross_decoding)
         yield f"The data were split once{at_random} into {joined(shares)}."
     else:
-        once = f"; each {singular(unit)} was tested exactly once" * (not settings.is_cross_decoding)
+        tests_all = not settings.is_cross_decoding and tests[by].nunique() == splits[by].nunique()
+        once = f"; each {singular(unit)} was tested exactly once" * tests_all
         if tests.groupby("fold")[by].nunique().max() == 1:
             scheme = f"leave-one-{singular(unit)}-out cross-validation ({extent(counts)} folds)"
         else:
@@ -269,6 +275,9 @@ def validation_text(result: Saved, by: str) -> Iterator[str]:
         if (splits["part"] == "validation").any():
             share = f"{settings.validation_share:.0%}"
             yield f"In each fold, about {share} of the training data were set aside for validation."
+    if settings.from_model and result.record["format_version"] > 2:
+        yield "No run that the initial model had been trained on was tested."
+    yield from family_sentences(result.record["runs"], by)
     if settings.is_cross_decoding:
         apart = f", and no {singular(unit)} was on both sides of a fold" * (by != "time")
         yield f"For cross-decoding, decoders were {cross_sides(settings)}{apart}."

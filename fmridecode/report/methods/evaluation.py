@@ -21,7 +21,14 @@ def evaluation_methods(
         "trained on it."
     ]
     if len(model.folds) > 1 and predictions["fold"].isna().any():
-        sentences.append("For new runs, the predictions of the folds' models were averaged.")
+        sentences.append(
+            "For new runs, the predictions of the folds' models were averaged, leaving out any "
+            "that had been trained on the same subject unless all had."
+        )
+    if metrics["tested_on_seen_subjects"]:
+        sentences.append("The decoder had been trained on other runs of the same subjects.")
+    if metrics["seen_subjects"]:
+        sentences.append("Subjects on whom the decoder had been trained were not included.")
     folded = predictions["fold"].nunique() > 1
     measured = [statistics.measures(metrics, pooled=False), *statistics.intervals(metrics, folded)]
     return Methods({"Evaluation": sentences, "Statistics": measured})

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from fmridecode.config.models import traits_of
+from fmridecode.config.settings import weight_decay_of
 from fmridecode.report.wording import NAMES, extent, joined, number
 from fmridecode.results.result import Result
 
@@ -37,9 +38,12 @@ def net_text(result: Result) -> Iterator[str]:
             "log-probability."
         )
     if settings.from_model:
-        frozen = ", and at first only its output layer was trained" * (settings.freeze == "body")
+        at_first = "at first " * bool(settings.fine_tune_epochs)
+        frozen = f", and {at_first}only its output layer was trained" * (settings.freeze == "body")
         yield f"It was initialised from a trained model ({settings.from_model.name}){frozen}."
     yield from _training(result)
+    if devices := list(dict.fromkeys(filter(None, (fold["device"] for fold in folds)))):
+        yield f"Training ran on: {joined(devices)}."
 
 
 def _default_net(result: Result) -> Iterator[str]:
@@ -77,9 +81,17 @@ def _training(result: Result) -> Iterator[str]:
     yield (
         f"The network was trained for {'up to ' * early}{number(settings.epochs, 'epoch')} to "
         f"minimise the {loss}, using {_OPTIMISERS[settings.optimizer]}, a batch size of "
-        f"{settings.batch_size}, an initial learning rate of {settings.learning_rate:g} with a "
-        f"{settings.schedule} schedule, and a weight decay of {settings.weight_decay:g}."
+        f"{settings.batch_size} and an initial learning rate of {settings.learning_rate:g} with a "
+        f"{settings.schedule} schedule."
     )
+    if decay := weight_decay_of(settings):
+        added = f"The loss had an L2 penalty of {decay:g} on the kernels."
+        decoupled = f"Weight decay was decoupled, at {decay:g} times the learning rate."
+        yield added if result.metrics["format_version"] > 2 else decoupled
+    if settings.model == "inception" and (settings.depth or 9) >= 3:
+        yield "The losses of its auxiliary heads were added with a weight of 0.3 each."
+    if settings.mixed_precision:
+        yield "It computed in mixed precision."
     if early:
         stopped = (
             f"Training stopped once the validation loss had not improved for "

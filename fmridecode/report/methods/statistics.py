@@ -76,7 +76,7 @@ def measures(metrics: Mapping[str, Any], pooled: bool) -> str:
         )
     return (
         "Performance was measured by accuracy and by balanced accuracy (the mean of the classes' "
-        f"recalls; Brodersen et al., 2010){over}; chance was 1/{len(metrics['classes'])}."
+        f"recalls; Brodersen et al., 2010){over}; chance was 1/{1 / metrics['chance']:.0f}."
     )
 
 
