@@ -5,6 +5,7 @@ The pages stay plain Markdown. What only a site needs is added here as they are 
 
 import inspect
 import re
+import runpy
 import shutil
 from pathlib import Path
 from typing import Any
@@ -14,14 +15,14 @@ from fmridecode import spark
 from fmridecode.config.commands import SETTINGS_HEADING
 
 ROOT = Path(__file__).parents[1]
-PUBLIC = set((ROOT / "tests/release/surface.txt").read_text().splitlines())
+public_members = runpy.run_path(str(ROOT / "docs/public_names.py"))["public_members"]
 LINK = re.compile(r"\[([^\]]+)\]\(([^)#]+)\)")
 
 project = html_title = "fmridecode"
 release = fmridecode.__version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 root_doc = "README"
-include_patterns = ["README.md", "CONTRIBUTING.md", "docs/**.md", "models/*.md"]
+include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/**.md", "models/*.md"]
 myst_heading_anchors = 3
 default_role = "literal"
 autodoc_typehints = "none"
@@ -53,7 +54,7 @@ def reference() -> str:
             elif issubclass(value, Exception):
                 title, directive = "Errors", f"autoexception:: {path}\n   :show-inheritance:"
             else:
-                members = [m for m in dir(value) if f"{name}.{m}" in PUBLIC]
+                members = [m for m in dir(value) if m in public_members(name, value)]
                 shown = [m for m in members if f"    {m}: " not in value.__doc__]
                 title, directive = "Classes", f"autoclass:: {path}()"
                 directive += f"\n   :members: {', '.join(shown)}" * bool(shown)

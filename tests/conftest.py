@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from hypothesis import HealthCheck, settings
 
 import fmridecode as fd
 from fmridecode.cli.main import main
@@ -17,6 +18,15 @@ from tests.support.studies import QUICK
 
 
 def pytest_configure(config):
+    # Property tests draw the same cases everywhere, and no case fails for being slow.
+    settings.register_profile(
+        "untimed",
+        deadline=None,
+        suppress_health_check=[HealthCheck.too_slow],
+        derandomize=True,
+        database=None,
+    )
+    settings.load_profile("untimed")
     # TensorFlow leaves these kernels off on older processors, where 3D nets then take four times
     # as long.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

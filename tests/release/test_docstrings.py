@@ -12,12 +12,12 @@ import pytest
 import typer
 
 import fmridecode as fd
+from docs.public_names import public_members
 from fmridecode import spark
 from fmridecode.cli.main import app
 from fmridecode.config.commands import SETTINGS_HEADING
 from fmridecode.config.settings import Settings
 from fmridecode.flow.options import FlowOptions
-from tests.release.surface import public_members
 
 PUBLIC = {
     prefix + name: getattr(module, name)

@@ -94,7 +94,9 @@ def test_spark_submit(toy, monkeypatch):
     monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
     runs = write_manifest("runs.tsv", *rows)
     script = ROOT / "pipelines/spark_submit.sh"
-    assert "accuracy" in succeed(script, "local[2]", runs, "--config", "toy.toml", "--out", "out")
+    assert "accuracy" in succeed(
+        script, "local[2]", runs, "--config", "toy.toml", "--out", "out", "--trust-network"
+    )
     assert Path("out/predictions.parquet/_SUCCESS").exists()
     assert fd.open_result("out").record["folds"][0]["strategy"] == "spark"
 
@@ -135,5 +137,5 @@ def test_slurm_arrays(slurm):
 
 @pytest.mark.cluster
 def test_slurm_nodes(slurm):
-    succeed("sbatch", slurm / "multi_node.sbatch", "toy.toml", "out")
+    succeed("sbatch", slurm / "multi_node.sbatch", "toy.toml", "out", "--trust-network")
     assert fd.open_result("out").record["folds"][0]["strategy"] == "multi-worker"

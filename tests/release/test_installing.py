@@ -36,9 +36,9 @@ def test_the_wheel(simulated):
         f"fmridecode-{fd.__version__}.dist-info",
     }
     assert "fmridecode/py.typed" in names
-    flags = ("--data", simulated, "--model", "lda", "--out", "out")
+    flags = ("--data", simulated, "--epochs", 1, "--out", "out")
     assert "chance is 0.200" in installed(wheel, "train", *flags)
-    assert Path("out/report.html").exists()
+    assert Path("out/report.html").exists() and Path("out/model.keras").exists()
 
 
 def test_a_git_url(tmp_path):

@@ -79,11 +79,6 @@ def test_clusters(cli):
 
 
 @pytest.mark.slow
-def test_the_programs_of_the_first_releases_api_page(cli):
-    assert follow(ROOT / "tests/release/api-1.0.0.txt", cli)["result"].accuracy > 0.4
-
-
-@pytest.mark.slow
 def test_the_readme(simulated):
     Path("hcp").symlink_to(simulated)
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)

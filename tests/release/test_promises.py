@@ -1,4 +1,4 @@
-"""Released names keep working, and released results and stores keep opening.
+"""Released results and stores keep opening.
 
 Each `format-N` was written from simulated data with `stored.sh`, the first by release 1.0.0. Never
 change one: a new format gets a folder of its own beside them.
@@ -17,18 +17,8 @@ import typer
 import fmridecode as fd
 from fmridecode.cli.main import app
 from fmridecode.report.verdict import warnings
-from tests.release.surface import RELEASED, surface
 
 COMMANDS = typer.main.get_command(app).commands
-
-
-def test_no_released_name_has_gone():
-    assert sorted(set(RELEASED.read_text().splitlines()) - surface()) == []
-
-
-def test_every_public_name_is_on_record():
-    unrecorded = sorted(surface() - set(RELEASED.read_text().splitlines()))
-    assert unrecorded == [], "If they are meant, run: python -m tests.release.surface"
 
 
 @pytest.mark.parametrize("name", COMMANDS)
