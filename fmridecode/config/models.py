@@ -42,13 +42,15 @@ NETS = {
     ),
     "linear": Architecture("Multinomial logistic regression", "compact.linear", is_linear=True),
     "hcp": Architecture(
-        "The published CNN for HCP tasks", "compact.hcp", needs_grid=True, weight_decay=1e-4
+        "Yu Zhang's CNN for HCP tasks", "compact.hcp", needs_grid=True, weight_decay=1e-4
     ),
     "gru": Architecture("A CNN on each volume, then a GRU over them", "compact.gru", {}, True),
     "vgg": Architecture("VGG with 11, 13, 16 or 19 layers", "deep.vgg", needs_grid=True),
     "resnet18": Architecture("ResNet-18", "deep.resnet", {"depth": 18}, True),
     "resnet50": Architecture("ResNet-50", "deep.resnet", {"depth": 50}, True),
-    "inception": Architecture("Inception v1 with two auxiliary heads", "deep.inception", {}, True),
+    "inception": Architecture(
+        "After Inception v1; two auxiliary heads", "deep.inception", {}, True
+    ),
 }
 ALIASES = {f"vgg{n}": replace(NETS["vgg"], options={"depth": n}) for n in (11, 13, 16, 19)}
 

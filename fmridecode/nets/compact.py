@@ -1,4 +1,4 @@
-"""The small nets: the linear model, the published HCP CNN and the CNN with a GRU."""
+"""The small nets: the linear model, the HCP CNN and the CNN with a GRU."""
 
 from __future__ import annotations
 
@@ -27,13 +27,15 @@ def hcp(
     depth: int = 3,
     dropout: float = 0.25,
 ) -> keras.Model:
+    """The layers of Yu Zhang's CNN for HCP tasks. Its L2 penalty is the setting `weight_decay`."""
     sample = parts.sample_input(sample_shape)
     x = parts.stem(sample, width, 5, stride=2)
     for stage in range(depth):
         filters = width * 2**stage
         x = parts.unit(parts.unit(parts.unit(x, filters), filters), 2 * filters, stride=2)
-        x = layers.Dropout(dropout)(x) if stage < depth - 1 else x
-    return keras.Model(sample, parts.output(parts.scores(x, n_classes, dropout)), name="hcp")
+        x = layers.Dropout(dropout)(x)
+    x = (layers.GlobalAveragePooling3D if len(x.shape) == 5 else layers.GlobalAveragePooling2D)()(x)
+    return keras.Model(sample, parts.output(parts.scores(x, n_classes, 0.0)), name="hcp")
 
 
 def gru(

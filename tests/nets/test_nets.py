@@ -60,6 +60,12 @@ def test_depth_is_as_named(name, count):
     assert sum(hasattr(layer, "kernel") for layer in model.layers) == count
 
 
+@pytest.mark.parametrize("shape", [(91, 109, 91, 1), (20, 24, 1)])
+def test_the_hcp_net_pools_before_its_head(shape):
+    model = fd.build_model(f"{len(shape) - 1}d", shape, 6, "hcp")
+    assert model.get_layer("head").count_params() == 128 * 6 + 6
+
+
 def test_inception_has_two_auxiliary_heads():
     model = catalogue.build_net((16, 16, 1), 3, "inception", width=4)
     assert [tuple(y.shape) for y in catalogue.all_heads(model).outputs] == [(None, 3)] * 3
