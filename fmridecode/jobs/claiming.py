@@ -12,7 +12,7 @@ from fmridecode._runtime.progress import log
 from fmridecode.config.settings import FeedSettings, Settings
 from fmridecode.jobs.resuming import as_begun, last_unfinished, usual_out
 from fmridecode.results.ownership import owning
-from fmridecode.results.records import JobRecord
+from fmridecode.results.records import FORMAT_VERSION, JobRecord
 from fmridecode.results.workspace import Workspace
 from fmridecode.study.study import Study
 
@@ -34,7 +34,9 @@ class Claim:
             self._stack.enter_context(owning(out, None))
         settings = study.settings
         record = JobRecord(
-            settings=settings.outcome() | settings.values(FeedSettings), digest=digest
+            settings=settings.outcome() | settings.values(FeedSettings),
+            digest=digest,
+            format_version=FORMAT_VERSION,
         )
         workspace = Workspace(out, self.command)
         resume = self.settings.resume or self.settings.fold is not None

@@ -10,6 +10,7 @@ from fmridecode.config.loading import inherit, load_settings
 from fmridecode.config.models import CLASSICAL, ModelFile
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError
+from fmridecode.results.records import FORMAT_VERSION
 from fmridecode.results.workspace import Workspace
 
 
@@ -36,6 +37,11 @@ def as_begun(settings: Settings, workspace: Workspace, finished: bool) -> Settin
         begun = load_settings(workspace.out / "config.toml").outcome()
         fixed -= {"split"} if settings.split == "auto" else set()
     elif (job := workspace.job()) is not None:
+        if job.format_version != FORMAT_VERSION:
+            raise InputError(
+                f"The job in {workspace.out} was begun by another release, whose folds would not "
+                "match this one's. Finish it with that release, or start again in another --out."
+            )
         begun = job.settings
     elif settings.resume and not (settings.data or settings.servers or settings.task):
         raise InputError(f"{workspace.out} holds no job to resume. Check --out.")

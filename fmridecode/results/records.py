@@ -103,6 +103,8 @@ class JobRecord(BaseModel):
 
     settings: dict[str, Any]
     digest: str
+    # Of the models that it has saved so far. Format 2 did not state it.
+    format_version: int = 2
 
 
 def run_records(runs: Sequence[Run], contents: Mapping[str, str]) -> list[RunRecord]:
