@@ -63,3 +63,10 @@ def test_a_server_answers_only_its_own_user(monkeypatch, tmp_path):
             fd.open_study(address)
         with serving("--data", "d/runs.tsv"), pytest.raises(fd.InputError, match="refused us"):
             fd.open_study(address)
+
+
+@pytest.mark.parametrize("strategy", ["multi-worker", "parameter-server", "spark"])
+def test_ports_that_run_code_are_opened_only_on_request(cli, strategy):
+    outcome = cli("train", "--data", block_study("d", "123"), "--strategy", strategy)
+    assert outcome.refused("--trust-network", "every address")
+    assert not Path("results").exists()

@@ -33,9 +33,7 @@ def test_fit_skips_no_step(feed):
     assert history["seen"] == [45] * 3
     assert int(model.optimizer.iterations) == 3 * 6
     assert validated == [0, 1, 2, 3] * 3
-    # Keras starts each later validation on a generator with the two batches that it first saw.
-    exact = 1 if feed == "generator" else 3
-    assert history["val_seen"][:exact] == [15] * exact
+    assert history["val_seen"] == [15] * 3
 
 
 def test_the_keras_dataset_has_a_new_order_each_epoch():

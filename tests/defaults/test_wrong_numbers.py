@@ -1,0 +1,208 @@
+"""What a job can see to be wrong, it does not go on with."""
+
+import json
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pytest
+from nilearn.masking import apply_mask, unmask
+from sklearn.linear_model import RidgeClassifier
+
+import fmridecode as fd
+from tests.support.signals import (
+    N_FEATURES,
+    balanced,
+    block_run,
+    block_study,
+    ridge,
+    write_maps,
+    write_runs,
+)
+from tests.support.studies import (
+    RAW,
+    SHAPE,
+    bids_run,
+    noise,
+    write_image,
+    write_json,
+)
+
+
+@pytest.fixture
+def mask():
+    inside = np.random.default_rng(0).random(SHAPE) < 0.7
+    return write_image("mask.nii", inside.astype("u1"))
+
+
+def test_rows_of_voxels_are_in_nilearns_order(mask):
+    data = block_study("d", "123")
+    study = fd.open_study(data, mask=mask, block=1, hrf_delay=0, **RAW)
+    first = study.windows[0]
+    expected = apply_mask(f"d/{first.run}", mask)[first.first_volume]
+    row = study.arrays()[0][0]
+    assert np.allclose(row, expected, atol=0.01)
+    assert np.array_equal(study.to_image(row).get_fdata(), unmask(row, mask).get_fdata())
+    rows = study.arrays(lambda run, windows: run.cleaned_voxels()[: len(windows)])[0]
+    assert np.allclose(rows[0], apply_mask(f"d/{first.run}", mask)[0], atol=0.01)
+    assert not np.allclose(study.arrays(order="F")[0][0], expected, atol=0.01)
+
+
+def test_a_models_weights_are_in_that_order_too(mask):
+    data = block_study("d", "123")
+    x, y, subjects = fd.open_study(data, mask=mask).arrays()
+    ours, theirs = (
+        ridge(data, mask=mask),
+        ridge(data, mask=mask, model=RidgeClassifier(100), alpha=None),
+    )
+    known = np.isin(subjects, ours.splits.query("part != 'test'")["subject"])
+    expected = RidgeClassifier(100).fit(x[known], y[known]).coef_.ravel()
+    assert np.corrcoef(ours.model().weights[:, 0, 1], expected)[0, 1] > 0.999
+    assert np.corrcoef(theirs.model().coef_.ravel(), expected)[0, 1] > 0.999
+
+
+@pytest.mark.parametrize(("true_s", "used_s"), [(5, 5), (6, 5), (0, 0)])
+def test_an_unstated_delay_follows_the_training_runs(true_s, used_s):
+    result = ridge(block_study("d", "1234", delay_s=true_s))
+    assert result.settings.hrf_delay == used_s and balanced(result) > 0.9
+
+
+def test_a_delay_that_no_response_has_is_refused_unless_stated():
+    data = block_study("d", "1234", delay_s=13)
+    for options in ({}, {"within": "subject", "data": block_study("e", "111222", delay_s=13)}):
+        with pytest.raises(fd.InputError, match="--hrf-delay"):
+            ridge(**{"data": data} | options)
+    assert balanced(ridge(data, hrf_delay=13)) > 0.9
+
+
+def test_the_test_runs_have_no_say_in_the_delay():
+    patterns, random = (
+        np.random.default_rng(0).normal(size=(2, N_FEATURES)),
+        np.random.default_rng(1),
+    )
+    tested = set(ridge(block_study("plain", "1234")).predictions["subject"])
+    runs = [
+        block_run(random, 20 * patterns, 0) if subject in tested else block_run(random, patterns)
+        for subject in "1234"
+    ]
+    result = ridge(write_runs("d", runs, "1234"))
+    assert set(result.predictions["subject"]) == tested and result.settings.hrf_delay == 5
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_noise_has_no_delay_to_object_with(seed):
+    result = ridge(block_study("d", "1234", effect=0, seed=seed))
+    assert result.settings.hrf_delay == 5
+    assert not [warning for warning in result.metrics["warnings"] if "delay" in warning]
+
+
+def test_a_tr_under_which_the_runs_end_too_soon():
+    events = [(10 + 20 * n, 10, "ab"[n % 2]) for n in range(6)]
+    for subject in "123":
+        bids_run("d", subject, data=noise(int(subject), 70), events=events, tr=1.0)
+    with pytest.raises(fd.InputError, match=r"sub-1.*TR of 1 s.*--tr"):
+        fd.open_study("d")
+    assert len(fd.open_study("d", tr=2).runs[0].events) == 6
+
+
+def preprocessed(space="MNI152NLin2009cAsym", subjects="12", **sidecar):
+    for subject in subjects:
+        stem = f"fmriprep/sub-{subject}/func/sub-{subject}_task-x_run-1_space-{space}_desc-preproc"
+        write_image(f"{stem}_bold.nii.gz", noise(int(subject) + 50))
+        write_json(f"{stem}_bold.json", RepetitionTime=2.0, **sidecar)
+    write_json("fmriprep/dataset_description.json", GeneratedBy=[{"Name": "fMRIPrep"}])
+
+
+@pytest.mark.parametrize(
+    ("raw", "derived", "start_s"),
+    [
+        ({"SliceTiming": [0, 0.6, 1.2]}, {}, 1.0),
+        ({"SliceTiming": [0, 0.3, 0.6], "DelayTime": 1.0}, {}, 0.5),
+        ({"SliceTiming": [0, 0.6, 1.2]}, {"SliceTimingCorrected": False}, 0.0),
+        ({"SliceTiming": [0, 0.6, 1.2]}, {"StartTime": 0.6}, 0.6),
+        ({}, {}, 0.0),
+    ],
+)
+def test_slice_timed_volumes_start_half_a_tr_in(raw, derived, start_s):
+    for subject in "12":
+        write_json(f"{bids_run('d', subject)}_bold.json", RepetitionTime=2.0, **raw)
+    preprocessed(**derived)
+    assert fd.open_study("d", derivatives="fmriprep").runs[0].timing.start_s == start_s
+
+
+def test_subjects_in_their_own_spaces_are_decoded_only_one_by_one():
+    for subject in "12":
+        bids_run("d", subject)
+    preprocessed("T1w")
+    with pytest.raises(fd.InputError, match=r"not registered.*T1w.*--within subject"):
+        ridge("d", derivatives="fmriprep")
+    assert fd.open_study("d", derivatives="fmriprep", subjects="1").subjects == ["1"]
+
+
+def test_classes_that_cleaning_erases_are_refused_to_a_decoder_of_means(quick):
+    random = np.random.default_rng(0)
+    runs = [(random.normal(500, 1, (60, N_FEATURES)), [(0, 120, "ab"[n % 2])]) for n in range(8)]
+    data = write_runs("d", runs, "11223344")
+    with pytest.raises(fd.InputError, match="vary together"):
+        ridge(data)
+    assert quick(data, block=8, report=False).classes == ["a", "b"]
+
+
+def test_cross_decoding_tests_every_class():
+    values = np.random.default_rng(0).normal(size=(18, N_FEATURES))
+    sides = {"session": list("112" * 6), "condition": list("aba" * 6), "run": list("112" * 6)}
+    data = write_maps("d", values, subject=np.repeat(range(6), 3), **sides)
+    with pytest.raises(fd.InputError, match="No sample of b would be tested"):
+        ridge(data, train_on="session=1", test_on="session=2")
+
+
+def test_regions_keep_the_class_weights_at_a_fixed_penalty():
+    labels = np.array(list("aaaaab" * 12))
+    values = np.random.default_rng(0).normal(size=(72, N_FEATURES)) + (labels == "b")[:, None]
+    data = write_maps("d", values, subject=np.repeat(range(6), 12), condition=labels)
+    atlas = write_image("atlas.nii", np.ones(SHAPE, "i2"))
+    options = {"model": "ridge", "alpha": 1e4, "folds": 6, "report": False, "quiet": True}
+    weighted, plain = (
+        fd.rois(data, atlas=atlas, class_weights=on, **options).scores["balanced_accuracy"].mean()
+        for on in (True, False)
+    )
+    assert weighted > 0.8 and plain == 0.5
+
+
+def test_sides_that_no_header_gave_are_not_saved_as_known(cli):
+    data = block_study("d", "123")
+    for path in Path("d").glob("*.nii"):
+        image = nib.load(path, mmap=False)
+        bare = nib.Nifti1Image(image.get_fdata(dtype="f4"), None)
+        bare.header.set_zooms((3, 3, 3, 2))
+        bare.to_filename(path)
+    result = ridge(data, maps=True, report=True, out="out/r")
+    assert cli("export", "out/betas", "--data", data, "--samples", "lss").status == 0
+    headers = [nib.load(path).header for path in Path("out").rglob("*.nii*")]
+    assert len(headers) > 3
+    assert {(int(h["qform_code"]), int(h["sform_code"])) for h in headers} == {(0, 0)}
+    assert balanced(fd.evaluate(result, report=False)) == balanced(result)
+
+
+def test_labels_of_two_spellings_in_different_runs_are_ambiguous():
+    data = block_study("d", "123")
+    Path("d/2.tsv").write_text(Path("d/2.tsv").read_text().replace("\ta", "\ta_"))
+    with pytest.raises(fd.InputError, match="--rename"):
+        ridge(data)
+
+
+def test_standardizing_is_refused_where_it_would_remove_the_label():
+    values = np.random.default_rng(0).normal(size=(16, N_FEATURES))
+    people = np.repeat(range(8), 2)
+    data = write_maps("d", values, subject=people, condition=np.array(list("ab"))[people % 2])
+    with pytest.raises(fd.InputError, match="only one label"):
+        ridge(data, standardize_within="subject")
+
+
+def test_a_job_of_an_earlier_release_is_not_mixed_with_this_ones(cli):
+    arguments = ("train", "--data", block_study("d", "123"), "--model", "ridge", "--folds", 3)
+    assert cli(*arguments, "--out", "r", "--fold", 1, "--alpha", 1).status == 0
+    job = json.loads(Path("r/unfinished/job.json").read_text())
+    del job["format_version"]
+    Path("r/unfinished/job.json").write_text(json.dumps(job))
+    assert cli("train", "--resume", "--out", "r").refused("another release")
