@@ -14,6 +14,8 @@ import pandas as pd
 
 import fmridecode as fd
 from benchmarks.measuring import table
+from fmridecode.analyses.delay_check import default_delay
+from fmridecode.samples.plan import USUAL_DELAY_S
 from fmridecode.targets.classes import Classes
 from fmridecode.validation.metrics import paired_differences, score
 
@@ -21,6 +23,12 @@ _DESIGN = {"subjects": 8, "resolution": 24, "effect": 0, "order": "random"}
 _SETTINGS = {"permutations": 39, "baselines": "none", "alignment": False, "test_share": 0.5}
 
 
+_DELAY_DESIGNS: dict[str, dict[str, Any]] = {
+    "Motor, four subjects, HCP's fixed order": {"subjects": 4},
+    "Motor, four subjects, random orders": {"subjects": 4, "order": "random"},
+    "Emotion, eight subjects, alternating blocks": {"subjects": 8, "task": "emotion"},
+    "Rapid events, four subjects": {"subjects": 4, "timing": "rapid"},
+}
 _EVENTS = 40
 
 
@@ -94,6 +102,24 @@ def calibrate(n_studies: int, n_with_net: int) -> dict[str, pd.DataFrame]:
     return {name: pd.DataFrame(rows) for name, rows in found.items()}
 
 
+def delay_objections(n_studies: int) -> list[tuple[str, int, int]]:
+    """How many studies of noise make the check of an unstated delay give up the usual one."""
+    rows = []
+    for name, design in _DELAY_DESIGNS.items():
+        objections = 0
+        for seed in range(n_studies):
+            with tempfile.TemporaryDirectory() as work:
+                data = fd.simulate(Path(work, "data"), seed=seed, resolution=24, effect=0, **design)
+                study = fd.open_study(data, cache=Path(work, "cache"))
+                try:
+                    delay_s = default_delay([(study, study.make_split(study.settings))])
+                    objections += delay_s != USUAL_DELAY_S
+                except fd.InputError:
+                    objections += 1
+        rows.append((name, n_studies, objections))
+    return rows
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=int, default=60)
@@ -113,6 +139,7 @@ def main() -> None:
             for n, (rare, recalls), spread in cases
         ),
     )
+    table(["Simulated, no signal", "studies", "delay objected to"], delay_objections(given.studies))
     found = calibrate(given.studies, given.with_net)
     table(
         ["Simulated, no signal", "studies", *found["LDA, one split"].columns],

@@ -32,8 +32,8 @@ _DELAYS_S = (-6.0, -4.0, -2.0, 0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 10.0
 # Responses differ by about this much between people and regions.
 _TOLERANCE_S = 2.0
 # A sustained response, or blocks in a fixed order, can peak late although the usual delay serves
-# well: 0.65 of the peak at 12 s in HCP's working memory. Only below this share is it given up.
-_UNUSABLE = 0.5
+# well: 0.7 of the peak in HCP's working memory. It is given up only clearly below this share.
+_USABLE = 0.55
 # Of the peak itself, and of its lead over the delay in question.
 _LEAST_PEAK_T, _LEAST_LEAD_T = 5.0, 3.0
 _FEWEST_PAIRS = 9
@@ -67,8 +67,11 @@ class _Agreement:
         is_far = abs(peak_s - used_s) > _TOLERANCE_S and not self.fits(used_s)
         return float(peak_s) if is_clear and is_far else None
 
-    def fits(self, delay_s: float, share: float = NEAR_PEAK) -> bool:
-        return bool(self.at(delay_s) >= share * self.sums.max())
+    def fits(self, delay_s: float) -> bool:
+        return bool(self.at(delay_s) >= NEAR_PEAK * self.sums.max())
+
+    def is_usable(self, delay_s: float, peak_s: float) -> bool:
+        return self._t(_USABLE * _weights_at(peak_s) - _weights_at(delay_s)) < _LEAST_LEAD_T
 
     def _t(self, contrast: Array) -> float:
         if self.count < _FEWEST_PAIRS:
@@ -107,7 +110,7 @@ def default_delay(parts: Sequence[tuple[Study, Split]]) -> float:
     )
     if whole.fits(0) and all(fold.at(0) > fold.at(USUAL_DELAY_S) for fold in in_folds):
         return 0.0
-    if peak_s > USUAL_DELAY_S and whole.fits(USUAL_DELAY_S, _UNUSABLE):
+    if peak_s > USUAL_DELAY_S and whole.is_usable(USUAL_DELAY_S, peak_s):
         return USUAL_DELAY_S
     raise InputError(
         f"In the training runs of {parts[0][0].settings.data or 'the study'}, the signal follows "
