@@ -48,7 +48,9 @@ def publish(out: Path, moves: dict[str, str]) -> None:
     folder = out / UNFINISHED
     inventory, of_report = Inventory(folder, RESULT), Inventory(folder, REPORT).checksums
     with writing(out):
-        own = {name: target for name, target in moves.items() if name not in of_report}
+        # A job that was killed just here has left the inventory among its files.
+        others = {*of_report, inventory.path.name}
+        own = {name: target for name, target in moves.items() if name not in others}
         inventory.save({target: checksum(folder / name) for name, target in own.items()})
         restrict(folder, [folder])
     moves = moves | {inventory.path.name: inventory.path.name}
