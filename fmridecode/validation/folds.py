@@ -153,7 +153,8 @@ def _test_units(
     n_folds = len(tested) if settings.folds == "all" else settings.folds
     if n_folds is None and settings.is_cross_decoding:
         n_folds = min(USUAL_FOLDS, len(tested))
-    if n_folds and by != "run":  # fewer folds ask the same question, which a finer unit would not
+    # Fewer folds ask the same question, which a finer unit would not.
+    if n_folds and (by != "run" or len(tested) < len(held)):
         n_folds = min(n_folds, len(tested))
     if len(tested) < (n_folds or 1) or len(held) < 2:
         other = {"group": "finer groups", "subject": "--split run", "run": "--split time"}[by]
