@@ -6,7 +6,7 @@ import dataclasses
 INTERNAL = {
     "Flow": {"batch_ids", "endless", "stream"},
     "LoadedRun": {"of", "voxel_source", "series"},
-    "Result": {"decoder", "delay_s", "unseen_by", "space", "target"},
+    "Result": {"decoder", "delay_s", "has_x_fastest", "unseen_by", "space", "target"},
     "Study": {
         *("contents", "make_split", "private_files", "recut", "relatives", "restated", "samples"),
         *("sides", "space", "take", "target", "under", "with_windows"),

@@ -30,6 +30,7 @@ from fmridecode.records import Array
 from fmridecode.results.records import Tuning
 from fmridecode.results.result import Result, open_result
 from fmridecode.samples.variants import Variants
+from fmridecode.study.loaded_run import with_usual_order
 from fmridecode.study.samples import StoredSamples
 from fmridecode.study.study import Loader, Study
 from fmridecode.study.variants import at_delay, variant_of
@@ -80,6 +81,8 @@ class Job:
             pretrained = open_result(settings.from_model)
             load = partial(load_pretrained, pretrained, settings.model)
             decoder, learned = replace(decoder, pretrained=load), untestable_runs(pretrained, study)
+            if code.loader and pretrained.has_x_fastest:
+                code = replace(code, loader=with_usual_order(code.loader, None))
         folding = settings.replace(
             validation_share=settings.validation_share if decoder.is_iterative else 0
         )

@@ -27,6 +27,7 @@ from fmridecode.jobs.pretrained import register_layers
 from fmridecode.results.result import METRICS, Result
 from fmridecode.sources.listing import plain_label
 from fmridecode.sources.registration import file_names, is_own_space, spaces_named
+from fmridecode.study.loaded_run import with_usual_order
 from fmridecode.study.opening import PathLike, study_of, with_source
 from fmridecode.study.study import Loader, Study
 from fmridecode.study.variants import variant_of
@@ -125,7 +126,7 @@ def checked_loader(result: Result, loader: Loader | None) -> Loader | None:
         raise InputError(
             f"The model in {result.folder} was trained {trained if name else 'with no loader'}."
         )
-    return loader
+    return with_usual_order(loader, "F") if loader and result.has_x_fastest else loader
 
 
 def check_like_training(result: Result, study: Study) -> None:

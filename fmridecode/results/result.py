@@ -175,6 +175,11 @@ class Result(Displayable):
             return self.subjects[record["subject"]].model(record["own_fold"])
         return self._load(REFIT if fold == "refit" else fold, self.settings).model
 
+    @property
+    def has_x_fastest(self) -> bool:
+        """Whether its models were fitted to rows of voxels in the order of formats 1 and 2."""
+        return bool(self.metrics["format_version"] < 3)
+
     def decoder(self, fold: int, batch_size: int) -> Decoder:
         """The very model that was fitted, of which we know what it has seen."""
         decoder = self._load(fold, self.settings.replace(batch_size=batch_size))
@@ -257,7 +262,7 @@ class Result(Displayable):
                 "as a pickle. Build it from scikit-learn's own parts, or fit it on study.arrays()."
             )
         decoder = decoder_class(about["kind"]).load(self._folder(fold), settings)
-        if self.metrics["format_version"] < 3 and about["loader"] is None:
+        if self.has_x_fastest and about["loader"] is None:
             return decoder.migrated(self.space.public_order)
         return decoder
 

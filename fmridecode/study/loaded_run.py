@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, field, fields
-from typing import Literal, get_args
+from dataclasses import dataclass, field, fields, replace
+from functools import wraps
+from typing import Any, Literal, get_args
 
 import nibabel as nib
 import numpy as np
@@ -66,6 +68,7 @@ class LoadedRun(Run):
     """
 
     voxel_source: VoxelSource = field(kw_only=True)
+    _usual_order: Order | None = field(default="C", kw_only=True)
 
     @classmethod
     def of(cls, run: Run, voxel_source: VoxelSource) -> LoadedRun:
@@ -80,18 +83,24 @@ class LoadedRun(Run):
         """From the voxel indices of the cleaned data to millimetres."""
         return self._volume.grid.affine
 
-    def cleaned_voxels(self, order: Order = "C") -> Array:
+    def cleaned_voxels(self, order: Order | None = None) -> Array:
         """Read the cleaned voxels, grayordinates or regions.
 
         Args:
-            order: That of `Study.arrays`: `"C"` is nilearn's, and `"F"` has x fastest.
+            order: That of `Study.arrays`: `"C"` is nilearn's, and `"F"` has x fastest. By default
+                it is `"C"`; or `"F"` when a model of 1.x is applied, which was trained on that.
 
         Returns:
             float32, of shape (volumes, features).
 
         Raises:
-            InputError: `order` is unknown.
+            InputError: `order` is unknown, or is not given in a transfer from a model of 1.x.
         """
+        if (order := order or self._usual_order) is None:
+            raise InputError(
+                "The model of from_model was trained when cleaned_voxels() had x fastest. Call it "
+                "with order='F', now and whenever you use the new model."
+            )
         rows = stored_rows(self.voxel_source, self.voxel_source.index[self.name])
         return as_float(rows[:, feature_order(self.voxel_source.space, order)])
 
@@ -119,3 +128,13 @@ class LoadedRun(Run):
         image.header.set_zooms((*self._volume.grid.voxel_mm, self.tr))
         image.header.set_xyzt_units("mm", "sec")
         return image
+
+
+def with_usual_order(loader: Callable[..., Any], order: Order | None) -> Callable[..., Any]:
+    """The loader, given runs whose `cleaned_voxels` has this default, or none at all."""
+
+    @wraps(loader)
+    def load(run: LoadedRun, windows: Any) -> Any:
+        return loader(replace(run, _usual_order=order), windows)
+
+    return load

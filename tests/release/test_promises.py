@@ -7,16 +7,20 @@ change one: a new format gets a folder of its own beside them.
 import json
 import shlex
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import skops.io
 import typer
+from sklearn.linear_model import RidgeClassifier
 
 import fmridecode as fd
 from fmridecode.cli.main import app
 from fmridecode.report.verdict import warnings
+from tests.support.signals import block_study, ridge
 
 COMMANDS = typer.main.get_command(app).commands
 
@@ -29,7 +33,7 @@ def test_help_has_an_example_that_parses(cli, name):
     COMMANDS[name].make_context(name, arguments)
 
 
-@pytest.fixture(params=["format-1", "format-2"])
+@pytest.fixture(params=["format-1", "format-2", "format-3"])
 def stored(request):
     pinned = Path(__file__).with_name(request.param)
     return Path(shutil.copytree(pinned, "stored", ignore=shutil.ignore_patterns("kinds")))
@@ -41,7 +45,7 @@ def test_a_released_result_and_store_give_the_same_predictions(stored):
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, atol=1e-4)
 
 
-@pytest.mark.parametrize("stored", ["format-2"], indirect=True)
+@pytest.mark.parametrize("stored", ["format-2", "format-3"], indirect=True)
 def test_a_stored_classical_decoder_gives_the_same_predictions(stored):
     result = fd.open_result(stored / "lda")
     found = fd.evaluate(result, stored / "store").predictions.sort_values("fold", kind="stable")
@@ -88,8 +92,9 @@ def test_they_open_whole(cli, quick, stored):
         ("kinds/cross-decoding", "trained on samples with run = LR"),
     ],
 )
-def test_each_kind_of_result_opens_whole(cli, kind, words):
-    shutil.copytree(Path(__file__).with_name("format-2") / kind, "r")
+@pytest.mark.parametrize("pinned", ["format-2", "format-3"])
+def test_each_kind_of_result_opens_whole(cli, pinned, kind, words):
+    shutil.copytree(Path(__file__).with_name(pinned) / kind, "r")
     assert cli("report", "r").status == 0 and words in Path("r/methods.md").read_text("utf-8")
     result = fd.open_result("r")
     assert len(result.predictions) == result.metrics["test"]["n"]
@@ -99,8 +104,9 @@ def test_each_kind_of_result_opens_whole(cli, kind, words):
 
 
 @pytest.mark.parametrize("kind", ["rois", "searchlight"])
-def test_each_kind_of_local_result_opens_whole(cli, kind):
-    shutil.copytree(Path(__file__).with_name("format-2") / "kinds" / kind, "r")
+@pytest.mark.parametrize("pinned", ["format-2", "format-3"])
+def test_each_kind_of_local_result_opens_whole(cli, pinned, kind):
+    shutil.copytree(Path(__file__).with_name(pinned) / "kinds" / kind, "r")
     assert cli("report", "r").status == 0 and Path("r/figures/map-group.svg").exists()
     result = fd.open_local("r")
     if kind == "rois":
@@ -116,3 +122,35 @@ def test_a_newer_format_is_refused_by_name(cli, stored, name):
     (stored / name).write_text(json.dumps(content | {"format_version": 99}))
     outcome = cli("evaluate", stored / "result", "--data", stored / "store")
     assert outcome.refused(name, "format version 99", "Upgrade")
+
+
+def as_format_2(result):
+    path = result.folder / "metrics.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
+    return result.folder
+
+
+def test_an_earlier_estimator_gets_its_voxels_in_the_order_that_it_learned():
+    data = block_study("d", "123")
+    result = ridge(data, model=RidgeClassifier(), alpha=None)
+    x, y, _ = fd.open_study(data).arrays(order="F")
+    earlier = RidgeClassifier().fit(x, y)
+    skops.io.dump(earlier, result.folder / "model.skops")
+    record = json.loads((result.folder / "study.json").read_text())
+    record["folds"][0]["model_sha256"] = None
+    (result.folder / "study.json").write_text(json.dumps(record))
+    migrated = fd.open_result(as_format_2(result)).model()
+    found = migrated.decision_function(fd.open_study(data).arrays()[0])
+    assert np.allclose(found, earlier.decision_function(x), atol=1e-4)
+
+
+def test_an_earlier_models_loader_gets_that_order_too(quick):
+    def voxels(run, windows, **order):
+        return [run.cleaned_voxels(**order)[window.volumes].T for window in windows]
+
+    data, net = block_study("d", "123"), {"model": "linear", "report": False}
+    result = quick(data, loader=partial(voxels, order="F"), **net)
+    found = fd.evaluate(as_format_2(result), loader=voxels, report=False).predictions
+    assert np.allclose(found["p_a"], result.predictions["p_a"], atol=1e-4)
+    with pytest.raises(fd.FmridecodeError, match="order='F'"):
+        quick(block_study("e", "456", seed=1), from_model=result.folder, loader=voxels, **net)
