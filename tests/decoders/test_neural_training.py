@@ -111,7 +111,7 @@ def test_a_nan_loss_stops_with_advice(cli):
             "epochs": 3,
             "augment": {"noise": 0.2, "shift_voxels": 1, "jitter_volumes": 1},
         },
-        {"model": "hcp", "width": 4, "depth": 1, "epochs": 6, "batch_size": 8},
+        {"model": "hcp", "width": 8, "epochs": 12, "batch_size": 8, "learning_rate": 0.003},
     ],
     ids=["mixed", "2d", "hcp"],
 )

@@ -88,7 +88,7 @@ def test_after_sigterm_in_mid_epoch(cli, command, unbroken, monkeypatch):
 
 def test_folds_as_array_jobs(cli, command, unbroken):
     for fold in (2, 1):
-        assert f"Fold {fold} is trained" in cli(*command, "--fold", fold).out
+        assert f"Fold {fold} is done" in cli(*command, "--fold", fold).out
     assert "epoch" not in cli("train", "--resume", "--out", "out").err
     assert_same(fd.open_result("out"), unbroken)
 

@@ -64,7 +64,8 @@ def test_the_linear_path_is_the_baseline_and_sees_time(quick, monkeypatch):
     assert result.accuracy > 0.85
     with fd.open_study(data, block=4, hrf_delay=0).flow(8) as flow:
         x = flow.batch(0)[0]
-    samples = fd.open_study(data, block=4, hrf_delay=0).samples.read(np.arange(8))
+    study = fd.open_study(data, block=4, hrf_delay=0)
+    samples = study.samples.read(np.arange(8))[:, study.space.public_order]
     expected = quick(data, model="lda", **OPTIONS).model()(samples)
     assert np.allclose(result.model().get_layer("discriminant")(x), expected, atol=0.01)
     monkeypatch.setattr(features, "BUDGET_BYTES", 0)  # as in a study too large to hold

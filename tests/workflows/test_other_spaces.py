@@ -81,8 +81,8 @@ def test_region_names_reach_the_tables_and_the_report(cli):
 @pytest.mark.slow
 def test_a_server_sends_its_surface():
     data, (left, right) = study("gifti"), s.write_meshes()
-    local = fd.open_study(data, mesh=[left, right])
-    with serving("--data", data, "--mesh", left, "--mesh", right) as (_, address):
+    local = fd.open_study(data, mesh=[left, right], hrf_delay=0)
+    with serving("--data", data, "--hrf-delay", 0, "--mesh", left, "--mesh", right) as (_, address):
         remote = fd.open_study(address)
         assert remote.space.distances_digest == local.space.distances_digest
         np.testing.assert_array_equal(remote.arrays()[0], local.arrays()[0])
