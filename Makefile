@@ -4,7 +4,6 @@ EXTRAS ?= dev
 BIN := .venv/bin
 LOWEST := .venv-lowest
 JOBS ?= 2
-INSTALL ?= $(BIN)/python -m pip install -q
 PYTEST := -m pytest -n $(JOBS) --dist loadfile
 
 .PHONY: demo test test-all test-torch test-lowest lint docs
@@ -42,11 +41,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) -c constraints.txt -e .
+	$(BIN)/python -m pip install -q -c constraints.txt -e .
 	touch $@
 
 .venv/with-%: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) -c constraints.txt -e '.[$*]'
+	$(BIN)/python -m pip install -q -c constraints.txt -e '.[$*]'
 	touch '$@'
 
 $(LOWEST)/with-%: pyproject.toml
