@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from nibabel.orientations import aff2axcodes
 
 from fmridecode._runtime.progress import log
 from fmridecode.config.settings import CleaningSettings
 from fmridecode.errors import InputError
 from fmridecode.records import Array, Grid, Run
 from fmridecode.sources.atlases import single_map
-from fmridecode.sources.images import read_volume, volumes
+from fmridecode.sources.images import read_header, read_volume, volumes
 from fmridecode.sources.listing import Findings
 from fmridecode.spaces import geometry
 from fmridecode.spaces.resampling import nearest_values
@@ -59,6 +60,7 @@ def build_space(runs: Sequence[Run], settings: CleaningSettings) -> VolumeSpace:
         np.ascontiguousarray(mask[tuple(map(slice, corner, stop))]),
         outside - corner,
         origin,
+        "".join(aff2axcodes(read_header(settings.mask).grid.affine)) if settings.mask else "RAS",
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
+from nibabel import orientations
 
 from fmridecode._runtime.files import atomic
 from fmridecode.errors import InputError
@@ -25,12 +26,17 @@ _VALUES_AT_ONCE = 2**20
 
 @dataclass(frozen=True, eq=False)
 class VolumeSpace(Space):
-    """The features are the mask's voxels, with x fastest. `outside` lists voxels beyond it."""
+    """The features are the mask's voxels, with x fastest. `outside` lists voxels beyond it.
+
+    The grid is RAS. `axes` are those of the user's mask, which every image and row that they get
+    follows: with their own mask, nilearn would otherwise mirror a row.
+    """
 
     grid: Grid
     mask: Array = field(repr=False)
     outside: Array = field(default_factory=lambda: np.empty((0, 3), np.int64), repr=False)
     origin: str = "given"
+    axes: str = "RAS"
 
     feature_noun = "voxel"
     map_suffix = ".nii.gz"
@@ -58,7 +64,20 @@ class VolumeSpace(Space):
     @cached_property
     def public_order(self) -> Array:
         """nilearn's, which is that of `values[mask]`, with z fastest."""
-        return self.unmask(np.arange(self.n_features))[self.mask]
+        return self.turned(self.unmask(np.arange(self.n_features)))[self.turned(self.mask)]
+
+    @property
+    def turned_affine(self) -> Array:
+        return self.grid.affine @ orientations.inv_ornt_aff(self._turn, self.grid.shape)
+
+    def turned(self, cube: Array) -> Array:
+        """An array on the grid, along the user's `axes`."""
+        return np.asarray(orientations.apply_orientation(cube, self._turn))
+
+    @property
+    def _turn(self) -> Array:
+        ras, theirs = map(orientations.axcodes2ornt, ("RAS", self.axes))
+        return np.asarray(orientations.ornt_transform(ras, theirs))
 
     @property
     def spacing_mm(self) -> float:
@@ -100,7 +119,7 @@ class VolumeSpace(Space):
     def image_of(self, cube: Array) -> nib.Nifti1Image:
         """An array on the grid. Where left and right are unknown, so they are in its header."""
         if self.grid.oriented:
-            return nib.Nifti1Image(cube, self.grid.affine)
+            return nib.Nifti1Image(self.turned(cube), self.turned_affine)
         header: Any = nib.Nifti1Header()
         header.set_data_shape(cube.shape)
         header.set_data_dtype(cube.dtype)
@@ -116,7 +135,7 @@ class VolumeSpace(Space):
         self, values: Array, path: Path, description: str, background: float = 0.0
     ) -> None:
         image: Any = self.to_image(values)
-        image.dataobj[~self.mask] = background
+        image.dataobj[~self.turned(self.mask)] = background
         image.header["descrip"] = description
         image.to_filename(path)
 

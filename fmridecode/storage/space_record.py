@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import base64
 import math
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
 from fmridecode.records import Array, Grayordinates, Grid, Structure
 from fmridecode.spaces.base import Space
@@ -15,6 +15,12 @@ from fmridecode.spaces.mesh import Mesh
 from fmridecode.spaces.regions import ParcellatedSpace, RegionSpace
 from fmridecode.spaces.surface import GiftiSpace, SurfaceSpace
 from fmridecode.spaces.volume import VolumeSpace
+
+
+def _checked_axes(axes: str) -> str:
+    if sorted(axes.translate(str.maketrans("LPI", "RAS"))) != sorted("RAS"):
+        raise ValueError("it is no orientation")
+    return axes
 
 
 class VolumeRecord(BaseModel):
@@ -25,6 +31,7 @@ class VolumeRecord(BaseModel):
     outside: str
     origin: str
     oriented: bool = True
+    axes: Annotated[str, AfterValidator(_checked_axes)] = "RAS"
 
     @classmethod
     def of(cls, space: VolumeSpace) -> VolumeRecord:
@@ -35,13 +42,15 @@ class VolumeRecord(BaseModel):
             outside=to_base64(space.outside, "<i4"),
             origin=space.origin,
             oriented=space.grid.oriented,
+            axes=space.axes,
         )
 
     def space(self) -> VolumeSpace:
         grid = Grid.of(self.shape, self.affine, self.oriented)
         bits = np.unpackbits(from_base64(self.mask, "u1"))[: math.prod(grid.shape)]
         outside = from_base64(self.outside, "<i4").reshape(-1, 3).astype(np.int64)
-        return VolumeSpace(grid, bits.reshape(grid.shape).astype(bool), outside, self.origin)
+        mask = bits.reshape(grid.shape).astype(bool)
+        return VolumeSpace(grid, mask, outside, self.origin, self.axes)
 
 
 class SurfaceRecord(BaseModel):

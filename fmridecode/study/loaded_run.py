@@ -81,7 +81,7 @@ class LoadedRun(Run):
     @property
     def affine(self) -> Array:
         """From the voxel indices of the cleaned data to millimetres."""
-        return self._volume.grid.affine
+        return self._volume.turned_affine
 
     def cleaned_voxels(self, order: Order | None = None) -> Array:
         """Read the cleaned voxels, grayordinates or regions.
@@ -105,7 +105,7 @@ class LoadedRun(Run):
         return as_float(rows[:, feature_order(self.voxel_source.space, order)])
 
     def cleaned(self) -> Array:
-        """Read the cleaned run on the study's grid.
+        """Read the cleaned run on the grid of the study's `mask_image`.
 
         Returns:
             float32, of shape (X, Y, Z, volumes).
@@ -113,7 +113,7 @@ class LoadedRun(Run):
         Raises:
             InputError: The study is of surfaces or regions.
         """
-        return self._volume.unmask(self.cleaned_voxels("F").T)
+        return self._volume.turned(self._cube())
 
     def cleaned_image(self) -> nib.Nifti1Image:
         """Read the cleaned run as an image, for nilearn.
@@ -124,10 +124,13 @@ class LoadedRun(Run):
         Raises:
             InputError: The study is of surfaces or regions.
         """
-        image = self._volume.image_of(self.cleaned())
-        image.header.set_zooms((*self._volume.grid.voxel_mm, self.tr))
+        image = self._volume.image_of(self._cube())
+        image.header.set_zooms((*image.header.get_zooms()[:3], self.tr))
         image.header.set_xyzt_units("mm", "sec")
         return image
+
+    def _cube(self) -> Array:
+        return self._volume.unmask(self.cleaned_voxels("F").T)
 
 
 def with_usual_order(loader: Callable[..., Any], order: Order | None) -> Callable[..., Any]:

@@ -62,8 +62,8 @@ def region(maps, name):
 
 
 def on_grid(path):
-    """A map is stored with x running to the right."""
-    return nib.load(path).get_fdata()[::-1]
+    """On the images' own axes, where x runs to the left."""
+    return nib.as_closest_canonical(nib.load(path)).get_fdata()[::-1]
 
 
 @pytest.mark.parametrize(
