@@ -15,7 +15,7 @@ from fmridecode.errors import InputError, Problems, listed
 from fmridecode.records import Grid, Image, Run
 from fmridecode.sources.bids_names import BidsFile, Key, acquisition_key
 from fmridecode.sources.gzip_members import gzip_trailer
-from fmridecode.sources.listing import plain_label
+from fmridecode.sources.listing import Findings, plain_label
 from fmridecode.sources.series import blocks, rows
 
 _END_BYTES = 1024
@@ -48,7 +48,7 @@ def refuse_copies(runs: Sequence[Run], problems: Problems) -> None:
             problems.add(str(copies_error((run.name for run in copies), _is_constant(copies[0]))))
 
 
-def refuse_versions(runs: Sequence[Run], problems: Problems) -> None:
+def refuse_versions(runs: Sequence[Run], findings: Findings) -> None:
     """Find the runs whose names, or whose rows in a manifest, say that they are one scan."""
     named = [run for run in runs if acquisition_of(run.bold.name)]
     numbered = [run for run in runs if run.run_label]
@@ -58,11 +58,11 @@ def refuse_versions(runs: Sequence[Run], problems: Problems) -> None:
         (run for run in numbered if not acquisition_of(run.bold.name)),
         lambda run: (
             *(run.subject, run.session, run.task, plain_label(str(run.run_label))),
-            *(run.series.first_volume, run.n_volumes, run.events),
+            *(run.series.first_volume, run.n_volumes, run.events, findings.occasions.get(run.name)),
         ),
     )
     for versions in suspects:
-        problems.add(str(versions_error(run.name for run in versions)))
+        findings.problems.add(str(versions_error(run.name for run in versions)))
 
 
 def acquisition_of(name: str) -> Key | None:

@@ -6,6 +6,7 @@ import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -16,8 +17,10 @@ from fmridecode.sources.folders import contents
 from fmridecode.sources.listing import Findings, RunFiles, plain_label
 from fmridecode.sources.tables import Table, find_table, read_table
 
-FAMILY_COLUMNS = ("family_id", "family", "rel_family_id")
+FAMILY_COLUMNS = ("family_id", "family", "rel_family_id", "familyid", "fam_id", "famid")
 _SUBJECT_COLUMNS = ("subject", "participant_id", "subject_id")
+# Under `family`, these are a family history.
+_ANSWERS = {"yes", "no", "y", "n", "true", "false"}
 _TABLES = (".tsv", ".csv", ".xlsx")
 # Beside a manifest lie the events of every run, so only tables with such names are opened there.
 _LIKELY_NAME = re.compile(r"(?i)participants|restricted|famil")
@@ -83,6 +86,18 @@ def with_families(runs: list[F], settings: SourceSettings, findings: Findings) -
     return [replace(run, group=chosen[plain_label(run.subject)]) for run in runs]
 
 
+def families_of(settings: SourceSettings, subjects: Iterable[str]) -> dict[str, str]:
+    """Those of a result's study, if its tables are still there. A result has no identifiers."""
+    data = settings.data
+    with suppress(InputError, OSError):
+        if settings.groups is not None:
+            return _pairs(read_table(settings.groups, _SUBJECT_COLUMNS, (*FAMILY_COLUMNS, "group")))
+        own = find_table(data, "subject", FAMILY_COLUMNS) if data and data.is_file() else None
+        tables = [own] if own else _tables_beside(data, set(map(plain_label, subjects)))
+        return {name: family for table in tables for name, family in _pairs(table).items()}
+    return {}
+
+
 def is_hcp(run_names: Iterable[str]) -> bool:
     """Whether the runs are of the Human Connectome Project, which recruited twins and siblings."""
     return any("tfMRI_" in name for name in run_names)
@@ -122,22 +137,37 @@ def _given_table(path: Path, findings: Findings) -> Table:
 
 def _tables_beside(data: Path | None, subjects: Iterable[str]) -> list[Table]:
     """Tables in the data's folder that give a family for any of these subjects."""
-    if data is None:
-        return []
     tables = []
-    for path in contents(data if data.is_dir() else data.parent)[1]:
-        is_likely = _LIKELY_NAME.search(path.name)
-        if path.suffix.lower() not in _TABLES or path == data or not (is_likely or data.is_dir()):
-            continue
+    for path in _candidates(data) if data else ():
         try:
             table = find_table(path, _SUBJECT_COLUMNS, FAMILY_COLUMNS)
-        except InputError:  # a table that nobody named must not stop the study
-            continue
-        rows = zip(*_columns(table), strict=True) if table else ()
-        named = {plain_label(subject) for subject, family in rows if subject and family}
-        if table and named.intersection(subjects):
+        except InputError as error:
+            is_empty = path.exists() and not path.stat().st_size
+            if is_empty or not _LIKELY_NAME.search(path.name):
+                continue
+            raise InputError(f"{error} It may hold families, which a split must keep.") from None
+        pairs = _pairs(table) if table else {}
+        if table and pairs.keys() & subjects and not _ANSWERS.issuperset(pairs.values()):
             tables.append(table)
     return tables
+
+
+def _candidates(data: Path) -> list[Path]:
+    """For derivatives, the tables of the raw data above them count too."""
+    roots = [folder.parent for folder in data.parents[:2] if folder.name == "derivatives"]
+    return [
+        path
+        for folder in (data if data.is_dir() else data.parent, *roots)
+        for path in contents(folder)[1]
+        if path.suffix.lower() in _TABLES and path != data and not path.name.startswith("~$")
+        if data.is_dir() or _LIKELY_NAME.search(path.name)
+    ]
+
+
+def _pairs(table: Table) -> dict[str, str]:
+    """Each subject's family, both in their plain forms."""
+    rows = zip(*_columns(table), strict=True)
+    return {plain_label(name): plain_label(family) for name, family in rows if name and family}
 
 
 def _columns(table: Table) -> tuple[list[str | None], list[str | None]]:

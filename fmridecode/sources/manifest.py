@@ -14,7 +14,7 @@ from pathlib import Path
 
 from fmridecode.config.settings import SourceSettings
 from fmridecode.errors import InputError, did_you_mean, listed
-from fmridecode.sources.bids_names import sidecars_around
+from fmridecode.sources.bids_names import VARIANTS, sidecars_around
 from fmridecode.sources.families import FAMILY_COLUMNS, family_column
 from fmridecode.sources.folders import contents
 from fmridecode.sources.gifti import is_gifti
@@ -23,6 +23,7 @@ from fmridecode.sources.selection import R
 from fmridecode.sources.tables import column_key, read_table
 
 _OPTIONAL = ("events", "confounds", "mask", "task", "session", "run", "name", "units")
+_OF_VERSIONS = {*VARIANTS, "te", "echo_time", "pipeline", "preprocessing", "smoothing", "version"}
 _UNITS = {"s": "secs", "secs": "secs", "seconds": "secs", "scans": "scans", "ms": "ms"}
 _TEXT = (".txt", ".tsv", ".csv", ".1d", "")
 
@@ -31,10 +32,13 @@ def list_manifest(path: Path, settings: SourceSettings, findings: Findings) -> l
     needs_events = () if settings.tasks_as_classes else ("events",)
     table = read_table(path, "bold", "subject", *needs_events)
     known = ("bold", "subject", "tr", *_OPTIONAL)
+    occasions = []
     for column in table.columns:
         if column and column_key(column) not in known and column != table.find(*FAMILY_COLUMNS):
             hint = did_you_mean(column_key(column), (*known, "family"))
             findings.warn(f"The column '{column}' is not used.{hint}", path.name)
+            if column_key(column) not in _OF_VERSIONS and table.columns.count(column) == 1:
+                occasions.append(table.texts(column))
     columns = {name: table.texts(name) for name in known if name != "tr" and table.find(name)}
     trs = table.numbers("tr") if table.find("tr") else [math.nan] * len(table.rows)
     runs, families = [], family_column(table, columns["subject"], settings, findings)
@@ -55,6 +59,7 @@ def list_manifest(path: Path, settings: SourceSettings, findings: Findings) -> l
             run_label=row.get("run"),
             group=families[index],
         )
+        findings.occasions[run.name] = tuple(cells[index] for cells in occasions)
         try:
             runs.append(with_files(run, path.parent, row))
         except InputError as error:

@@ -100,7 +100,7 @@ def _read_runs(
     with findings.problems.collect():
         runs = select(runs, by_stage(settings)[1])
         refuse_copies(runs, findings.problems)
-        refuse_versions(runs, findings.problems)
+        refuse_versions(runs, findings)
     findings.problems.raise_any(_way_past(faulty) if 0 < len(faulty) < len(found) else "")
     if twice := [name for name, count in Counter(run.name for run in runs).items() if count > 1]:
         raise InputError(

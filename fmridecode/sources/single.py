@@ -16,6 +16,7 @@ _SUBJECTS = (
     re.compile(r"([^/]+)/MNINonLinear/"),
     re.compile(r"(?<![^/_])sub-([a-zA-Z0-9]+)"),
     re.compile(r"(?i)(?<![^/_])sub(?:j|ject)?[-_]?(\d+)"),
+    re.compile(r"(?<![^/_])(?:[Pp]articipant[-_]?|[PpSs](?=\d\d))(\d+)(?=[/_.])"),
     re.compile(r"(?<![^/_])(\d{6})(?=[/_].*tfMRI_)"),
 )
 

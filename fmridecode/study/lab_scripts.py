@@ -21,6 +21,7 @@ from fmridecode.sources.confounds import read_confounds
 from fmridecode.sources.duplicates import refuse_copies, refuse_versions
 from fmridecode.sources.labels import label
 from fmridecode.sources.listing import Findings, plain_label
+from fmridecode.sources.registration import require_registered
 from fmridecode.sources.series import read_series
 from fmridecode.sources.single import subject_in
 from fmridecode.sources.volume_labels import stretches_as_events
@@ -185,9 +186,10 @@ def _study(
     if not runs:
         raise InputError("fmri_files is empty. Give one image per run.")
     refuse_copies(runs, findings.problems)
-    refuse_versions(runs, findings.problems)
+    refuse_versions(runs, findings)
     check_grids(runs, findings)
     findings.problems.raise_any()
+    require_registered([run for run in runs if subject_in(run.bold)])
     found = {event.condition for run in runs for event in run.events}
     # Training and test calls get different runs, and must still agree on the one-hot columns.
     classes = sorted(found if targets is None else set(map(label, np.atleast_1d(targets))))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import fmridecode as fd
+from fmridecode.sources.single import subject_in
 from tests.support.signals import N_FEATURES, as_image
 from tests.support.studies import write_image
 
@@ -88,6 +89,11 @@ def test_the_three_parts_hold_whole_subjects(n_subjects, shares):
             seen = np.concatenate([next(pipe)[1] for _ in range(len(pipe))]).argmax(axis=1)
         people.append({names[index][:-1] for index in seen})
     assert list(map(len, people)) == shares and len(set().union(*people)) == n_subjects
+
+
+@pytest.mark.parametrize("path", ["P03/run1.nii", "s03_run1.nii", "participant03/1.nii"])
+def test_other_names_of_subjects(path):
+    assert subject_in(Path("study", path)) == "03"
 
 
 def test_with_too_few_runs_only_an_empty_part_is_refused():
