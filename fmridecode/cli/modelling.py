@@ -18,6 +18,12 @@ ResultFolder = Annotated[
     Path, typer.Argument(metavar="RESULT", help="A folder that 'train' wrote.")
 ]
 
+_WHOSE_RUN = {
+    False: "",
+    True: ", in a subject that the model learned from",
+    None: ", in a subject whom the path does not name, and whom the model may know",
+}
+
 
 @opt.taking(TRAIN)
 def train(**options: Any) -> None:
@@ -109,12 +115,7 @@ def predict(
         if found.overlap and found.overlap["n_true"]:
             say(
                 f"Mean overlap (IoU) with {counted(found.overlap['n_true'], 'true event')}: "
-                f"{found.overlap['mean_iou']:.3f}"
-                + (
-                    ", in a subject that the model learned from"
-                    if found.overlap["seen_subject"]
-                    else ""
-                )
+                f"{found.overlap['mean_iou']:.3f}" + _WHOSE_RUN[found.overlap["seen_subject"]]
             )
         say(f"Results: {found.folder}")
     say(closed_set_note(open_result(result)))

@@ -113,11 +113,18 @@ def untestable_runs(pretrained: Result, study: Study) -> set[str]:
         )
         if runs or learned.is_same_data or of_people:
             people |= {plain_label(run.subject) for run in source}
-        runs = [run for run in study.runs if people & study.relatives(run.subject)]
+        # Someone of a new name is no namesake, so a family that they share is surely theirs.
+        theirs = {plain_label(run.subject) for run in source}
+        runs = [
+            run
+            for run in study.runs
+            if (people if plain_label(run.subject) in theirs else people | theirs)
+            & learned.relatives(run.subject)
+        ]
     if len(runs) == len(study.runs):
         raise InputError(
             f"The model of --from-model, {pretrained.folder}, had learned from all of these runs "
-            "or from their subjects, so none is left to test. Give --data of other people, or "
+            "or from their families, so none is left to test. Give --data of other people, or "
             "train the first model without some of them."
         )
     return {run.name for run in runs}

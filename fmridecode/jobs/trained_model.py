@@ -24,9 +24,13 @@ from fmridecode.config.settings import (
 from fmridecode.decoders.base import Decoder
 from fmridecode.errors import InputError, listed
 from fmridecode.jobs.pretrained import register_layers
+from fmridecode.records import Grid
 from fmridecode.results.result import METRICS, Result
 from fmridecode.sources.listing import plain_label
 from fmridecode.sources.registration import file_names, is_own_space, spaces_named
+from fmridecode.spaces.geometry import other_orientation
+from fmridecode.spaces.regions import ParcellatedSpace
+from fmridecode.spaces.volume import VolumeSpace
 from fmridecode.study.loaded_run import with_usual_order
 from fmridecode.study.opening import PathLike, study_of, with_source
 from fmridecode.study.study import Loader, Study
@@ -132,6 +136,7 @@ def checked_loader(result: Result, loader: Loader | None) -> Loader | None:
 def check_like_training(result: Result, study: Study) -> None:
     trained = result.record["runs"]
     _check_same_space(result, study)
+    _check_same_orientation(result, study)
     trs = sorted({round(run["tr"], 3) for run in trained if run["tr"]})
     if other := sorted({round(run.tr, 3) for run in study.runs if run.tr} - set(trs)):
         log.warning(
@@ -145,6 +150,17 @@ def check_like_training(result: Result, study: Study) -> None:
             else "had no confounds removed, unlike these"
         )
         log.warning("The training runs %s: %s. See --confounds.", had, listed(unlike, 3))
+
+
+def _check_same_orientation(result: Result, study: Study) -> None:
+    """Formats 1 and 2 did not record whether a model's images had one."""
+    space = result.space.dense if isinstance(result.space, ParcellatedSpace) else result.space
+    if result.metrics["format_version"] < 3 or not isinstance(space, VolumeSpace):
+        return
+    for run in study.runs:
+        grid = run.image and run.image.axis
+        if isinstance(grid, Grid) and grid.oriented != space.grid.oriented:
+            raise InputError(f"{run.bold} {other_orientation(grid)}")
 
 
 def _check_same_space(result: Result, study: Study) -> None:

@@ -129,8 +129,8 @@ def evaluation_sentences(metrics: Mapping[str, Any], extent: str | None = None) 
     if seen := metrics["seen_subjects"]:
         name = "r" if metrics["target"] else "accuracy"
         sentences.append(
-            f"That leaves out {number(len(seen['per_subject']), 'subject')} whom, by their names, "
-            f"the model learned from, or from their families. In them, {MEASURES[name].label} is "
+            f"That leaves out {number(len(seen['per_subject']), 'subject')} whose names or "
+            f"families were in the training data. In them, {MEASURES[name].label} is "
             f"{seen[name]:.3f}."
         )
     return sentences

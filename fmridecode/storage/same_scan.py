@@ -26,7 +26,8 @@ _LEAST_LEFT = 1e-3
 
 def same_scans(files: Sequence[RunFile], n_features: int) -> Iterator[tuple[int, int]]:
     """The pairs of runs, all of one length, that share their noise."""
-    changes = np.stack([_changes(file, n_features) for file in files])
+    middle = _middle(files[0].n_volumes, n_features)
+    changes = np.stack([_changes(read_rows(file, *middle)) for file in files])
     flat = changes.reshape(len(files), -1)
     correlations = flat @ flat.T
     for a, b in itertools.combinations(range(len(files)), 2):
@@ -34,14 +35,29 @@ def same_scans(files: Sequence[RunFile], n_features: int) -> Iterator[tuple[int,
             yield files[a].run, files[b].run
 
 
-def _changes(file: RunFile, n_features: int) -> Array:
-    """Of a stretch from the middle of the run and of the features, with a norm of 1."""
-    first, low = (
-        max(0, file.n_volumes - _MOST_VOLUMES) // 2,
-        max(0, n_features - _MOST_FEATURES) // 2,
-    )
-    volumes = range(first, min(file.n_volumes, first + _MOST_VOLUMES))
-    rows = read_rows(file, volumes, slice(low, min(n_features, low + _MOST_FEATURES)))
+def excerpt(rows: Array) -> Array:
+    """What `are_one_scan` needs of a run: its start, which is the same if its end was cut."""
+    return rows[:_MOST_VOLUMES, _middle(*rows.shape)[1]].copy()
+
+
+def are_one_scan(first: Array, second: Array) -> bool:
+    count = min(len(first), len(second))
+    if count < FEWEST_VOLUMES or first.shape[1] < FEWEST_FEATURES:
+        return False
+    a, b = _changes(first[:count]), _changes(second[:count])
+    return bool(np.vdot(a, b) > _LEAST_CORRELATION) and _share_noise(a, b)
+
+
+def _middle(n_volumes: int, n_features: int) -> tuple[range, slice]:
+    """A stretch from the middle of the run, and of the features."""
+    first = max(0, n_volumes - _MOST_VOLUMES) // 2
+    low = max(0, n_features - _MOST_FEATURES) // 2
+    volumes = range(first, min(n_volumes, first + _MOST_VOLUMES))
+    return volumes, slice(low, min(n_features, low + _MOST_FEATURES))
+
+
+def _changes(rows: Array) -> Array:
+    """From volume to volume, with a norm of 1."""
     changes = np.diff(as_float(rows), axis=0)
     changes -= changes.mean(axis=0)
     changes /= np.maximum(np.linalg.norm(changes, axis=0), 1e-12)

@@ -45,7 +45,7 @@ from fmridecode.sources.labels import choose_classes
 from fmridecode.sources.listing import Findings
 from fmridecode.sources.manifest import event_files
 from fmridecode.sources.reading import read_run
-from fmridecode.sources.single import list_single
+from fmridecode.sources.single import list_single, subject_in
 from fmridecode.storage.cache import Cache
 from fmridecode.study.opening import PathLike
 from fmridecode.study.study import Loader, Study
@@ -149,7 +149,8 @@ def predict(
     true = [e for e in class_events(run, settings.merge_gap) if e.condition in result.classes]
     overlap = None
     if events is not None:
-        overlap = overlap_scores(detected, true) | {"seen_subject": knows_subject}
+        seen = None if subject_in(path) is None else knows_subject
+        overlap = overlap_scores(detected, true) | {"seen_subject": seen}
     simulated = study.simulated or result.metrics["simulated"]
     usual = result.folder / "decoded" / file_name(path.name.partition(".")[0])
     folder = output_folder(settings, usual, _FILES, "decoding.json")

@@ -18,7 +18,15 @@ from tests.support.signals import (
     write_maps,
     write_runs,
 )
-from tests.support.studies import bids_run, hcp_run, write_image, write_manifest, write_table
+from tests.support.studies import (
+    bids_run,
+    hcp_run,
+    manifest_of,
+    write_events,
+    write_image,
+    write_manifest,
+    write_table,
+)
 
 TWINS = {str(n): f"secret{(n - 1) // 2}" for n in range(1, 7)}
 
@@ -185,3 +193,66 @@ def test_a_group_column_that_looks_like_families_is_ambiguous():
     people = [str(n) for n in range(10)]
     with pytest.raises(fd.InputError, match="head it `family`"):
         fd.open_study(block_study("d", people, group=[n // 2 for n in range(10)]))
+
+
+@pytest.mark.parametrize("told_by", ["column", "groups"])
+def test_twins_of_learned_people_in_another_table_are_known(quick, told_by):
+    families = dict(zip("12345678", "wxyzwxyz", strict=True))
+    groups = write_table("kin.tsv", ("subject", "family"), families.items())
+    options = {"groups": groups} if told_by == "groups" else {}
+    first, second = (
+        block_study(people, people, seed=int(people), **({} if options else {"family": "wxyz"}))
+        for people in ("1234", "5678")
+    )
+    result = ridge(first, folds=4, **options)
+    held_out = result.predictions.groupby(result.predictions["subject"].map(families))["fold"]
+    found = fd.evaluate(result, second, report=False).predictions
+    assert (found["fold"] == found["subject"].map(families).map(held_out.first())).all()
+    source = quick(first, model="linear", report=False, **options)
+    adapted = quick(second, from_model=source.folder, folds="all", report=False)
+    a, b = (set(r.predictions["subject"].map(families)) for r in (source, adapted))
+    assert a == b
+
+
+def test_another_version_of_a_learned_run_is_known_by_its_noise():
+    random = np.random.default_rng(0)
+    runs = [block_run(random, np.zeros((2, N_FEATURES))) for _ in range(4)]
+    result = ridge(write_runs("d", runs, "1111"))
+    echoes = [(0.6 * x[:-1] + random.normal(0, 0.2, x[:-1].shape), events) for x, events in runs]
+    found = fd.evaluate(result, write_runs("e", echoes, "1111"), report=False)
+    assert set(found.predictions["run"]) == set(result.predictions["run"])
+
+
+def test_episodes_of_an_unnamed_subject_do_not_pass_for_a_strangers():
+    result = ridge(block_study("d", "123"))
+    block_study("e", "1", seed=1)
+    assert fd.predict(result, "e/0.nii", events="e/0.tsv").overlap["seen_subject"] is None
+
+
+def test_a_table_of_families_is_never_passed_over():
+    for subject in TWINS:
+        bids_run("d/derivatives/clean", subject)
+    table = write_table("d/participants.tsv", ("participant_id", "FamilyID"), TWINS.items())
+    assert fd.open_study("d/derivatives/clean").table["group"].nunique() == 3
+    table.write_text(table.read_text() + "7\tsecret\tstray\n")
+    with pytest.raises(fd.InputError, match=r"participants\.tsv, line 8"):
+        fd.open_study("d/derivatives/clean")
+
+
+def test_a_family_history_is_no_family():
+    for subject in "1234":
+        bids_run("d", subject)
+    history = zip("1234", ["yes", "no"] * 2, strict=True)
+    write_table("d/participants.tsv", ("participant_id", "family"), history)
+    assert fd.open_study("d").table["group"].isna().all()
+
+
+@pytest.mark.parametrize(("column", "is_one_scan"), [("day", False), ("echo", True)])
+def test_run_numbers_may_start_again_each_day(column, is_one_scan):
+    data = manifest_of(*({"run": 1, column: n} for n in (1, 2)))
+    write_events("e.tsv")
+    if is_one_scan:
+        with pytest.raises(fd.InputError, match="one scan"):
+            fd.open_study(data)
+    else:
+        assert len(fd.open_study(data).runs) == 2
