@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import shlex
 from collections import defaultdict
 
 from fmridecode.errors import InputError, listed
@@ -47,8 +49,11 @@ def _check_spellings(study: Study) -> None:
     for window in study.windows:
         runs[window.condition].add(window.run)
     for a, b in look_alikes(study.classes, study.settings.rest):
-        if runs[a] and runs[b] and not runs[a] & runs[b]:
+        # Marks such as those of CS+ or x>5 carry meaning, which separators do not.
+        is_respelled = len({re.sub(r"[\s_.-]", "", name.casefold()) for name in (a, b)}) == 1
+        if is_respelled and runs[a] and runs[b] and not runs[a] & runs[b]:
             raise InputError(
                 f"{min(runs[a])} has the label '{a}' and {min(runs[b])} has '{b}', and no run has "
-                f"both. If they are one class, add --rename '{b}={a}'; if not, rename one of them."
+                f"both. If they are one class, add --rename {shlex.quote(f'{b}={a}')}; if not, "
+                "rename one of them."
             )

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 import re
+import shlex
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -32,7 +34,7 @@ def class_warnings(classes: Sequence[str], rest_is_added: bool) -> Iterator[str]
     for a, b in look_alikes(classes, rest_is_added):
         yield (
             f"The labels '{a}' and '{b}' differ only by punctuation or case, and are kept "
-            f"apart. If they are one, add --rename '{b}={a}'."
+            f"apart. If they are one, add --rename {shlex.quote(f'{b}={a}')}."
         )
 
 
@@ -89,9 +91,10 @@ def erased_by_cleaning(runs: Sequence[Run], settings: Settings) -> str | None:
     """Each run loses its mean, and with it the mean of a class that fills the run."""
     column = settings.target
     classes = [{e.columns[column] if column else e.condition for e in run.events} for run in runs]
-    if not _removes_means(settings) or len(set().union(*classes)) < 2 or settings.rest:
+    if not _removes_means(settings) or len(set().union(*classes)) < 2:
         return None
-    if any(len(own) > 1 for own in classes) or min(map(_labelled_share, runs)) <= _MOST_OF_A_RUN:
+    usual_share = statistics.median(map(_labelled_share, runs))
+    if any(len(own) > 1 for own in classes) or usual_share <= _MOST_OF_A_RUN:
         return None
     cause = f"Each run has one value of {column}" if column else "Each run is all one class"
     return (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from fmridecode.samples.cleaning import stored_dtype
 from fmridecode.samples.plan import make_plan, rule_of
 from fmridecode.sources.labels import choose_classes
 from fmridecode.sources.listing import Findings
+from fmridecode.sources.registration import require_registered
 from fmridecode.sources.selection import SELECTORS, select
 from fmridecode.storage.description import Description, StoreDescription
 from fmridecode.storage.shards import write_shard
@@ -27,12 +29,15 @@ from fmridecode.study.study import Study
 from fmridecode.study.voxel_source import Store
 
 STORE_FILE = "store.json"
+# Release 1.1 kept this warning in a store whose few, large groups it had taken for families.
+_TOOK_DIAGNOSES = "is taken for families, so a model"
 _NARROWING = {*SELECTORS, "conditions", "where", "rename"}
 
 
 def export(study: Study, folder: Path, shard_bytes: int, overwrite: bool = False) -> int:
     """Write the study's cleaned runs as a store, and return the number of shards."""
     require_free(folder, STORE_FILE, overwrite)
+    require_registered(study.runs)  # an export has one grid, which would hide that they are not
     description = describe(study, study.runs, *BAKED, WindowSettings)
     row_bytes = study.space.n_columns * stored_dtype(study.settings.standardize).itemsize
     sizes = np.array([run.n_volumes * row_bytes for run in study.runs])
@@ -89,4 +94,7 @@ def _narrowed(
         new[name] = [label for label in new[name] if label not in getattr(theirs, name)]
     if not (runs := select([stored.run for stored in store.runs], new)):
         raise InputError(f"No run of {settings.data} is left. Check the selection.")
+    if theirs.groups is None and any(_TOOK_DIAGNOSES in warning for warning in store.warnings):
+        runs = [replace(run, group=None) for run in runs]
+        findings.warn("The store's column `group` is no longer taken for families.")
     return choose_classes(runs, validated(new), frozenset(), partial, findings)

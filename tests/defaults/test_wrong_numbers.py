@@ -189,6 +189,10 @@ def test_labels_of_two_spellings_in_different_runs_are_ambiguous():
     Path("d/2.tsv").write_text(Path("d/2.tsv").read_text().replace("\ta", "\ta_"))
     with pytest.raises(fd.InputError, match="--rename"):
         ridge(data)
+    data = block_study("e", "1234")
+    for path in (Path("e/2.tsv"), Path("e/3.tsv")):
+        path.write_text(path.read_text().replace("\ta", "\ta+"))
+    assert ridge(data, folds=4).classes == ["a", "a+", "b"]
 
 
 def test_standardizing_is_refused_where_it_would_remove_the_label():
@@ -206,3 +210,66 @@ def test_a_job_of_an_earlier_release_is_not_mixed_with_this_ones(cli):
     del job["format_version"]
     Path("r/unfinished/job.json").write_text(json.dumps(job))
     assert cli("train", "--resume", "--out", "r").refused("another release")
+
+
+@pytest.mark.parametrize("axes", ["LAS", "LPS", "PIR"])
+def test_rows_follow_the_axes_of_the_users_own_mask(cli, mask, axes):
+    data = block_study("d", "123")
+    turn = nib.orientations.axcodes2ornt(axes)
+    for path in [mask, *Path("d").glob("*.nii")]:
+        image = nib.load(path, mmap=False).as_reoriented(turn)
+        write_image(path, np.array(image.dataobj), affine=image.affine)
+    study = fd.open_study(data, mask=mask, block=1, hrf_delay=0, **RAW)
+    first = study.windows[0]
+    expected = apply_mask(f"d/{first.run}", mask)[first.first_volume]
+    assert np.allclose(study.arrays()[0][0], expected, atol=0.01)
+    assert np.allclose(apply_mask(study.to_image(expected), study.mask_image), expected)
+
+    def through_nilearn(run, windows):
+        rows = apply_mask(run.cleaned_image(), study.mask_image)
+        assert np.array_equal(rows, run.cleaned()[study.mask_image.get_fdata() > 0].T)
+        return rows[[window.first_volume for window in windows]]
+
+    assert np.allclose(study.arrays(through_nilearn)[0][0], expected, atol=0.01)
+    result = ridge(data, mask=mask, maps=True, report=True)
+    x, y, _ = fd.open_study(data, mask=mask).arrays()
+    contrast = x[y == "b"].mean(axis=0) - x[y == "a"].mean(axis=0)
+    pattern = apply_mask(result.folder / "maps/b.nii.gz", mask)
+    assert np.corrcoef([contrast, pattern, result.model().weights[:, 0, 1]]).min() > 0.9
+
+
+def test_an_export_does_not_hide_that_subjects_are_unregistered(cli):
+    for subject in "12":
+        bids_run("d", subject)
+    preprocessed("T1w")
+    for more in ((), ("--samples", "lss")):
+        outcome = cli("export", "out", "--data", "d", "--derivatives", "fmriprep", *more)
+        assert outcome.refused("not registered")
+
+
+def test_an_oriented_model_refuses_images_without_sides():
+    result = ridge(block_study("d", "123"))
+    bare = nib.Nifti1Image(noise(0), None)
+    bare.header.set_zooms((3, 3, 3, 2))
+    bare.to_filename("bare.nii")
+    with pytest.raises(fd.InputError, match="mirror image"):
+        fd.predict(result, "bare.nii")
+
+
+def test_one_shorter_label_or_some_rest_does_not_save_erased_classes():
+    random = np.random.default_rng(0)
+    events = [[(0, 110 if n else 80, "ab"[n % 2])] for n in range(8)]
+    runs = [(random.normal(500, 1, (60, N_FEATURES)), own) for own in events]
+    data = write_runs("d", runs, "11223344")
+    for rest in (False, True):
+        with pytest.raises(fd.InputError, match="all one class"):
+            ridge(data, rest=rest)
+
+
+def test_a_released_store_of_diagnoses_is_split_by_subject(cli):
+    assert cli("export", "s", "--data", block_study("d", "1234", family="ppcc")).status == 0
+    store = json.loads(Path("s/store.json").read_text())
+    assert ridge("s").record["split_by"] == "group"
+    store["warnings"].append("The column 'group' (c, p) is taken for families, so a model is")
+    Path("s/store.json").write_text(json.dumps(store))
+    assert ridge("s").record["split_by"] == "subject"
