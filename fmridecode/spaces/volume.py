@@ -28,8 +28,8 @@ _VALUES_AT_ONCE = 2**20
 class VolumeSpace(Space):
     """The features are the mask's voxels, with x fastest. `outside` lists voxels beyond it.
 
-    The grid is RAS. `axes` are those of the user's mask, which every image and row that they get
-    follows: with their own mask, nilearn would otherwise mirror a row.
+    The grid is RAS. `axes` are those of the user's mask, which every row, batch and image that they
+    get follows: with their own mask, nilearn would otherwise mirror a row.
     """
 
     grid: Grid
@@ -190,10 +190,12 @@ class VolumeSpace(Space):
     def layouts(self, cnn: str) -> list[Layout]:
         places = self.unmask(np.arange(1, self.n_features + 1))
         if cnn == "3d":
-            return [Layout(slice(0, self.n_features), places)]
+            return [Layout(slice(0, self.n_features), self.turned(places).copy())]
         ends = np.cumsum(self.mask.sum(axis=(0, 1))).tolist()
+        upward = next(index for index, code in enumerate(self.axes) if code in "SI")
+        planes = [self.turned(places[:, :, [z]]).squeeze(upward) for z in range(len(ends))]
         return [
-            Layout(slice(low, high), np.maximum(places[:, :, z] - low, 0))
+            Layout(slice(low, high), np.ascontiguousarray(np.maximum(planes[z] - low, 0)))
             for z, (low, high) in enumerate(zip([0, *ends], ends, strict=False))
             if high > low
         ]
@@ -210,7 +212,7 @@ class VolumeSpace(Space):
         if cnn == "3d":
             return self
         mask = np.asarray(self.mask.any(axis=2, keepdims=True))
-        return VolumeSpace(Grid.of(mask.shape, self.grid.affine), mask)
+        return VolumeSpace(Grid.of(mask.shape, self.grid.affine), mask, axes=self.axes)
 
     def __str__(self) -> str:
         return f"{self.n_features:,} brain voxels on a grid of {self.grid}"

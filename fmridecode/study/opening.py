@@ -32,7 +32,7 @@ from fmridecode.study.export import STORE_FILE, open_store
 from fmridecode.study.map_study import map_study, with_kind
 from fmridecode.study.remote import open_remote
 from fmridecode.study.study import Study
-from fmridecode.study.voxel_source import Images
+from fmridecode.study.voxel_source import Described, Images
 
 PathLike = str | os.PathLike[str]
 
@@ -135,13 +135,17 @@ def study_of(settings: Settings, space: Space | None = None, partial: bool = Fal
 
 
 def _on(study: Study, space: Space | None) -> Study:
-    if space is not None and study.space.digest != space.digest:
+    if space is None:
+        return study
+    if study.space.digest != space.digest:
         raise InputError(
             "The store or server has another mask, grid, mesh or atlas than the model, and holds "
             "no images to resample. Use the original data, or export or serve it "
             "with --from-model."
         )
-    return study
+    assert isinstance(study.voxel_source, Described)
+    study.voxel_source.adopt(space)
+    return Study(study.voxel_source, study.plan)
 
 
 def _default_simulation(settings: Settings) -> Path:

@@ -97,7 +97,7 @@ class Study:
 
     @property
     def mask_image(self) -> nib.Nifti1Image:
-        """The brain mask, cropped. It is RAS, as batches are, unless the given `mask` is not."""
+        """The brain mask, on the grid of the samples. Its axes are the given `mask`'s, or RAS."""
         return as_volume(self.space, "mask_image", "Use to_image.").mask_image
 
     @property

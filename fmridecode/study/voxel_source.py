@@ -154,6 +154,10 @@ class Described(VoxelSource):
     def space(self) -> Space:
         return self._description.space
 
+    def adopt(self, space: Space) -> None:
+        """Take a model's space of the same digest, whose rows and batches may have other axes."""
+        self._description = self._description.model_copy(update={"space": space})
+
     def contents(self, indices: Sequence[int]) -> list[str]:
         return [self._description.runs[self._originals[index]].content for index in indices]
 

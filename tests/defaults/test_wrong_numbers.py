@@ -6,6 +6,7 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pytest
+from nilearn.image import new_img_like
 from nilearn.masking import apply_mask, unmask
 from sklearn.linear_model import RidgeClassifier
 
@@ -20,6 +21,7 @@ from tests.support.signals import (
     write_runs,
 )
 from tests.support.studies import (
+    NO_EVIDENCE,
     RAW,
     SHAPE,
     bids_run,
@@ -215,7 +217,7 @@ def test_a_job_of_an_earlier_release_is_not_mixed_with_this_ones(cli):
 @pytest.mark.parametrize("axes", ["LAS", "LPS", "PIR"])
 def test_rows_follow_the_axes_of_the_users_own_mask(cli, mask, axes):
     data = block_study("d", "123")
-    turn = nib.orientations.axcodes2ornt(axes)
+    turn = nib.orientations.ornt_transform(*map(nib.orientations.axcodes2ornt, ("RAS", axes)))
     for path in [mask, *Path("d").glob("*.nii")]:
         image = nib.load(path, mmap=False).as_reoriented(turn)
         write_image(path, np.array(image.dataobj), affine=image.affine)
@@ -224,6 +226,13 @@ def test_rows_follow_the_axes_of_the_users_own_mask(cli, mask, axes):
     expected = apply_mask(f"d/{first.run}", mask)[first.first_volume]
     assert np.allclose(study.arrays()[0][0], expected, atol=0.01)
     assert np.allclose(apply_mask(study.to_image(expected), study.mask_image), expected)
+
+    with study.flow() as flow, study.flow(cnn="2d") as slices:
+        batch = new_img_like(study.mask_image, flow.batch(0)[0][0, ..., 0])
+        lowest = slices.batch(0)[0][0, ..., 0]
+    assert np.allclose(apply_mask(batch, study.mask_image), expected, atol=0.01)
+    upward, bottom = (1, -1) if "I" in axes else (2, 0)
+    assert np.allclose(lowest, batch.get_fdata().take(bottom, upward))
 
     def through_nilearn(run, windows):
         rows = apply_mask(run.cleaned_image(), study.mask_image)
@@ -273,3 +282,17 @@ def test_a_released_store_of_diagnoses_is_split_by_subject(cli):
     store["warnings"].append("The column 'group' (c, p) is taken for families, so a model is")
     Path("s/store.json").write_text(json.dumps(store))
     assert ridge("s").record["split_by"] == "subject"
+
+
+@pytest.mark.parametrize("options", [{"model": "ridge"}, {"cnn": "3d"}, {"cnn": "2d"}])
+def test_a_model_reads_a_store_of_other_axes_in_its_own(cli, mask, options):
+    data = block_study("d", "123")
+    nib.load(mask).as_reoriented(nib.orientations.axcodes2ornt("LPS")).to_filename("lps.nii")
+    net = {} if "model" in options else {"epochs": 1}
+    result = fd.train(
+        data, mask="lps.nii", report=False, quiet=True, **NO_EVIDENCE, **net, **options
+    )
+    assert cli("export", "store", "--data", data, "--mask", mask).status == 0
+    found = fd.evaluate(result, "store", report=False).predictions
+    assert np.allclose(found["p_a"], result.predictions["p_a"], atol=1e-4)
+    assert balanced(result) > 0.9
