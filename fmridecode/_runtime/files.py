@@ -117,6 +117,11 @@ def check_format(found: Any, known: int, where: object) -> None:
         )
 
 
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
 def numbered(path: Path) -> Iterator[Path]:
     """`name`, `name-2`, `name-3` and so on."""
     yield path

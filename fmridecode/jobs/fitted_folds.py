@@ -6,6 +6,7 @@ import hashlib
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from fmridecode._runtime.files import sha256_of
 from fmridecode._runtime.progress import log, stage
 from fmridecode.config.loading import differences
 from fmridecode.config.settings import PATHS
@@ -14,7 +15,7 @@ from fmridecode.errors import InputError
 from fmridecode.jobs.devices import announce_device
 from fmridecode.jobs.job import Job
 from fmridecode.jobs.pretrained import register_layers
-from fmridecode.results.records import FoldRecord, sha256_of
+from fmridecode.results.records import FoldRecord
 from fmridecode.results.workspace import Workspace
 
 

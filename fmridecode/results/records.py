@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,6 +12,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, computed_field
 
 from fmridecode import __version__
+from fmridecode._runtime.files import sha256_of
 from fmridecode.records import Run
 from fmridecode.storage.description import RunRecord
 
@@ -122,8 +122,3 @@ def software_versions() -> dict[str, str]:
         "python": platform.python_version(),
         **{name: metadata.version(name) for name in _LIBRARIES},
     }
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -38,13 +38,9 @@ def family_column(
     A column headed `group` is an ordinary one, since it mostly holds patients and controls.
     """
     if column := table.find(*FAMILY_COLUMNS):
-        families = table.texts(column)
-        findings.families |= {
-            plain_label(subject): plain_label(family)
-            for subject, family in zip(subjects, families, strict=True)
-            if subject and family and settings.groups is None
-        }
-        return families
+        if settings.groups is None:
+            findings.families |= _pairs(table)
+        return table.texts(column)
     column = table.find("group")
     if column and settings.groups is None and _look_like_families(subjects, table.texts(column)):
         raise InputError(

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from fmridecode._runtime.files import sha256_of
 from fmridecode.config.settings import SourceSettings
 from fmridecode.errors import InputError, counted, listed
 from fmridecode.records import UNLABELLED, Event, Image, MapRun, Run, Timing
@@ -158,5 +158,4 @@ def _digest(path: Path) -> object:
     """Analyze and AFNI keep the voxels apart from a header, which many maps may have alike."""
     if path.suffix.lower() in (".hdr", ".head"):
         return path.resolve()
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").digest()
+    return sha256_of(path)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from fmridecode._runtime.files import atomic
+from fmridecode._runtime.files import atomic, sha256_of
 from fmridecode.errors import InputError
 from fmridecode.storage.cache import Cache
 from fmridecode.study.study import Study
@@ -23,9 +22,9 @@ def output_file(study: Study, path: Path, option: str) -> Iterator[Path]:
     cache = Cache.of(study.settings)
     with atomic(path, study.private_files) as scratch:
         yield scratch
-        digest = _digest(scratch)
+        digest = sha256_of(scratch)
         if os.path.lexists(path):
-            earlier = _digest(path) if path.is_file() and not path.is_symlink() else None
+            earlier = sha256_of(path) if path.is_file() and not path.is_symlink() else None
             if earlier is None or not (earlier == digest or cache.receipt(earlier).exists()):
                 raise InputError(
                     f"{path} exists, and is not an unchanged output of fmridecode. Give {option} "
@@ -36,8 +35,3 @@ def output_file(study: Study, path: Path, option: str) -> Iterator[Path]:
         cache.create()
         cache.receipt(digest).parent.mkdir(exist_ok=True)
         cache.receipt(digest).touch()
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
