@@ -88,8 +88,11 @@ class Job:
         )
         split = study.make_split(folding, learned)
         if needs_a_delay(settings):
-            study = at_delay(study, default_delay([(study, split)]))
-            split = study.make_split(folding, learned)
+            delay_s = default_delay([(study, split)])
+            has_other_windows = delay_s != study.plan.rule.delay_s
+            study = at_delay(study, delay_s)
+            if has_other_windows:
+                split = study.make_split(folding, learned)
         if learned:
             split.notes.append(
                 f"The model of --from-model had learned from {counted(len(learned), 'run')} or "
