@@ -111,10 +111,10 @@ def untestable_runs(pretrained: Result, study: Study) -> set[str]:
         of_people = labels_are_of_people(
             table["subject"], table[study.settings.target or "condition"]
         )
-        if runs or learned.is_same_data or of_people:
-            people |= {plain_label(run.subject) for run in source}
-        # Someone of a new name is no namesake, so a family that they share is surely theirs.
         theirs = {plain_label(run.subject) for run in source}
+        if runs or learned.is_same_data or of_people:
+            people |= theirs
+        # Someone of a new name is no namesake, so a family that they share is surely theirs.
         runs = [
             run
             for run in study.runs

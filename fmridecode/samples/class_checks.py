@@ -91,7 +91,7 @@ def erased_by_cleaning(runs: Sequence[Run], settings: Settings) -> str | None:
     """Each run loses its mean, and with it the mean of a class that fills the run."""
     column = settings.target
     classes = [{e.columns[column] if column else e.condition for e in run.events} for run in runs]
-    if not _removes_means(settings) or len(set().union(*classes)) < 2:
+    if not (settings.standardize or settings.detrend) or len(set().union(*classes)) < 2:
         return None
     usual_share = statistics.median(map(_labelled_share, runs))
     if any(len(own) > 1 for own in classes) or usual_share <= _MOST_OF_A_RUN:
@@ -113,10 +113,6 @@ def weakened_by_detrending(runs: Sequence[Run], settings: Settings) -> str | Non
         "Each run holds only two samples or blocks, so detrending removes most of the difference "
         "between the classes, which cannot be told from drift. --no-detrend keeps both."
     )
-
-
-def _removes_means(settings: Settings) -> bool:
-    return settings.standardize or settings.detrend
 
 
 def _labelled_share(run: Run) -> float:

@@ -96,10 +96,10 @@ def _image_tree(raw: BidsTree, settings: SourceSettings, findings: Findings) -> 
     if len(trees) > 1:
         options = " or ".join(f"--derivatives {tree.root}" for tree in trees)
         raise InputError(f"{raw.root} has several sets of preprocessed images. Choose {options}.")
-    for tree in trees:
-        findings.warn(f"The preprocessed images in {tree.root} are used.")
-        return tree
-    return raw
+    if not trees:
+        return raw
+    findings.warn(f"The preprocessed images in {trees[0].root} are used.")
+    return trees[0]
 
 
 def _has_preprocessed(folder: Path) -> bool:

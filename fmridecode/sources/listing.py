@@ -69,9 +69,9 @@ class Findings:
     # The plain names of every listed subject, chosen or not, and of their family.
     families: dict[str, str] = field(default_factory=dict)
     family_tables: list[Path] = field(default_factory=list)
-    # The runs whose TR nobody stated, by their names.
     # By run, a manifest's further cells that may tell its scan from another, such as the day.
     occasions: dict[str, tuple[str | None, ...]] = field(default_factory=dict)
+    # The runs whose TR nobody stated, by their names.
     timed_by_header: set[str] = field(default_factory=set)
     _warnings: dict[str, dict[str, None]] = field(default_factory=dict)
 

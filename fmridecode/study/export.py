@@ -94,7 +94,7 @@ def _narrowed(
         new[name] = [label for label in new[name] if label not in getattr(theirs, name)]
     if not (runs := select([stored.run for stored in store.runs], new)):
         raise InputError(f"No run of {settings.data} is left. Check the selection.")
-    if theirs.groups is None and any(_TOOK_DIAGNOSES in warning for warning in store.warnings):
+    if any(_TOOK_DIAGNOSES in warning for warning in store.warnings):
         runs = [replace(run, group=None) for run in runs]
         findings.warn("The store's column `group` is no longer taken for families.")
     return choose_classes(runs, validated(new), frozenset(), partial, findings)
