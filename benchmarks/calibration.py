@@ -15,9 +15,9 @@ import pandas as pd
 import fmridecode as fd
 from benchmarks.measuring import table
 from fmridecode.analyses.delay_check import default_delay
+from fmridecode.inference.metrics import paired_differences, score
 from fmridecode.samples.plan import USUAL_DELAY_S
 from fmridecode.targets.classes import Classes
-from fmridecode.validation.metrics import paired_differences, score
 
 _DESIGN = {"subjects": 8, "resolution": 24, "effect": 0, "order": "random"}
 _SETTINGS = {"permutations": 39, "baselines": "none", "alignment": False, "test_share": 0.5}

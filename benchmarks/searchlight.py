@@ -25,12 +25,12 @@ from fmridecode.analyses.local.engine import decode_blocks
 from fmridecode.analyses.local.inference import flipped, maximum_statistic
 from fmridecode.analyses.local.ridge import BatchedRidge
 from fmridecode.config.settings import SplitSettings
+from fmridecode.inference.folds import make_split
+from fmridecode.inference.group_tests import sign_flips
 from fmridecode.records import Array
 from fmridecode.samples.base import ArraySamples
 from fmridecode.spaces.regions import flat_space
 from fmridecode.targets.classes import Classes
-from fmridecode.validation.folds import make_split
-from fmridecode.validation.group import sign_flips
 
 ALPHA, BRAIN = 100, 235_000
 AFFINE = np.diag([2.0, 2.0, 2.0, 1.0])

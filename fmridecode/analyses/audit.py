@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
-from fmridecode.validation.folds import UNITS, Fold
+from fmridecode.inference.folds import UNITS, Fold
 
 
 def audit(

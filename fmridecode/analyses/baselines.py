@@ -11,8 +11,8 @@ from fmridecode.config.models import CLASSICAL
 from fmridecode.config.settings import EvidenceSettings, Settings
 from fmridecode.decoders.linear.decoder import LinearDecoder, solver_of
 from fmridecode.errors import InputError, listed
+from fmridecode.inference.metrics import Families, paired_differences
 from fmridecode.targets.base import Target
-from fmridecode.validation.metrics import Families, paired_differences
 
 
 def chosen(names: list[str], known: Any, setting: str) -> list[str]:

@@ -13,14 +13,14 @@ from fmridecode.analyses.controls import ALARM_P, CONTROL_PERMUTATIONS, CONTROLS
 from fmridecode.analyses.unit_scores import unit_scores
 from fmridecode.config.settings import Settings
 from fmridecode.decoders.linear.decoder import LinearDecoder
+from fmridecode.inference.cross_decoding import sides_of
+from fmridecode.inference.cross_validation import CrossValidation, cross_validate
+from fmridecode.inference.folds import Fold
+from fmridecode.inference.metrics import comparison, score
+from fmridecode.inference.permutations import PermutationTest, fixed_test, retrained_test
 from fmridecode.records import Array
 from fmridecode.samples.variants import Variants
 from fmridecode.study.samples import StoredSamples
-from fmridecode.validation.cross_validation import CrossValidation, cross_validate
-from fmridecode.validation.folds import Fold
-from fmridecode.validation.metrics import comparison, score
-from fmridecode.validation.permutations import PermutationTest, fixed_test, retrained_test
-from fmridecode.validation.sides import sides_of
 
 _SCORED = ["fold", "run", "subject", "true", "predicted"]
 

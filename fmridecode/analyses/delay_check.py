@@ -18,13 +18,13 @@ from fmridecode._runtime.progress import stage
 from fmridecode.analyses.hrf_delay import NEAR_PEAK, Alignment
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError
+from fmridecode.inference.folds import Split
 from fmridecode.records import Array, Event, Run
 from fmridecode.samples.cleaning import as_float, kept_volumes
 from fmridecode.samples.plan import USUAL_DELAY_S
 from fmridecode.samples.windows import class_events, covered
 from fmridecode.study.loaded_run import stored_rows
 from fmridecode.study.study import Study
-from fmridecode.validation.folds import Split
 
 T = TypeVar("T")
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from fmridecode.analyses.controls import ALARM_P, CONTROLS
+from fmridecode.inference.group_tests import mean_interval, p_above, prevalence
+from fmridecode.inference.metrics import comparison
 from fmridecode.targets.base import Target
-from fmridecode.validation.group import mean_interval, p_above, prevalence
-from fmridecode.validation.metrics import comparison
 
 Figures = Sequence[Mapping[str, Any]]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from fmridecode._runtime.keras_import import import_keras
 from fmridecode._runtime.progress import log
 from fmridecode.decoders.base import Decoder
-from fmridecode.distributed import gpus
+from fmridecode.runner.distributed import gpus
 
 
 def announce_device(decoder: Decoder) -> None:

@@ -22,20 +22,20 @@ from fmridecode.config.models import traits_of
 from fmridecode.config.settings import SHAPING, Settings
 from fmridecode.decoders.base import REFIT, Decoder, Training, fold_label
 from fmridecode.decoders.catalogue import decoder_for
-from fmridecode.distributed.cluster import require_consent
 from fmridecode.errors import InputError, counted, listed
+from fmridecode.inference.cross_validation import training_of
+from fmridecode.inference.folds import Fold, Split
 from fmridecode.jobs.decodable import check_decodable
 from fmridecode.jobs.pretrained import load_pretrained, untestable_runs
 from fmridecode.records import Array
 from fmridecode.results.records import Tuning
 from fmridecode.results.result import Result, open_result
+from fmridecode.runner.distributed.cluster import require_consent
 from fmridecode.samples.variants import Variants
 from fmridecode.study.loaded_run import with_usual_order
 from fmridecode.study.samples import StoredSamples
 from fmridecode.study.study import Loader, Study
 from fmridecode.study.variants import at_delay, variant_of
-from fmridecode.validation.cross_validation import training_of
-from fmridecode.validation.folds import Fold, Split
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from fmridecode.config.settings import CacheSettings
 from fmridecode.errors import InputError
 from fmridecode.records import Array, Run
 from fmridecode.results.result import Result
-from fmridecode.sources.duplicates import acquisition_of
 from fmridecode.sources.families import families_of
+from fmridecode.sources.images.duplicates import acquisition_of
 from fmridecode.sources.listing import plain_label
 from fmridecode.storage.same_scan import are_one_scan, excerpt
 from fmridecode.study.loaded_run import stored_rows

@@ -28,6 +28,7 @@ from fmridecode.config.settings import Settings
 from fmridecode.decoders.base import Decoder
 from fmridecode.decoders.catalogue import decoder_for
 from fmridecode.errors import InputError, counted, listed
+from fmridecode.inference.folds import Split
 from fmridecode.jobs.decodable import check_decodable
 from fmridecode.jobs.job import OwnCode
 from fmridecode.records import Array
@@ -39,7 +40,6 @@ from fmridecode.study.opening import study_of
 from fmridecode.study.study import Study
 from fmridecode.study.subjects import Subjects, cross_validated, each_subject
 from fmridecode.study.variants import at_delay
-from fmridecode.validation.folds import Split
 
 _USUAL_PERMUTATIONS = 1000
 

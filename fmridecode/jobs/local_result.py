@@ -18,6 +18,8 @@ from fmridecode.analyses.local.inference import flipped, maximum_statistic
 from fmridecode.analyses.maps import connected
 from fmridecode.config.loading import to_toml
 from fmridecode.errors import counted
+from fmridecode.inference.group_tests import ALPHA, mean_interval, sign_flips
+from fmridecode.inference.metrics import prediction_table, score
 from fmridecode.jobs.local_job import LocalJob
 from fmridecode.records import Array
 from fmridecode.results.local import DATA, LocalResult
@@ -27,8 +29,6 @@ from fmridecode.results.tables import PERMUTATIONS, save_table
 from fmridecode.spaces.base import Space
 from fmridecode.spaces.regions import ParcellatedSpace
 from fmridecode.storage.space_record import space_json
-from fmridecode.validation.group import ALPHA, mean_interval, sign_flips
-from fmridecode.validation.metrics import prediction_table, score
 
 _UNTESTED_PERCENTILE = 99
 

@@ -16,9 +16,9 @@ from fmridecode._runtime.progress import announced, is_verbose, log
 from fmridecode._runtime.signals import Terminated
 from fmridecode.config.loading import validated
 from fmridecode.config.settings import Settings
-from fmridecode.distributed import cluster, gpus, launching
 from fmridecode.errors import FmridecodeError, InputError, TrainingError
 from fmridecode.jobs.pretrained import open_for_training
+from fmridecode.runner.distributed import cluster, gpus, launching
 from fmridecode.storage.cache import Cache
 from fmridecode.study.study import Study
 

@@ -11,7 +11,6 @@ from typing import Any
 from fmridecode._runtime.progress import log
 from fmridecode._runtime.threads import one_blas_thread
 from fmridecode.config.settings import Settings
-from fmridecode.distributed import cluster, gpus, launching
 from fmridecode.errors import InputError
 from fmridecode.jobs import on_spark
 from fmridecode.jobs.claiming import Claim, claiming
@@ -25,6 +24,7 @@ from fmridecode.jobs.within import run_within
 from fmridecode.jobs.write_result import write_result
 from fmridecode.results.result import Result, open_result
 from fmridecode.results.workspace import Workspace
+from fmridecode.runner.distributed import cluster, gpus, launching
 from fmridecode.study.opening import announce_warnings
 from fmridecode.study.study import Study
 

@@ -12,14 +12,14 @@ from fmridecode._runtime.progress import log
 from fmridecode.config.settings import in_words
 from fmridecode.decoders.base import fold_label
 from fmridecode.errors import InputError
+from fmridecode.inference.cross_validation import cross_validate
+from fmridecode.inference.folds import Fold
+from fmridecode.inference.metrics import score
 from fmridecode.jobs.job import Job, rows_like
 from fmridecode.results.records import Trial, Tuning
 from fmridecode.results.result import read_record
 from fmridecode.results.workspace import TUNING, Workspace
 from fmridecode.study.variants import variant_of
-from fmridecode.validation.cross_validation import cross_validate
-from fmridecode.validation.folds import Fold
-from fmridecode.validation.metrics import score
 
 _INNER_FOLDS = 3
 

@@ -17,6 +17,8 @@ from fmridecode.analyses.group import group_metrics
 from fmridecode.analyses.unit_scores import subject_scores
 from fmridecode.config.loading import to_toml
 from fmridecode.errors import InputError
+from fmridecode.inference.metrics import score
+from fmridecode.inference.permutations import fixed_test
 from fmridecode.jobs.claiming import Claim
 from fmridecode.jobs.job import Job, OwnCode
 from fmridecode.jobs.pretrained import open_for_training
@@ -26,8 +28,6 @@ from fmridecode.results.tables import UNIT_SCORES, save_table
 from fmridecode.study.study import Study
 from fmridecode.study.subjects import cross_validated, each_subject
 from fmridecode.study.variants import at_delay
-from fmridecode.validation.metrics import score
-from fmridecode.validation.permutations import fixed_test
 
 _PERMUTATIONS = 999
 

@@ -18,14 +18,14 @@ from fmridecode._runtime.progress import announced, log
 from fmridecode._runtime.signals import Terminated, on_sigterm, terminate
 from fmridecode.config.loading import validated
 from fmridecode.config.settings import NeuralSettings
-from fmridecode.distributed.cluster import from_tf_config
-from fmridecode.distributed.launching import RESUME_ADVICE, TERMINATED
 from fmridecode.errors import FmridecodeError, InputError, TrainingError
 from fmridecode.jobs.devices import warn_of_unused_gpu
 from fmridecode.jobs.fitted_folds import FittedFolds
 from fmridecode.jobs.job import Job
 from fmridecode.jobs.pretrained import open_for_training
 from fmridecode.results.workspace import Workspace
+from fmridecode.runner.distributed.cluster import from_tf_config
+from fmridecode.runner.distributed.launching import RESUME_ADVICE, TERMINATED
 
 
 def work(orders: dict[str, Any]) -> None:
@@ -34,7 +34,7 @@ def work(orders: dict[str, Any]) -> None:
     import tensorflow as tf
 
     from fmridecode.decoders.neural.loop import training_flow
-    from fmridecode.distributed import parameter_server, strategies
+    from fmridecode.runner.distributed import parameter_server, strategies
 
     settings = validated(orders["settings"])
     text = os.environ["TF_CONFIG"]

@@ -18,6 +18,8 @@ from fmridecode.analyses.maps import MOST_MAPS, held_out_maps
 from fmridecode.config.loading import to_toml
 from fmridecode.decoders.base import REFIT
 from fmridecode.errors import InputError
+from fmridecode.inference.cross_validation import cross_validate
+from fmridecode.inference.metrics import SAMPLE_KEY
 from fmridecode.jobs.fitted_folds import FittedFolds
 from fmridecode.jobs.job import Job
 from fmridecode.jobs.pretrained import namesakes_note, pretraining_runs
@@ -33,8 +35,6 @@ from fmridecode.results.result import METRICS, RECORD, SPLIT_SAMPLES, Result, op
 from fmridecode.results.tables import PERMUTATIONS, UNIT_SCORES, load_table, save_table
 from fmridecode.results.workspace import Workspace
 from fmridecode.storage.space_record import space_json
-from fmridecode.validation.cross_validation import cross_validate
-from fmridecode.validation.metrics import SAMPLE_KEY
 
 _HISTORY_COLUMNS = ("fold", "phase", "epoch", "loss", "accuracy", "seconds", "waiting_seconds")
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fmridecode.inference.group_tests import ALPHA
 from fmridecode.records import Array
 from fmridecode.report.brains import score_figure
 from fmridecode.report.exhibit import Exhibit
@@ -16,7 +17,6 @@ from fmridecode.report.wording import MEASURES, sentence_case
 from fmridecode.results.local import LocalResult
 from fmridecode.results.tables import PERMUTATIONS, load_table
 from fmridecode.spaces.volume import knows_sides
-from fmridecode.validation.group import ALPHA
 
 _MOST_REGIONS = 25
 

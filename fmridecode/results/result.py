@@ -20,6 +20,7 @@ from fmridecode.config.settings import Settings
 from fmridecode.decoders.base import REFIT, Decoder
 from fmridecode.decoders.catalogue import decoder_class
 from fmridecode.errors import InputError, listed
+from fmridecode.inference.metrics import comparison
 from fmridecode.results.display import Displayable
 from fmridecode.results.records import FORMAT_VERSION, FoldRecord, StudyRecord
 from fmridecode.results.tables import load_table
@@ -27,7 +28,6 @@ from fmridecode.storage.space_record import space_from
 from fmridecode.targets.base import Target
 from fmridecode.targets.classes import Classes
 from fmridecode.targets.continuous import Continuous
-from fmridecode.validation.metrics import comparison
 
 METRICS = "metrics.json"
 RECORD = "study.json"

@@ -10,7 +10,7 @@ from scipy.spatial import ConvexHull
 
 from fmridecode.records import Array, Grayordinates, Structure
 from fmridecode.simulation.brain import anatomy
-from fmridecode.sources.gifti import LEFT, RIGHT
+from fmridecode.sources.images.gifti import LEFT, RIGHT
 from fmridecode.spaces.mesh import Mesh
 from fmridecode.spaces.resampling import Sampler
 from fmridecode.spaces.surface import SurfaceSpace

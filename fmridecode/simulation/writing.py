@@ -21,10 +21,10 @@ from fmridecode.records import Array, Event, Grid
 from fmridecode.simulation.brain import Scan, anatomy, response_map
 from fmridecode.simulation.cortex import Cortex, cortex
 from fmridecode.simulation.design import N_VOLUMES, RATING, Design, events_of, rapid_events
-from fmridecode.sources import gifti
-from fmridecode.sources.hcp import DIRECTIONS, RESULTS
-from fmridecode.sources.images import SIMULATED_MARK
-from fmridecode.sources.motion import MOTION, displacement_mm
+from fmridecode.sources.confounds.motion import MOTION, displacement_mm
+from fmridecode.sources.images import gifti
+from fmridecode.sources.images.volumes import SIMULATED_MARK
+from fmridecode.sources.layouts.hcp import DIRECTIONS, RESULTS
 from fmridecode.spaces.surface import SurfaceSpace
 
 RECORD = "simulation.json"

@@ -15,7 +15,7 @@ import numpy as np
 
 from fmridecode.errors import InputError
 from fmridecode.records import Array, Axis, Image
-from fmridecode.sources import series
+from fmridecode.sources.images import series
 
 # From a file's (rows, columns) to float32 rows of a space's columns.
 Sampling = Callable[[Array], Array]

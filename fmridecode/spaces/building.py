@@ -10,8 +10,8 @@ import numpy as np
 from fmridecode.config.settings import CleaningSettings, Settings
 from fmridecode.errors import InputError
 from fmridecode.records import Axis, Grayordinates, Grid, Regions, Run
-from fmridecode.sources.atlases import single_map
 from fmridecode.sources.bids_names import BidsFile
+from fmridecode.sources.images.atlases import single_map
 from fmridecode.sources.listing import Findings
 from fmridecode.spaces import geometry, masking, matching
 from fmridecode.spaces.base import Space, naming

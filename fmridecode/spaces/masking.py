@@ -12,8 +12,8 @@ from fmridecode._runtime.progress import log
 from fmridecode.config.settings import CleaningSettings
 from fmridecode.errors import InputError
 from fmridecode.records import Array, Grid, Run
-from fmridecode.sources.atlases import single_map
-from fmridecode.sources.images import read_header, read_volume, volumes
+from fmridecode.sources.images.atlases import single_map
+from fmridecode.sources.images.volumes import read_header, read_volume, volumes
 from fmridecode.sources.listing import Findings
 from fmridecode.spaces import geometry
 from fmridecode.spaces.resampling import nearest_values

@@ -8,7 +8,7 @@ import numpy as np
 
 from fmridecode.errors import listed
 from fmridecode.records import Array, Axis, Grayordinates, Grid, Regions
-from fmridecode.sources.gifti import UNSTATED
+from fmridecode.sources.images.gifti import UNSTATED
 from fmridecode.spaces.base import MismatchError
 from fmridecode.spaces.geometry import LEAST_OVERLAP
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from fmridecode.errors import InputError, listed
 from fmridecode.records import Array, Grayordinates
-from fmridecode.sources.gifti import UNSTATED, read_mesh
+from fmridecode.sources.images.gifti import UNSTATED, read_mesh
 
 # Distances are found for one cube of vertices at a time, about this many edges wide.
 _CUBE_EDGES = 10

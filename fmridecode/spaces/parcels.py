@@ -8,7 +8,7 @@ import numpy as np
 
 from fmridecode.errors import InputError, listed
 from fmridecode.records import Array
-from fmridecode.sources.atlases import read_atlas
+from fmridecode.sources.images.atlases import read_atlas
 from fmridecode.sources.listing import Findings
 from fmridecode.spaces.base import Space, naming
 from fmridecode.spaces.regions import ParcellatedSpace

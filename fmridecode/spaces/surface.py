@@ -15,7 +15,7 @@ import numpy as np
 
 from fmridecode.errors import InputError
 from fmridecode.records import Array, Axis, Grayordinates, Image, Structure
-from fmridecode.sources import cifti, gifti
+from fmridecode.sources.images import cifti, gifti
 from fmridecode.spaces import matching
 from fmridecode.spaces.base import Layout, Sampling, Space, flat_layouts, naming
 from fmridecode.spaces.mesh import Mesh

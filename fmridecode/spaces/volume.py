@@ -15,7 +15,7 @@ from nibabel import orientations
 from fmridecode._runtime.files import atomic
 from fmridecode.errors import InputError
 from fmridecode.records import Array, Axis, Grid
-from fmridecode.sources.images import read_volume
+from fmridecode.sources.images.volumes import read_volume
 from fmridecode.spaces import geometry, matching
 from fmridecode.spaces.base import Layout, MismatchError, Sampling, Space, naming
 from fmridecode.spaces.resampling import FWHM_PER_SIGMA, Sampler, nearest_values

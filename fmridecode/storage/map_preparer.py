@@ -16,9 +16,9 @@ from fmridecode._runtime.files import atomic
 from fmridecode._runtime.progress import log
 from fmridecode.errors import InputError, listed
 from fmridecode.records import Array, Image, Run
-from fmridecode.sources import series
-from fmridecode.sources.duplicates import alike
-from fmridecode.sources.map_table import same_map
+from fmridecode.sources.images import series
+from fmridecode.sources.images.duplicates import alike
+from fmridecode.sources.layouts.map_table import same_map
 from fmridecode.storage.entries import Entry, RunFile, read_rows, seal_of, write_entry
 from fmridecode.storage.preparer import Preparer, image_identity
 

@@ -23,8 +23,8 @@ from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, listed
 from fmridecode.records import Array, Grid, Image, Run
 from fmridecode.samples.cleaning import check_freedom, clean, nuisance_basis, stored_dtype
-from fmridecode.sources.duplicates import alike, copies_error, versions_error
-from fmridecode.sources.images import read_header
+from fmridecode.sources.images.duplicates import alike, copies_error, versions_error
+from fmridecode.sources.images.volumes import read_header
 from fmridecode.spaces.base import Space
 from fmridecode.storage.cache import Cache
 from fmridecode.storage.entries import Entry, RunFile, seal_of, sound_entry, write_entry

@@ -17,13 +17,13 @@ from fmridecode.errors import InputError
 from fmridecode.records import Array, Run
 from fmridecode.samples.cleaning import stored_dtype
 from fmridecode.samples.plan import make_plan, rule_of
-from fmridecode.sources.labels import choose_classes
+from fmridecode.sources.events.labels import choose_classes
 from fmridecode.sources.listing import Findings
 from fmridecode.sources.registration import require_registered
 from fmridecode.sources.selection import SELECTORS, select
 from fmridecode.storage.description import Description, StoreDescription
 from fmridecode.storage.shards import write_shard
-from fmridecode.study.described import BAKED, adopted, describe
+from fmridecode.study.descriptions import BAKED, adopted, describe
 from fmridecode.study.loaded_run import stored_rows
 from fmridecode.study.study import Study
 from fmridecode.study.voxel_source import Store

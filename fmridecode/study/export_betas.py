@@ -13,9 +13,9 @@ from fmridecode._runtime.outputs import replacing, require_free
 from fmridecode._runtime.progress import progress
 from fmridecode.config.settings import CleaningSettings, WindowSettings
 from fmridecode.records import Run
-from fmridecode.sources.images import SIMULATED_MARK
+from fmridecode.sources.images.volumes import SIMULATED_MARK
+from fmridecode.sources.layouts.map_table import BETAS_FILE, MAPS_FILE, RESERVED
 from fmridecode.sources.listing import plain_label
-from fmridecode.sources.map_table import BETAS_FILE, MAPS_FILE, RESERVED
 from fmridecode.sources.registration import require_registered
 from fmridecode.sources.tables import column_key
 from fmridecode.study.study import Study

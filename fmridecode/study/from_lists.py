@@ -14,8 +14,8 @@ import numpy as np
 from fmridecode._runtime.files import stream_tsv
 from fmridecode.config.loading import load_settings
 from fmridecode.errors import InputError
+from fmridecode.sources.layouts.run_list import ENDING, ListedRun, RunList
 from fmridecode.sources.listing import relative_name
-from fmridecode.sources.run_list import ENDING, ListedRun, RunList
 from fmridecode.sources.tables import Table
 from fmridecode.storage.cache import Cache
 from fmridecode.study.opening import open_study

@@ -17,14 +17,14 @@ from fmridecode.errors import InputError, listed
 from fmridecode.records import UNLABELLED, Run, Timing
 from fmridecode.samples.plan import make_plan
 from fmridecode.samples.windows import Rule
-from fmridecode.sources.confounds import read_confounds
-from fmridecode.sources.duplicates import refuse_copies, refuse_versions
-from fmridecode.sources.labels import label
+from fmridecode.sources.confounds.regressors import read_confounds
+from fmridecode.sources.events.labels import label
+from fmridecode.sources.events.volume_labels import stretches_as_events
+from fmridecode.sources.images.duplicates import refuse_copies, refuse_versions
+from fmridecode.sources.images.series import read_series
+from fmridecode.sources.layouts.single_image import subject_in
 from fmridecode.sources.listing import Findings, plain_label
 from fmridecode.sources.registration import require_registered
-from fmridecode.sources.series import read_series
-from fmridecode.sources.single import subject_in
-from fmridecode.sources.volume_labels import stretches_as_events
 from fmridecode.spaces.geometry import check_grids
 from fmridecode.spaces.volume import VolumeSpace
 from fmridecode.study.from_lists import one_per_run

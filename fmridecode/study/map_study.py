@@ -12,9 +12,9 @@ from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, MixedSpacesError
 from fmridecode.records import Run
 from fmridecode.samples.plan import make_plan, rule_of
-from fmridecode.sources import run_list
+from fmridecode.sources.layouts import run_list
+from fmridecode.sources.layouts.map_table import BETAS_FILE, MAPS_FILE, is_map_table, read_maps
 from fmridecode.sources.listing import Findings
-from fmridecode.sources.map_table import BETAS_FILE, MAPS_FILE, is_map_table, read_maps
 from fmridecode.spaces.base import Space
 from fmridecode.spaces.building import early_space
 from fmridecode.storage.map_preparer import MapPreparer

@@ -22,8 +22,8 @@ from fmridecode.samples.class_checks import erased_by_cleaning, weakened_by_detr
 from fmridecode.samples.cleaning import check_freedom, nuisance_basis
 from fmridecode.samples.plan import make_plan, rule_of
 from fmridecode.simulation.design import Design
+from fmridecode.sources.layouts.runs import find_runs
 from fmridecode.sources.listing import Findings
-from fmridecode.sources.reading import find_runs
 from fmridecode.spaces.base import Space
 from fmridecode.spaces.building import early_space
 from fmridecode.spaces.masking import check_mask

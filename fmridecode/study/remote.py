@@ -17,7 +17,7 @@ from fmridecode.storage.client import Client, LostError
 from fmridecode.storage.description import Description
 from fmridecode.storage.keys import check_address, keys_for
 from fmridecode.storage.server import Offer, serve
-from fmridecode.study.described import SERVED, adopted, describe
+from fmridecode.study.descriptions import SERVED, adopted, describe
 from fmridecode.study.study import Study
 from fmridecode.study.voxel_source import Remote
 

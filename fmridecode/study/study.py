@@ -37,9 +37,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from fmridecode.flow.batches import Flow
+    from fmridecode.inference.cross_decoding import Sides
+    from fmridecode.inference.folds import Fold, Split
     from fmridecode.study.samples import StoredSamples
-    from fmridecode.validation.folds import Fold, Split
-    from fmridecode.validation.sides import Sides
 
 Loader = Callable[[LoadedRun, list[Window]], Any]
 Parts = tuple["Study", "Study", "Study"]
@@ -340,7 +340,7 @@ class Study:
 
         The runs named in `learned` are never tested.
         """
-        from fmridecode.validation.folds import make_split
+        from fmridecode.inference.folds import make_split
 
         require_registered(self.runs)
         table, sides = self.samples.table, self.sides(settings)
@@ -357,7 +357,7 @@ class Study:
         return split
 
     def sides(self, settings: SplitSettings, partial: bool = False) -> Sides:
-        from fmridecode.validation.sides import sides_of
+        from fmridecode.inference.cross_decoding import sides_of
 
         return sides_of(self.samples.table, self.runs, settings, partial)
 
@@ -441,7 +441,7 @@ class Study:
 
     def _spans(self) -> Array:
         """The seconds of its run that each sample's event bears on."""
-        from fmridecode.validation.stretches import event_spans
+        from fmridecode.inference.time_folds import event_spans
 
         table, kind = self.samples.table, self.settings.samples
         if self.settings.hrf_delay == "auto":

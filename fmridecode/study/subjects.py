@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, listed
+from fmridecode.inference.folds import Split
 from fmridecode.study.study import Study
 from fmridecode.study.variants import at_delay
-from fmridecode.validation.folds import Split
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ class VoxelSource(ABC):
     @cached_property
     def of_samples(self) -> VoxelSource:
         """The rows that samples are read from: these, or the betas or z-scores made of them."""
-        from fmridecode.study.derived import rows_of_samples
+        from fmridecode.study.derived_rows import rows_of_samples
 
         return rows_of_samples(self)
 

@@ -8,9 +8,9 @@ import pandas as pd
 
 from fmridecode.analyses.group import paired_means
 from fmridecode.errors import InputError
+from fmridecode.inference.metrics import outcome, paired_differences
 from fmridecode.results.result import Result, open_result
 from fmridecode.study.opening import PathLike
-from fmridecode.validation.metrics import outcome, paired_differences
 
 _IDENTITY = ["run", "subject", "first_volume", "true"]
 

@@ -19,6 +19,7 @@ from fmridecode._runtime.threads import one_blas_thread
 from fmridecode.config.commands import EVALUATE, listing
 from fmridecode.config.loading import validated
 from fmridecode.errors import InputError, listed
+from fmridecode.inference.metrics import prediction_table, score
 from fmridecode.jobs import on_spark
 from fmridecode.jobs.learned import Learned, labels_are_of_people
 from fmridecode.jobs.trained_model import (
@@ -38,7 +39,6 @@ from fmridecode.results.result import METRICS, Result, open_result
 from fmridecode.results.tables import save_table
 from fmridecode.study.opening import PathLike, announce_warnings, study_of
 from fmridecode.study.study import Loader, Study
-from fmridecode.validation.metrics import prediction_table, score
 
 _SEEN = "seen_subject"
 

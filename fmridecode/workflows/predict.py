@@ -41,11 +41,11 @@ from fmridecode.results.tables import save_table
 from fmridecode.samples.cleaning import kept_volumes
 from fmridecode.samples.plan import Plan, rule_of
 from fmridecode.samples.windows import class_events
-from fmridecode.sources.labels import choose_classes
+from fmridecode.sources.events.labels import choose_classes
+from fmridecode.sources.layouts.manifest import event_files
+from fmridecode.sources.layouts.runs import read_run
+from fmridecode.sources.layouts.single_image import list_single, subject_in
 from fmridecode.sources.listing import Findings
-from fmridecode.sources.manifest import event_files
-from fmridecode.sources.reading import read_run
-from fmridecode.sources.single import list_single, subject_in
 from fmridecode.storage.cache import Cache
 from fmridecode.study.opening import PathLike
 from fmridecode.study.study import Loader, Study

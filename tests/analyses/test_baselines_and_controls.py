@@ -5,8 +5,8 @@ import pytest
 import fmridecode as fd
 from benchmarks.calibration import outcomes, with_lda
 from fmridecode.analyses.audit import audit
-from fmridecode.validation.folds import Fold
-from fmridecode.validation.permutations import Shuffler
+from fmridecode.inference.folds import Fold
+from fmridecode.inference.permutations import Shuffler
 from tests.support.studies import bids_run
 
 

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 
 from fmridecode.config.settings import Settings
-from fmridecode.distributed import cluster, launching
 from fmridecode.jobs import on_spark, running
+from fmridecode.runner.distributed import cluster, launching
 from tests.support.processes import started
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -124,7 +124,7 @@ def test_spark_numbers_gpus_among_those_of_its_executor(monkeypatch):
 
 HOLD = """
 import os, time
-from fmridecode.distributed import gpus
+from fmridecode.runner.distributed import gpus
 with gpus.least_used():
     print(os.environ["CUDA_VISIBLE_DEVICES"], flush=True)
     time.sleep(600)

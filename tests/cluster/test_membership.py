@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from fmridecode.distributed import cluster
+from fmridecode.runner.distributed import cluster
 from tests.support.studies import coded_study
 
 SLURM = {

@@ -11,7 +11,7 @@ import fmridecode as fd
 from fmridecode.config.loading import load_settings
 from fmridecode.decoders.base import Training
 from fmridecode.decoders.catalogue import decoder_for
-from fmridecode.validation.cross_validation import cross_validate
+from fmridecode.inference.cross_validation import cross_validate
 from tests.support.studies import bids_run, noise, write_table
 
 NET = {"epochs": 6, "batch_size": 8, "learning_rate": 0.01}

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import fmridecode as fd
-from fmridecode.distributed import gpus
+from fmridecode.runner.distributed import gpus
 from tests.support.signals import block_study
 from tests.support.studies import QUICK_FLAGS
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fmridecode as fd
-from fmridecode.sources.single import subject_in
+from fmridecode.sources.layouts.single_image import subject_in
 from tests.support.signals import N_FEATURES, as_image
 from tests.support.studies import write_image
 

@@ -4,7 +4,7 @@ import gc
 import re
 
 import fmridecode as fd
-from fmridecode.distributed.cluster import free_ports
+from fmridecode.runner.distributed.cluster import free_ports
 from tests.support.processes import ROOT, succeed
 
 EXAMPLES = ROOT / "docs/examples"

@@ -12,8 +12,8 @@ from isal import igzip
 
 import fmridecode as fd
 from fmridecode import limits
-from fmridecode.sources.images import volumes
-from fmridecode.sources.series import read_series
+from fmridecode.sources.images.series import read_series
+from fmridecode.sources.images.volumes import volumes
 from tests.support.studies import (
     AFFINE,
     RAW,

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from fmridecode.errors import InputError
-from fmridecode.sources import series
+from fmridecode.sources.images import series
 from tests.support import surfaces as s
 from tests.support.studies import write_image
 

@@ -7,7 +7,7 @@ import pytest
 
 from fmridecode.errors import InputError
 from fmridecode.records import Grid
-from fmridecode.sources import series
+from fmridecode.sources.images import series
 from fmridecode.sources.listing import Findings
 from fmridecode.spaces import parcels
 from fmridecode.spaces.regions import RegionSpace

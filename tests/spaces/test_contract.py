@@ -10,7 +10,7 @@ import pytest
 from fmridecode.errors import InputError
 from fmridecode.records import Grid, Regions
 from fmridecode.report.brains import map_figure
-from fmridecode.sources import series
+from fmridecode.sources.images import series
 from fmridecode.sources.listing import Findings
 from fmridecode.spaces import parcels
 from fmridecode.spaces.mesh import read_meshes

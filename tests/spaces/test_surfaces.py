@@ -6,7 +6,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from fmridecode.errors import InputError
-from fmridecode.sources import gifti, series
+from fmridecode.sources.images import gifti, series
 from fmridecode.spaces.mesh import Mesh, read_meshes
 from fmridecode.spaces.surface import SurfaceSpace
 from tests.support import surfaces as s

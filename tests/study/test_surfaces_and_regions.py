@@ -102,7 +102,7 @@ def test_cleaning_cifti_in_strips_changes_nothing(monkeypatch, caplog):
     listing = manifest(s.write_cifti("a.dtseries.nii", rows))
     whole = fd.open_study(listing, cache="whole")
     expected = whole.prepare(), whole.arrays()[0]
-    monkeypatch.setattr("fmridecode.sources.cifti._VALUES_AT_ONCE", 40 * 6)
+    monkeypatch.setattr("fmridecode.sources.images.cifti._VALUES_AT_ONCE", 40 * 6)
     pieces = fd.open_study(listing, cache="pieces")
     assert pieces.prepare() == expected[0]
     np.testing.assert_allclose(pieces.arrays()[0], expected[1], atol=1e-3)

@@ -12,10 +12,10 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 import fmridecode as fd
 from fmridecode.decoders.linear.tuning import inner_folds
+from fmridecode.inference.group_tests import prevalence
+from fmridecode.inference.permutations import Shuffler
 from fmridecode.jobs import within
 from fmridecode.results.tables import load_table
-from fmridecode.validation.group import prevalence
-from fmridecode.validation.permutations import Shuffler
 from tests.support.studies import QUICK_FLAGS, bids_run, noise, write_table
 
 RIDGE = {"model": "ridge", "alpha": 50, "hrf_delay": 0, "report": False}

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from fmridecode.inference.folds import Fold
+from fmridecode.inference.permutations import Shuffler
 from fmridecode.records import Array
 from fmridecode.samples.base import Samples
 from fmridecode.targets.base import Target
-from fmridecode.validation.folds import Fold
-from fmridecode.validation.permutations import Shuffler
 
 # By the kind of target: the measure that is tested, and the one that a searchlight maps.
 TESTED = {"classes": "balanced_accuracy", "continuous": "r"}

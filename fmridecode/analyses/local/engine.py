@@ -12,10 +12,10 @@ from fmridecode._runtime.threads import ordered_map
 from fmridecode.analyses.local.design import Design
 from fmridecode.decoders.base import Decoder
 from fmridecode.decoders.linear.features import BUDGET_BYTES
+from fmridecode.inference.cross_validation import training_of
 from fmridecode.records import Array
 from fmridecode.samples.base import ArraySamples
 from fmridecode.spaces.regions import flat_space
-from fmridecode.validation.cross_validation import training_of
 
 
 class Fitter(Protocol):

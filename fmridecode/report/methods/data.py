@@ -8,6 +8,7 @@ from functools import singledispatch
 from natsort import natsorted
 
 from fmridecode.errors import listed
+from fmridecode.inference.time_folds import RESPONSE_S
 from fmridecode.records import Regions
 from fmridecode.report.wording import (
     cross_sides,
@@ -26,7 +27,6 @@ from fmridecode.results.tables import load_table
 from fmridecode.spaces.base import Space
 from fmridecode.spaces.regions import ParcellatedSpace, RegionSpace
 from fmridecode.spaces.volume import VolumeSpace
-from fmridecode.validation.stretches import RESPONSE_S
 
 Saved = Result | LocalResult
 

@@ -1,1 +1,0 @@
-"""Training on several devices or machines: tf.distribute, SLURM and child processes."""

@@ -1,0 +1,1 @@
+"""Folds, cross-validation, metrics, intervals, permutations, group tests and corrections."""

@@ -1,0 +1,1 @@
+"""The lifecycle of every question: tasks, locks, resume, shards, Spark and publishing."""

@@ -1,0 +1,1 @@
+"""Several devices, processes and machines: TensorFlow's strategies, SLURM and GPUs."""

@@ -1,0 +1,85 @@
+"""Synchronous replicas, on one machine or several."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from fmridecode.decoders.neural.backends.on_tensorflow import descend, signature
+from fmridecode.decoders.neural.engine import Engine
+from fmridecode.decoders.neural.step import Step
+from fmridecode.errors import InputError
+from fmridecode.records import Array
+from fmridecode.runner.distributed.cluster import Member
+
+
+class Synchronous(Engine):
+    """Replicas that each take a share of every batch, and so give the weights of one device."""
+
+    def __init__(self, strategy: Any, rank: int = 0, world: int = 1) -> None:
+        super().__init__(strategy)
+        self.rank, self.world = rank, world
+        self._n_local = len(strategy.extended.worker_devices)
+
+    def device(self) -> str:
+        return f"{self.strategy.num_replicas_in_sync} × {super().device()}"
+
+    def replicate(self, model: keras.Model) -> keras.Model:
+        def clone(layer: Any) -> Any:
+            config = layer.get_config()
+            if isinstance(layer, keras.layers.BatchNormalization):
+                config["synchronized"] = True
+            return type(layer).from_config(config)
+
+        return keras.models.clone_model(model, clone_function=clone, recursive=True)
+
+    def total(self, values: Array) -> Array:
+        if self.world == 1:
+            return values
+        parts = [np.asarray(values, float) * (index == 0) for index in range(self._n_local)]
+        return np.asarray(self.strategy.reduce("SUM", self._per_replica(parts), axis=None))
+
+    def _per_replica(self, parts: Sequence[Array]) -> Any:
+        return self.strategy.experimental_distribute_values_from_function(
+            lambda context: tf.constant(parts[context.replica_id_in_sync_group % self._n_local])
+        )
+
+    def _compile(self, step: Step) -> Any:
+        count = self._n_local
+
+        def replica(x: Any, y: Any, size: Any, stop: Any) -> Any:
+            index = tf.distribute.get_replica_context().replica_id_in_sync_group % count
+            totals = descend(step, x[index::count], y[index::count], size)
+            return tf.concat([totals, [stop]], axis=0)
+
+        # The request to stop is summed with the rest, so all workers stop after the same batch.
+        @tf.function(input_signature=[*signature(step.model), tf.TensorSpec(()), tf.TensorSpec(())])
+        def run(*arguments: Any) -> Any:
+            return self.strategy.reduce("SUM", self.strategy.run(replica, arguments), axis=None)
+
+        return lambda x, y, size, stop: run(x, y, np.float32(size), np.float32(stop))
+
+
+def mirrored(workers: int | None) -> Engine:
+    """All local GPUs, or logical CPU devices where there are none."""
+    gpus = tf.config.list_physical_devices("GPU")
+    if gpus and (workers or 0) > len(gpus):
+        raise InputError(f"--workers {workers} is more than the {len(gpus)} GPUs here. Lower it.")
+    count = workers or len(gpus) or 1
+    if not gpus:
+        cpu = tf.config.list_physical_devices("CPU")[0]
+        tf.config.set_logical_device_configuration(
+            cpu, [tf.config.LogicalDeviceConfiguration()] * count
+        )
+    devices = [f"{'GPU' if gpus else 'CPU'}:{index}" for index in range(count)]
+    return Synchronous(tf.distribute.MirroredStrategy(devices))
+
+
+def multi_worker(member: Member) -> Engine:
+    """Join the cluster that `TF_CONFIG` describes."""
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    return Synchronous(strategy, member.trainers.index(member.address), len(member.trainers))

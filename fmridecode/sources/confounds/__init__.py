@@ -1,0 +1,1 @@
+"""Confound tables, head motion, and the choice of regressors and censored volumes."""

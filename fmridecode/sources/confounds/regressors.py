@@ -1,0 +1,202 @@
+"""Which confounds to regress out, and which volumes to censor."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from pathlib import Path
+
+import numpy as np
+
+from fmridecode._runtime.text import read_json
+from fmridecode.config.settings import CleaningSettings
+from fmridecode.errors import InputError, listed
+from fmridecode.records import Array, Confounds
+from fmridecode.sources.confounds.motion import MOTION, displacement_mm
+from fmridecode.sources.confounds.table import ConfoundTable, MissingVolumesError, current_name
+from fmridecode.sources.listing import Findings, natural_key
+from fmridecode.sources.tables import Table
+
+_MOTION12 = (*MOTION, *(f"{name}_derivative1" for name in MOTION))
+STRATEGIES = {
+    "none": (),
+    "motion": MOTION,
+    "motion6": MOTION,
+    "motion12": _MOTION12,
+    "motion24": (*_MOTION12, *(f"{name}_power2" for name in _MOTION12)),
+    "wm_csf": ("csf", "white_matter"),
+    "global": ("global_signal",),
+    "gsr": ("global_signal",),
+}
+_COMPCOR = re.compile(r"(a|t|)compcor(\d*)")
+_COMPCOR_COMPONENTS = 6
+# Names of columns that mark bad volumes: with 1, or by conventions that differ between programs.
+_OUTLIERS = re.compile(r"(?i)outlier|spike|scrub")
+_CENSORS = re.compile(r"(?i)censor|tmask")
+
+
+def read_confounds(
+    source: Path | Table | None,
+    rows: slice,
+    n_rows: int,
+    settings: CleaningSettings,
+    findings: Findings,
+    n_cut: int = 0,
+) -> Confounds:
+    """The confounds of the volumes `rows` of an image of `n_rows`, which lost its first `n_cut`."""
+    if source is None:
+        return Confounds()
+    try:
+        table = ConfoundTable(source, n_rows, n_cut, settings.motion_format)
+    except InputError as error:
+        if (
+            needs_file(settings)
+            or settings.confounds != "none"
+            or isinstance(error, MissingVolumesError)
+        ):
+            raise
+        findings.warn(f"Head motion is unknown, because {error}")
+        return Confounds()
+    chosen = _chosen(table, settings.confounds, findings)
+    unnamed = table.names if settings.confounds == "auto" and not table.has_header else []
+    marks = {name: _marked(table, name, rows) for name in dict.fromkeys(chosen + unnamed)}
+    names = [name for name in chosen if marks[name] is None]
+    values = _stack(table, names, rows) if names else None
+    motion, displacement = _movement(table, rows, required=settings.scrub is not None)
+    censored = np.zeros(rows.stop - rows.start, dtype=bool)
+    for marked in marks.values():
+        censored |= False if marked is None else marked
+    if settings.non_steady:
+        for name in fnmatch.filter(table.names, "non_steady_state_outlier*"):
+            censored |= table.column(name, rows) != 0
+    if settings.scrub is not None and displacement is not None:
+        censored |= displacement > settings.scrub
+    return Confounds(
+        path=table.path,
+        columns=tuple(map(table.spelling, names)),
+        values=values,
+        censored=frozenset(np.flatnonzero(censored).tolist()),
+        motion=motion,
+        displacement_mm=displacement,
+    )
+
+
+def needs_file(settings: CleaningSettings) -> bool:
+    return settings.confounds not in ("auto", "none") or settings.scrub is not None
+
+
+def _marked(table: ConfoundTable, name: str, rows: slice) -> Array | None:
+    """The volumes that a column marks as bad. Regressing it would leave them as blank samples."""
+    if name.removesuffix("_power2").removesuffix("_derivative1") in MOTION:
+        return None
+    values = table.column(name, rows)
+    if not np.isin(values, (0, 1)).all():
+        return None
+    title = name if table.has_header else table.path.name
+    rarer = values == (2 * values.sum() <= len(values))
+    if _OUTLIERS.search(title) and not _CENSORS.search(title):
+        return values == 1
+    return rarer if _CENSORS.search(title) or rarer.sum() == 1 else None
+
+
+def _stack(table: ConfoundTable, names: list[str] | tuple[str, ...], rows: slice) -> Array:
+    return np.column_stack([table.column(name, rows) for name in names])
+
+
+def _chosen(table: ConfoundTable, spec: str, findings: Findings) -> list[str]:
+    if spec == "auto":
+        if table.has_motion or not table.has_header:
+            return list(MOTION) if table.has_motion else table.names
+        findings.warn(
+            "No motion columns, so no confounds are removed. Name columns with --confounds.",
+            table.path.name,
+        )
+        return []
+    words = [word.strip() for word in re.split(r"[,+]", spec) if word.strip()]
+    if "high_pass" in words and not _cosines(table):
+        findings.warn(
+            "No cosine columns, so high_pass removes nothing. See --high-pass.", table.path.name
+        )
+    return list(dict.fromkeys(name for word in words for name in _expand(table, word)))
+
+
+def _expand(table: ConfoundTable, word: str) -> list[str]:
+    name = current_name(word)
+    if name in STRATEGIES:
+        return list(STRATEGIES[name])
+    if name == "all":
+        if "framewise_displacement" in table.names:
+            raise InputError(
+                f"{table.path} is fMRIPrep's table, whose columns together would remove the "
+                "signal too. Choose a strategy, such as --confounds motion24,wm_csf."
+            )
+        return table.names
+    if name == "high_pass":
+        return _cosines(table)
+    compcor = _COMPCOR.fullmatch(word.lower())
+    # fMRIPrep also has a column `tcompcor`, which is only the mean signal of that mask.
+    is_column = word in map(table.spelling, table.names)
+    if compcor and not (is_column and (compcor[2] or "t_comp_cor_00" not in table.names)):
+        count = int(compcor[2] or _COMPCOR_COMPONENTS)
+        # The components were computed after high-pass filtering, and are only valid with it.
+        return _components(table, compcor[1] == "t")[:count] + _cosines(table)
+    if not any(mark in word for mark in "*?["):
+        return [name]
+    pattern = word.lower()
+    matches = [
+        column
+        for column in table.names
+        if any(fnmatch.fnmatchcase(n.lower(), pattern) for n in (column, table.spelling(column)))
+    ]
+    if not matches and not _OUTLIERS.search(word):  # a still run has no such column
+        raise InputError(
+            f"No column of {table.path} matches '{word}'. Choose --confounds from: "
+            f"{listed(map(table.spelling, table.names))}."
+        )
+    return matches
+
+
+def _cosines(table: ConfoundTable) -> list[str]:
+    return [name for name in table.names if re.fullmatch(r"cosine_?\d+", name)]
+
+
+def _components(table: ConfoundTable, temporal: bool) -> list[str]:
+    names = fnmatch.filter(table.names, "t_comp_cor_*" if temporal else "a_comp_cor_*")
+    sidecar = table.path.with_suffix(".json")
+    # Before 1.4 there were six anatomical components of one kind, and no JSON to tell kinds apart.
+    early = not sidecar.exists() and len(names) <= _COMPCOR_COMPONENTS
+    if names and not (temporal or early) and table.spelling(names[0]) == names[0]:
+        if not sidecar.exists():
+            raise InputError(
+                f"CompCor components are chosen by their Mask in {sidecar}, which is missing. "
+                "Restore it, or name the columns in --confounds."
+            )
+        described = {k: v for k, v in read_json(sidecar).items() if isinstance(v, dict)}
+        names = [name for name in names if described.get(name, {}).get("Mask") == "combined"]
+    if not names:
+        raise InputError(f"{table.path} has no such CompCor components. Choose other --confounds.")
+    return sorted(names, key=natural_key)
+
+
+def _movement(
+    table: ConfoundTable, rows: slice, required: bool
+) -> tuple[Array | None, Array | None]:
+    """The six motion estimates and the displacement, where the file gives them."""
+    motion = displacement = None
+    try:
+        if table.has_motion:
+            motion = _stack(table, MOTION, rows)
+        if "framewise_displacement" in table.names:
+            displacement = table.column("framewise_displacement", rows)
+            displacement[0] = 0.0
+        elif motion is not None and table.knows_units:
+            displacement = displacement_mm(motion)
+    except InputError:
+        if required:
+            raise
+    if required and displacement is None:
+        raise InputError(
+            f"--scrub needs head motion in known units, which {table.path} does not give. "
+            "Say whose columns and units it has with --motion-format fsl, spm, hcp or afni."
+        )
+    return motion, displacement

@@ -1,0 +1,131 @@
+"""Events from one label per volume, and an image of several runs from its chunks."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fmridecode.errors import InputError, listed
+from fmridecode.records import REST, UNLABELLED, Event, Timing
+from fmridecode.sources.events.labels import label
+from fmridecode.sources.listing import Findings
+from fmridecode.sources.tables import Table, find_table, read_lines
+
+_LABELS = ("labels", "label", "targets", "condition", "trial_type")
+_CHUNKS = ("chunks", "chunk", "run", "runs", "run_id", "session")
+_SEVERAL_COLUMNS = re.compile(r".*[\t;].*|[-\d.]+[ ,]+[-\d.]+.*|.*,\S.*,\S.*")
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The volumes of an image that make one run, and its events. `chunk` names one of several."""
+
+    events: list[Event]
+    first_volume: int
+    n_volumes: int
+    chunk: str | None = None
+
+
+def stretches_as_events(
+    labels: Sequence[str], timing: Timing, blank: str = UNLABELLED
+) -> list[Event]:
+    """An event is an unbroken stretch of one label, other than `blank`."""
+    events, first = [], 0
+    for condition, stretch in itertools.groupby(labels):
+        count = len(list(stretch))
+        if condition != blank:
+            events.append(
+                Event(timing.start_s + first * timing.tr_s, count * timing.tr_s, condition)
+            )
+        first += count
+    return events
+
+
+def is_bare_list(path: Path) -> bool:
+    """Whether the file is labels alone. Its first line comes again, which no header would."""
+    lines = read_lines(path).cells("1")
+    return bool(lines) and lines[0] in lines[1:] and not any(map(_SEVERAL_COLUMNS.fullmatch, lines))
+
+
+def label_table(path: Path, label_column: str | None) -> Table:
+    headed = None if is_bare_list(path) else find_table(path, label_column or _LABELS)
+    return headed or read_lines(path)
+
+
+def read_volume_labels(
+    table: Table, timing: Timing, label_column: str | None, findings: Findings
+) -> list[Stretch]:
+    names, path = (label_column,) if label_column else _LABELS, table.path
+    if not table.rows:
+        return [Stretch([], 0, timing.n_volumes)]
+    column, chunk_column = table.find(*names) or "1", table.find(*_CHUNKS)
+    if table.find("duration") or not table.find(column):
+        raise _unknown_table(table, "has no column `onset`")
+    labels = [label(cell) for cell in table.texts(column)]
+    _check(table, labels, timing)
+    may_have_heading = not table.has_header and path.is_file()  # a list in memory has none
+    if may_have_heading and labels[0] not in labels[1:] and 2 * len(set(labels)) < len(labels):
+        raise InputError(
+            f"{path}: '{labels[0]}' labels the first volume alone. If it is a heading, a label is "
+            "missing, and the others may be shifted. If it is a label, add the header 'labels'."
+        )
+    if unused := [name for name in table.columns if name and name not in (column, chunk_column)]:
+        findings.warn(
+            f"Not used: the columns {listed(unused)}. A column of runs is named chunks.", path.name
+        )
+    blank = next((text for text in labels if text.casefold() == REST), UNLABELLED)
+    if blank != UNLABELLED:
+        findings.warn("Volumes labelled 'rest' are a class only with --rest.")
+    chunks = (
+        [label(cell and unicodedata.normalize("NFKC", cell)) for cell in table.texts(chunk_column)]
+        if chunk_column
+        else [""] * len(labels)
+    )
+    stretches: dict[str, Stretch] = {}
+    first = 0
+    for chunk, rows in itertools.groupby(chunks):
+        if chunk in stretches or chunk == UNLABELLED:
+            raise table.fault(first, f"chunk {chunk} cannot start here. Give each run one number.")
+        count = len(list(rows))
+        events = stretches_as_events(labels[first : first + count], timing, blank)
+        stretches[chunk] = Stretch(events, first, count, chunk if count < len(labels) else None)
+        first += count
+    return list(stretches.values())
+
+
+def _unknown_table(table: Table, fault: str) -> InputError:
+    """Such as a log of PsychoPy's or E-Prime's, whose columns only its author can tell apart."""
+    top = " ".join(table.columns if table.has_header else table.rows[0][1])
+    likely = re.findall(r"(?i)[\w.]*(?:onset|start)[\w.]*", top)
+    return InputError(
+        f"{table.path} {fault}. Its first row is '{top[:200].expandtabs(1)}'. For events, head the "
+        "times, in seconds from the first volume, `onset` and `duration`"
+        f"{f' (the onset may be {listed(likely, 6)})' if likely else ''}, and the classes "
+        "`trial_type`. For one label per volume, add the header 'labels', or 'labels chunks' with "
+        "run numbers. --label-column names another column of classes. FSL's and AFNI's files are "
+        "given as a folder or a pattern."
+    )
+
+
+def _check(table: Table, labels: list[str], timing: Timing) -> None:
+    if not table.has_header and any(map(_SEVERAL_COLUMNS.fullmatch, labels)):
+        raise _unknown_table(table, "has several columns, but no header that is known")
+    if len(labels) != timing.n_volumes:
+        raise _unknown_table(table, f"has {len(labels)} labels for {timing.n_volumes} volumes")
+    order = None if table.find(*_CHUNKS) else table.find("volume", "index", "scan")
+    if order and len(jumps := np.flatnonzero(np.diff(table.numbers(order)) != 1)):
+        raise table.fault(int(jumps[0]) + 1, f"'{order}' does not count up by one. Sort the rows.")
+    pairs = [re.fullmatch(r"(\S+)[ ,]+(\d+)(\.0+)?", text) for text in labels]
+    if not table.has_header and all(pairs):
+        words, numbers = zip(*((pair[1], int(pair[2])) for pair in pairs if pair), strict=True)
+        if len(set(words)) > 1 and list(numbers) == sorted(numbers):
+            raise InputError(
+                f"{table.path} looks like labels and run numbers. If so, add the header "
+                "'labels chunks'; if the numbers are part of the labels, join them with _."
+            )

@@ -1,0 +1,1 @@
+"""Volumes, surfaces and region series: their headers, timing and values."""

@@ -1,0 +1,77 @@
+"""One way into every file of volumes or maps, whatever its columns are."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from fmridecode._runtime.text import require_content
+from fmridecode.errors import InputError, listed
+from fmridecode.records import Array, Image
+from fmridecode.sources.images import cifti, gifti, region_series, volumes
+
+
+class Reader(NamedTuple):
+    """A file format. Its rows are volumes or maps, and its columns the image's `axis`."""
+
+    # What the files hold, from their headers where they have any, and their TR or 0.
+    describe: Callable[[tuple[Path, ...]], tuple[Image, float]]
+    # The image's rows in order, as read-only (rows, columns) arrays of the size that is cheapest.
+    blocks: Callable[[Image], Iterator[Array]]
+
+
+_VOLUMES = Reader(volumes.describe, lambda image: (row[None] for row in volumes.volumes(image)))
+_CIFTI = Reader(cifti.describe, cifti.blocks)
+_GIFTI = Reader(gifti.describe, gifti.blocks)
+_TABLE = Reader(region_series.describe_table, region_series.table_blocks)
+_ARRAY = Reader(region_series.describe_array, region_series.array_blocks)
+
+
+def describe(files: tuple[Path, ...]) -> tuple[Image, float]:
+    """A run or a file of maps, checked against the size limits, with its header's TR or 0."""
+    reader = _reader(files[0])
+    if len(files) > 1 and reader not in (_VOLUMES, _GIFTI):
+        raise InputError(
+            f"{listed(files, 3)} are matched together, but each is whole by itself. "
+            "Narrow the pattern to one file."
+        )
+    return reader.describe(files)
+
+
+def read_series(files: tuple[Path, ...]) -> tuple[Image, float]:
+    """As `describe`, for a run."""
+    image, tr_s = describe(files)
+    if image.n_volumes == 1:
+        raise InputError(
+            f"{files[0]} is a 3D image or a single map, and a run needs a 4D one or a series. "
+            "For a series of 3D files, put a pattern such as vol*.nii in a manifest."
+        )
+    return image, tr_s
+
+
+def blocks(image: Image) -> Iterator[Array]:
+    return _reader(image.files[0]).blocks(image)
+
+
+def rows(image: Image, first: int, count: int = 1) -> Image:
+    """Some of an image's volumes or maps."""
+    return replace(image, first_volume=image.first_volume + first, n_volumes=count)
+
+
+def first_row(image: Image) -> Array:
+    return np.concatenate(list(blocks(rows(image, 0))))[0]
+
+
+def _reader(path: Path) -> Reader:
+    require_content(path)
+    if gifti.is_gifti(path):
+        return _GIFTI
+    if path.suffix.lower() == ".npy":
+        return _ARRAY
+    if path.suffix.lower() in region_series.TABLE_SUFFIXES:
+        return _TABLE
+    return _CIFTI if cifti.is_cifti(path) else _VOLUMES

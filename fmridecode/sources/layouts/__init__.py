@@ -1,0 +1,1 @@
+"""Finding a study's runs: in HCP and BIDS folders, manifests and tables of maps."""

@@ -1,0 +1,181 @@
+"""Runs listed in a table, for studies that are neither HCP nor BIDS."""
+
+from __future__ import annotations
+
+import glob
+import itertools
+import math
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from fmridecode.config.settings import SourceSettings
+from fmridecode.errors import InputError, did_you_mean, listed
+from fmridecode.sources.bids_names import VARIANTS, sidecars_around
+from fmridecode.sources.families import FAMILY_COLUMNS, family_column
+from fmridecode.sources.folders import contents
+from fmridecode.sources.images.gifti import is_gifti
+from fmridecode.sources.listing import Findings, RunFiles, natural_key, relative_name
+from fmridecode.sources.selection import R
+from fmridecode.sources.tables import column_key, read_table
+
+_OPTIONAL = ("events", "confounds", "mask", "task", "session", "run", "name", "units")
+_OF_VERSIONS = {*VARIANTS, "te", "echo_time", "pipeline", "preprocessing", "smoothing", "version"}
+_UNITS = {"s": "secs", "secs": "secs", "seconds": "secs", "scans": "scans", "ms": "ms"}
+_TEXT = (".txt", ".tsv", ".csv", ".1d", "")
+
+
+def list_manifest(path: Path, settings: SourceSettings, findings: Findings) -> list[RunFiles]:
+    needs_events = () if settings.tasks_as_classes else ("events",)
+    table = read_table(path, "bold", "subject", *needs_events)
+    known = ("bold", "subject", "tr", *_OPTIONAL)
+    occasions = []
+    for column in table.columns:
+        if column and column_key(column) not in known and column != table.find(*FAMILY_COLUMNS):
+            hint = did_you_mean(column_key(column), (*known, "family"))
+            findings.warn(f"The column '{column}' is not used.{hint}", path.name)
+            if column_key(column) not in _OF_VERSIONS and table.columns.count(column) == 1:
+                occasions.append(table.texts(column))
+    columns = {name: table.texts(name) for name in known if name != "tr" and table.find(name)}
+    trs = table.numbers("tr") if table.find("tr") else [math.nan] * len(table.rows)
+    runs, families = [], family_column(table, columns["subject"], settings, findings)
+    for index, tr in enumerate(trs):
+        row = {name: cells[index] for name, cells in columns.items()}
+        if row["bold"] is None or row["subject"] is None:
+            findings.problems.add(
+                str(table.fault(index, "the row needs both `bold` and `subject`. Fill them in."))
+            )
+            continue
+        run = RunFiles(
+            name=row.get("name") or path_name(path.parent, row["bold"]),
+            subject=row["subject"],
+            bold=(),
+            tr_s=None if math.isnan(tr) else float(tr),
+            task=(row.get("task") or "").lower() or None,
+            session=row.get("session"),
+            run_label=row.get("run"),
+            group=families[index],
+        )
+        findings.occasions[run.name] = tuple(cells[index] for cells in occasions)
+        try:
+            runs.append(with_files(run, path.parent, row))
+        except InputError as error:
+            runs.append(replace(run, problem=str(table.fault(index, str(error)))))
+    return of_task(runs, settings, path) if "task" in columns else runs
+
+
+def with_files(run: RunFiles, root: Path, row: Mapping[str, str | None]) -> RunFiles:
+    events, confounds, mask = (row.get(name) for name in ("events", "confounds", "mask"))
+    files = image_files(root, str(row["bold"]))
+    if (unit := (row.get("units") or "").lower()) and unit not in _UNITS:
+        raise InputError(f"'{unit}' is not a unit of onsets. Write secs, scans or ms.")
+    return replace(
+        run,
+        onset_unit=_UNITS.get(unit),
+        bold=files,
+        events=event_files(root, events) if events else None,
+        confounds=_locate(root, confounds) if confounds else None,
+        mask=_locate(root, mask) if mask else None,
+        sidecars=sidecars_around(files[0]),
+    )
+
+
+def of_task(runs: list[R], settings: SourceSettings, path: Path) -> list[R]:
+    present = sorted({run.task or "n/a" for run in runs})
+    if not settings.tasks and len(present) > 1 and not settings.tasks_as_classes:
+        raise InputError(f"Choose a task of {path} with --task. It has: {listed(present)}.")
+    tasks = present if settings.tasks in ([], ["all"]) else settings.tasks
+    for task in tasks:
+        if task not in present:
+            raise InputError(f"No task '{task}' in {path}. Choose --task from: {listed(present)}.")
+    return [run for run in runs if (run.task or "n/a") in tasks]
+
+
+def _locate(root: Path, cell: str) -> Path:
+    """Manifests that were written on Windows have backslashes."""
+    path = root / Path(cell).expanduser()
+    path = path if os.path.lexists(path) else Path(str(path).replace("\\", "/"))
+    plain = Path(os.path.abspath(path))
+    # Where the manifest's folder is a link, `..` leads out of the folder that it points to.
+    return (
+        path.parent.resolve() / path.name
+        if os.path.lexists(path) and not os.path.lexists(plain)
+        else plain
+    )
+
+
+def path_name(root: Path, cell: str) -> str:
+    path = _locate(root, cell)
+    elsewhere = os.path.isabs(cell) and not path.is_relative_to(root)
+    return path.as_posix() if elsewhere else relative_name(path, root)
+
+
+def _matches(root: Path, cell: str) -> list[Path]:
+    path = _locate(root, cell)
+    if os.path.lexists(path) or not any(mark in cell for mark in "*?["):
+        return [path]
+    names = glob.glob(os.path.expanduser(cell.replace("\\", "/")), root_dir=root)
+    if not names:
+        raise InputError(f"no file matches '{cell}' under {root}. Correct the pattern.")
+    return [_locate(root, name) for name in sorted(names, key=natural_key)]
+
+
+def image_files(root: Path, cell: str) -> tuple[Path, ...]:
+    """One 4D file, a series of 3D files in natural order, or a GIFTI file per hemisphere."""
+    paths = _matches(root, cell)
+    if len(paths) > 1:
+        paths = [path for path in paths if path.suffix not in (".json", ".mat")] or paths
+        # `vol*` matches both files of an Analyze pair, which are one volume.
+        found = set(paths)
+        paths = [p for p in paths if p.suffix != ".hdr" or p.with_suffix(".img") not in found]
+        if not all(map(is_gifti, paths)):
+            _check_series(paths, cell)
+    return tuple(paths)
+
+
+def _check_series(paths: list[Path], cell: str) -> None:
+    """A stray file, such as SPM's mean, or a missing one would shift every later label."""
+    shapes = [re.sub(r"\d+", "#", str(path)) for path in paths]
+    usual = Counter(shapes).most_common(1)[0][0]
+    if strays := [path.name for path, shape in zip(paths, shapes, strict=True) if shape != usual]:
+        raise InputError(
+            f"'{cell}' also matches {listed(strays, 3)}, unlike the rest. Narrow the pattern."
+        )
+    numbers = zip(*(map(int, re.findall(r"\d+", str(path))) for path in paths), strict=True)
+    counters = [
+        [b - a for a, b in itertools.pairwise(column)] for column in numbers if len(set(column)) > 1
+    ]
+    if counters and all(len(set(steps)) > 1 for steps in counters):
+        step = Counter(counters[-1]).most_common(1)[0][0]
+        last = next(path for path, found in zip(paths, counters[-1], strict=False) if found != step)
+        raise InputError(
+            f"the numbers of '{cell}' jump after {last.name}. Restore the missing volume, "
+            "or narrow the pattern to one run."
+        )
+
+
+def event_files(root: Path, cell: str) -> Path | dict[str, Path]:
+    """One table, or FSL files named after their conditions: a folder of them, or a pattern."""
+    paths = _matches(root, cell)
+    if paths[0].is_dir():
+        paths = [p for p in contents(paths[0])[1] if p.suffix.lower() in _TEXT and p.stem != "Sync"]
+        names = [path.stem for path in paths]
+    elif paths == [_locate(root, cell)]:
+        return paths[0]
+    else:  # with `run1_*.txt`, the condition is what the last star stands for
+        pattern = Path(cell.replace("\\", "/")).name
+        before, star, after = (
+            re.escape(part).replace(r"\*", ".*").replace(r"\?", ".")
+            for part in pattern.rpartition("*")
+        )
+        found = [
+            star and re.fullmatch(before + "(.+)" + (after or r"\.\w+"), path.name)
+            for path in paths
+        ]
+        names = [match[1] if match else path.stem for match, path in zip(found, paths, strict=True)]
+    if len(set(names)) < len(names):
+        raise InputError(f"'{cell}' matches two files of one condition. Narrow the pattern.")
+    return dict(zip(names, paths, strict=True))

@@ -1,0 +1,161 @@
+"""A table of maps: one row per sample, such as a beta or a contrast image."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from fmridecode._runtime.files import sha256_of
+from fmridecode.config.settings import SourceSettings
+from fmridecode.errors import InputError, counted, listed
+from fmridecode.records import UNLABELLED, Event, Image, MapRun, Run, Timing
+from fmridecode.sources.events.labels import choose_classes, label
+from fmridecode.sources.events.reading import labelled_rows
+from fmridecode.sources.families import FAMILY_COLUMNS, family_column, with_families
+from fmridecode.sources.images import series
+from fmridecode.sources.images.duplicates import alike
+from fmridecode.sources.layouts.manifest import image_files, of_task, path_name
+from fmridecode.sources.listing import Findings, RunFiles, plain_label
+from fmridecode.sources.selection import SELECTORS, select
+from fmridecode.sources.tables import Table, find_table, is_missing, read_table
+
+_OF_RUN = ("subject", "session", "task", "run")
+RESERVED = ("map", "index", "condition", "onset", "duration", "bold", *_OF_RUN, *FAMILY_COLUMNS)
+# In the folder to which `export` writes betas.
+MAPS_FILE, BETAS_FILE = "maps.tsv", "betas.json"
+_PEEK_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class _Row(RunFiles):
+    """One map, under the name of its run. `number` is its row in the table."""
+
+    number: int = 0
+
+
+def is_map_table(path: Path) -> bool:
+    table = find_table(path, "map") if path.is_file() else None
+    return table is not None and table.find("bold") is None
+
+
+def read_maps(path: Path, settings: SourceSettings, findings: Findings, partial: bool) -> list[Run]:
+    """The maps, by the runs that they were estimated from. Only their headers are read."""
+    table = read_table(path, "map", "subject")
+    if not table.rows:
+        raise InputError(f"{path} lists no maps. Add a row for each.")
+    rows = _rows(table, settings, findings)
+    rows = of_task(rows, settings, path) if settings.tasks else rows
+    rows = select(rows, settings.model_dump(include=set(SELECTORS)))
+    rows = with_families(rows, settings, findings)
+    if settings.tasks_as_classes and not all(row.task for row in rows):
+        raise InputError("--tasks-as-classes needs a task for each map. Add a `task` column.")
+    times = [name for name in ("onset", "duration") if table.find(name)]
+    labels = labelled_rows(table, settings, "condition", (*_OF_RUN, *FAMILY_COLUMNS), times)
+    members = defaultdict(list)
+    for row in rows:
+        members[row.name].append(row)
+    runs: list[Run] = [
+        MapRun(
+            **{n: getattr(own[0], n) for n in ("name", "subject", "group", "task", "session")},
+            run_label=own[0].run_label,
+            timing=Timing(1.0, len(own)),
+            events=tuple(Event(i, 0, *labels[row.number]) for i, row in enumerate(own)),
+            events_path=path,
+        )
+        for own in members.values()
+    ]
+    if skipped := sum(labels[row.number][0] == UNLABELLED for row in rows):
+        findings.drop("unlabelled_map", skipped)
+        findings.warn("Maps whose condition is n/a are skipped.", path.name)
+    runs = choose_classes(runs, settings, frozenset(), partial, findings)
+    if not (runs := [run for run in runs if run.events]):
+        raise InputError(f"No map of {path} is left. Check the conditions and the selection.")
+    images = _images(table, [row.number for run in runs for row in members[run.name]], findings)
+    maps = {run.name: tuple(images[row.number] for row in members[run.name]) for run in runs}
+    return [replace(run, image=maps[run.name][0], maps=maps[run.name]) for run in runs]  # type: ignore[call-arg]
+
+
+def _rows(table: Table, settings: SourceSettings, findings: Findings) -> list[_Row]:
+    blank = [None] * len(table.rows)
+    columns = [table.texts(name) if table.find(name) else blank for name in ("map", *_OF_RUN)]
+    families, rows = family_column(table, columns[1], settings, findings), []
+    # A run that is spelled 1 and 01 would be on both sides of a split.
+    names: dict[tuple[str, ...], str] = {}
+    for number, (cell, subject, session, task, run) in enumerate(zip(*columns, strict=True)):
+        if cell is None or subject is None:
+            raise table.fault(number, "the row needs both `map` and `subject`. Fill them in.")
+        parts = {"sub": subject, "ses": session, "task": task and task.lower(), "run": run}
+        name = "_".join(f"{k}-{label(v).removeprefix(f'{k}-')}" for k, v in parts.items() if v)
+        key = tuple(plain_label(part or "") for part in parts.values())
+        if run is None:
+            key = (*key, file := path_name(table.path.parent, cell))
+            name = f"{file}#{name}" if file in names.values() else file
+        rows.append(
+            _Row(
+                names.setdefault(key, name), subject, (), task=parts["task"], session=session,
+                run_label=run, group=families[number], number=number,
+            )
+        )  # fmt: skip
+    return rows
+
+
+def _images(table: Table, numbers: Sequence[int], findings: Findings) -> dict[int, Image]:
+    cells, images = table.texts("map"), {}
+    indices = table.cells("index") if table.find("index") else [""] * len(cells)
+    describe = cache(lambda cell: series.describe(image_files(table.path.parent, cell))[0])
+    for number in numbers:
+        try:
+            images[number] = _picked(describe(cells[number]), indices[number])
+        except InputError as error:
+            findings.problems.add(str(table.fault(number, str(error))))
+        else:
+            for doubt in images[number].doubts:
+                findings.warn(doubt, cells[number])
+    _refuse_copies(table, images, findings)
+    findings.problems.raise_any()
+    return images
+
+
+def _picked(whole: Image, cell: str) -> Image:
+    holds = f"{whole.files[0].name} holds {counted(whole.n_volumes, 'map')}"
+    if is_missing(cell):
+        if whole.n_volumes > 1:
+            raise InputError(f"{holds}. Pick one in a column `index`, which counts from 0.")
+        return whole
+    if not (index := plain_label(cell)).isdecimal() or int(index) >= whole.n_volumes:
+        raise InputError(
+            f"{holds}, so its index cannot be '{cell}'. Give 0 to {whole.n_volumes - 1}."
+        )
+    return series.rows(whole, int(index))
+
+
+def _refuse_copies(table: Table, images: dict[int, Image], findings: Findings) -> None:
+    """Whole files are compared where their middles agree. Other copies are found when read."""
+    peek, digest = cache(_middle), cache(_digest)
+    for suspects in alike(images, lambda n: (*map(peek, images[n].files), images[n].first_volume)):
+        for copies in alike(suspects, lambda n: tuple(map(digest, images[n].files))):
+            lines = (f"line {table.rows[n][0]} ({images[n].files[0].name})" for n in copies)
+            findings.problems.add(f"{table.path}: {same_map(lines)}")
+
+
+def same_map(names: Iterable[str]) -> str:
+    return (
+        f"{listed(names, 6)} are the same map. A duplicate would leak across the split, from "
+        "training into the test. Remove all but one."
+    )
+
+
+def _middle(path: Path) -> tuple[int, int]:
+    with path.open("rb") as stream:
+        stream.seek((size := path.stat().st_size) // 2)
+        return size, hash(stream.read(_PEEK_BYTES))
+
+
+def _digest(path: Path) -> object:
+    """Analyze and AFNI keep the voxels apart from a header, which many maps may have alike."""
+    if path.suffix.lower() in (".hdr", ".head"):
+        return path.resolve()
+    return sha256_of(path)

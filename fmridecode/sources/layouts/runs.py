@@ -1,0 +1,209 @@
+"""From a data folder or a manifest to checked runs, with every problem reported at once."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from fmridecode._runtime.text import require_content
+from fmridecode.config.presets import presets
+from fmridecode.config.settings import Settings
+from fmridecode.errors import InputError, listed
+from fmridecode.records import REST, Event, Run, Timing
+from fmridecode.sources.confounds.regressors import needs_file, read_confounds
+from fmridecode.sources.events.labels import choose_classes
+from fmridecode.sources.events.reading import read_events
+from fmridecode.sources.events.shared_files import check_clocks, with_peers
+from fmridecode.sources.events.volume_labels import Stretch
+from fmridecode.sources.families import with_families
+from fmridecode.sources.images.duplicates import refuse_copies, refuse_versions
+from fmridecode.sources.images.region_series import check_upright
+from fmridecode.sources.images.series import read_series
+from fmridecode.sources.images.timing import check_events_fit, tr_and_start, volumes_cut
+from fmridecode.sources.layouts import bids, hcp, run_list
+from fmridecode.sources.layouts.manifest import list_manifest
+from fmridecode.sources.listing import Findings, RunFiles
+from fmridecode.sources.registration import why_unregistered
+from fmridecode.sources.selection import by_stage, select
+
+_LISTERS = {
+    "hcp": hcp.list_hcp,
+    "bids": bids.list_bids,
+    "manifest": list_manifest,
+    "lists": run_list.list_recorded,
+}
+
+
+def layout_of(data: Path) -> str:
+    if not os.path.lexists(data):
+        raise InputError(f"{data} does not exist. Give --data an HCP or BIDS folder or a manifest.")
+    if not data.is_dir():
+        return "lists" if data.name.endswith(run_list.ENDING) else "manifest"
+    if hcp.subject_folders(data):
+        return "hcp"
+    if bids.is_bids(data) or (data / "dataset_description.json").exists():
+        return "bids"
+    raise InputError(
+        f"{data} is neither an HCP folder (<subject>/MNINonLinear/Results) nor a BIDS folder "
+        "(sub-*/func). Point --data at the folder that holds the subjects, or at a manifest."
+    )
+
+
+def find_runs(
+    data: Path, settings: Settings, findings: Findings, partial: bool = False
+) -> tuple[list[Run], Settings]:
+    """The study's runs, and the settings with the layout's preset beneath them."""
+    layout = layout_of(data)
+    if settings.derivatives not in (None, data) and layout != "bids":
+        raise InputError(f"--derivatives goes with a BIDS folder, which {data} is not. Drop it.")
+    found = select(with_peers(_LISTERS[layout](data, settings, findings)), by_stage(settings)[0])
+    tasks = sorted({files.task for files in found if files.task})
+    if tasks and not settings.task:
+        settings = settings.replace(task=",".join(tasks))
+    if layout == "hcp" and (known := presets().keys() & tasks):
+        settings = settings.or_else(block=min(presets()[task].block for task in known))
+    not_classes = frozenset({"cue"} if layout == "hcp" else ())
+    return _read_runs(found, settings, findings, not_classes, partial), settings
+
+
+def _read_runs(
+    found: list[RunFiles],
+    settings: Settings,
+    findings: Findings,
+    not_classes: frozenset[str],
+    partial: bool,
+) -> list[Run]:
+    with findings.problems.collect():
+        found = with_families(found, settings, findings)
+    variants = {files.variant: files.name for files in found if files.problem is None}
+    if len(variants) > 1:
+        findings.problems.add(
+            "The runs are different kinds of image: "
+            f"{listed(f'{kind} ({name})' for kind, name in variants.items())}. Leave all but one "
+            "kind out with --exclude-subjects or, in a BIDS folder, choose it with --space."
+        )
+    read, faulty = [], []
+    for files in found:
+        n_problems = findings.problems.count
+        with findings.problems.collect():
+            read.append((files, _usable(read_run(files, settings, findings), settings, findings)))
+        if findings.problems.count > n_problems:
+            faulty.append(files.name)
+    runs = [run for _, chunks in read for run in chunks]
+    with findings.problems.collect():
+        check_clocks(read)
+    with findings.problems.collect():
+        check_events_fit(runs, settings.tr, findings)
+    with findings.problems.collect():
+        runs = select(runs, by_stage(settings)[1])
+        refuse_copies(runs, findings.problems)
+        refuse_versions(runs, findings)
+    findings.problems.raise_any(_way_past(faulty) if 0 < len(faulty) < len(found) else "")
+    if twice := [name for name, count in Counter(run.name for run in runs).items() if count > 1]:
+        raise InputError(
+            f"{settings.data} gives several runs the name {twice[0]}. Give each its own."
+        )
+    if not runs:
+        raise InputError(
+            f"{settings.data or 'The study'} has no usable runs, so there are no windows. "
+            + (" ".join(findings.warnings) or "Check the data and the selection.")
+        )
+    if settings.within is None and (cause := why_unregistered(runs)):
+        findings.warn(
+            f"The subjects are not registered to each other: {cause}. They can only be decoded "
+            "alone, with --within subject, unless --space chooses a standard space."
+        )
+    if any(run.confounds.path for run in runs) and settings.confounds == "auto":
+        for run in runs:
+            if run.confounds.path is None:
+                findings.warn("No confounds file, unlike other runs.", run.name)
+    return choose_classes(runs, settings, not_classes, partial, findings)
+
+
+def _way_past(faulty: list[str]) -> str:
+    if len(faulty) > 3:
+        return f"To go on without these {len(faulty)} runs, name them in --exclude-runs."
+    return f"To go on with the other runs, add --exclude-runs {shlex.quote(','.join(faulty))}"
+
+
+def read_run(files: RunFiles, settings: Settings, findings: Findings) -> list[Run]:
+    """Read one image's header and text files. An image of several chunks gives several runs."""
+    if files.problem is not None:
+        raise InputError(files.problem)
+    if files.unlabelled and (settings.rest or REST in settings.conditions):
+        raise InputError(
+            f"{files.events_path} has no file for {listed(files.unlabelled)}, whose blocks would "
+            "be taken for rest. Restore it, or add an empty one if the run has none."
+        )
+    if files.mask is not None and settings.mask is None:
+        with findings.problems.collect():
+            require_content(files.mask)
+    image, header_tr_s = read_series(files.bold)
+    for doubt in image.doubts:
+        findings.warn(doubt, files.name)
+    if files.denoised and files.confounds and settings.confounds == "auto":
+        findings.warn("Denoised already, so motion is not regressed. See --confounds.", files.name)
+        settings = settings.replace(confounds="none")
+    # After a fault, go on with a stand-in, so that the run's other faults are reported too.
+    whole = Timing(1.0, image.n_volumes)
+    stretches = [Stretch([], 0, image.n_volumes)]
+    with findings.problems.collect():
+        tr_s, start_s = tr_and_start(files, image, header_tr_s, settings.tr, findings)
+        whole = Timing(tr_s, image.n_volumes, start_s)
+        if files.events is not None:
+            stretches = read_events(files, whole, settings, findings)
+            check_upright(image, whole, stretches[0].events, findings)
+    if files.confounds is None and needs_file(settings):
+        raise InputError(
+            f"{files.bold[0]} has no confounds file, which --confounds or --scrub needs. "
+            "Add --derivatives or a confounds column in the manifest, or use --confounds none."
+        )
+    runs = []
+    for stretch in stretches:
+        rows = slice(stretch.first_volume, stretch.first_volume + stretch.n_volumes)
+        runs.append(
+            Run(
+                name=files.name + (f"#{stretch.chunk}" if stretch.chunk else ""),
+                subject=files.subject,
+                timing=replace(whole, n_volumes=stretch.n_volumes),
+                events=tuple(stretch.events),
+                image=replace(image, first_volume=rows.start, n_volumes=stretch.n_volumes),
+                confounds=read_confounds(
+                    files.confounds,
+                    rows,
+                    image.n_volumes,
+                    settings,
+                    findings,
+                    volumes_cut(whole.tr_s, whole.start_s),
+                ),
+                events_path=files.events_path,
+                mask=files.mask,
+                group=files.group,
+                task=files.task,
+                session=files.session,
+                run_label=files.run_label,
+                meshes=files.meshes,
+            )
+        )
+    return runs
+
+
+def _usable(runs: list[Run], settings: Settings, findings: Findings) -> list[Run]:
+    usable = []
+    for run in runs:
+        if settings.tasks_as_classes and run.task is None:
+            raise InputError("--tasks-as-classes needs a task for each run. Add a `task` column.")
+        if settings.tasks_as_classes and run.events_path is None:  # such as a resting run
+            length_s = run.n_volumes * run.tr
+            run = replace(run, events=(Event(run.timing.start_s, length_s, str(run.task)),))
+        if not run.events:
+            cause = "events file has no events" if run.events_path else "events file is missing"
+            findings.warn(f"Skipped: the run's {cause}.", run.name)
+        elif len(run.confounds.censored) == run.n_volumes:
+            findings.warn("Skipped: every volume of the run is censored.", run.name)
+        else:
+            usable.append(run)
+    return usable

@@ -1,1 +1,0 @@
-"""Folds, cross-validation, metrics, intervals and permutation tests."""
