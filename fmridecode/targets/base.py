@@ -94,9 +94,16 @@ class Target(ABC):
     def answer_columns(self, answers: Array) -> dict[str, Array]:
         """The columns of a table of predictions that follow `predicted`."""
 
+    def origin(self, y: Array) -> float:
+        """The value from which these labels are counted, so that an offset costs no digits."""
+        return 0.0
+
     @abstractmethod
-    def tally(self, y: Array, answers: Array, units: Array) -> Array:
-        """A tally for each unit, where `units` numbers the samples' units from 0."""
+    def tally(self, y: Array, answers: Array, units: Array, origin: float | None = None) -> Array:
+        """A tally for each unit, where `units` numbers the samples' units from 0.
+
+        Tallies add up only if they share an `origin`, which by default is that of this `y`.
+        """
 
     @abstractmethod
     def measure(self, tallies: Array) -> dict[str, Array]:

@@ -91,7 +91,7 @@ class Classes(Target):
     def answer_columns(self, answers: Array) -> dict[str, Array]:
         return {f"p_{name}": answers[:, index] for index, name in enumerate(self.names)}
 
-    def tally(self, y: Array, answers: Array, units: Array) -> Array:
+    def tally(self, y: Array, answers: Array, units: Array, origin: float | None = None) -> Array:
         """Each class's hits and count."""
         true, shape = self.strata(y), (units.max() + 1, len(self.names))
         cells = np.ravel_multi_index((units, true), shape)

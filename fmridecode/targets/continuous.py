@@ -13,6 +13,8 @@ from fmridecode.targets.base import Measure, Target
 if TYPE_CHECKING:
     import pandas as pd
 
+_ROUNDING = 1e-13
+
 
 @dataclass(frozen=True)
 class Continuous(Target):
@@ -66,19 +68,21 @@ class Continuous(Target):
     def answer_columns(self, answers: Array) -> dict[str, Array]:
         return {}
 
-    def tally(self, y: Array, answers: Array, units: Array) -> Array:
-        """The count, the first and second moments, and the absolute error."""
-        true, predicted = y[:, 0].astype(float), answers[:, 0].astype(float)
+    def origin(self, y: Array) -> float:
+        return float(y.mean(dtype=float))
+
+    def tally(self, y: Array, answers: Array, units: Array, origin: float | None = None) -> Array:
+        """The count, the first and second moments about the origin, and the absolute error."""
+        origin = self.origin(y) if origin is None else origin
+        true, predicted = y[:, 0].astype(float) - origin, answers[:, 0].astype(float) - origin
         parts = (true**0, true, predicted, true**2, predicted**2, true * predicted)
         return np.stack([np.bincount(units, p) for p in (*parts, np.abs(true - predicted))], -1)
 
     def measure(self, tallies: Array) -> dict[str, Array]:
         _, t, p, tt, pp, tp, error = np.moveaxis(tallies / np.maximum(tallies[..., :1], 1), -1, 0)
         # What does not vary, but for rounding, correlates with nothing and leaves none to explain.
-        true, predicted = (
-            np.where(squares - mean**2 > 1e-13 * squares, squares - mean**2, np.inf)
-            for mean, squares in ((t, tt), (p, pp))
-        )
+        true = np.where(tt - t**2 > _ROUNDING * tt, tt - t**2, np.inf)
+        predicted = np.where(pp - p**2 > _ROUNDING * (pp + tt), pp - p**2, np.inf)
         return {
             "r": (tp - t * p) / np.sqrt(true * predicted),
             "r2": np.where(np.isfinite(true), 1 - (tt - 2 * tp + pp) / true, 0),
