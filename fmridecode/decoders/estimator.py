@@ -103,9 +103,17 @@ class EstimatorDecoder(Decoder):
             ) from None
 
     def _fitted(self, rows: Array, y: Array, target: Target) -> Self:
+        """scikit-learn rounds `y` to the type of `X`, and few estimators centre it themselves."""
         from sklearn.base import clone
 
-        return replace(self, estimator=clone(self.estimator).fit(rows, target.decode(y)))
+        estimator = clone(self.estimator)
+        if target.large_offset(y):
+            from sklearn.compose import TransformedTargetRegressor
+            from sklearn.preprocessing import StandardScaler
+
+            centring, rows = StandardScaler(with_std=False), rows.astype(float)
+            estimator = TransformedTargetRegressor(estimator, transformer=centring)
+        return replace(self, estimator=estimator.fit(rows, target.decode(y)))
 
     def _scores(self, rows: Array, target: Target) -> Array:
         estimator = self.estimator

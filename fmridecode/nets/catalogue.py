@@ -23,6 +23,7 @@ from fmridecode.spaces.base import Space
 
 Builder = Callable[..., Any]
 AUXILIARY_WEIGHT = 0.3
+_OFFSET_LAYER = "target_offset"
 
 
 def build_model(
@@ -120,11 +121,26 @@ def _time_last() -> Iterator[None]:
         keras.config.set_image_data_format(before)
 
 
+def with_offset(model: keras.Model, offset: float) -> keras.Model:
+    """Add a target's large offset in a last layer, whose settings keep all of its digits."""
+    if not offset:
+        return model
+    last = keras.layers.Rescaling(1, offset, dtype="float32", name=_OFFSET_LAYER)
+    return keras.Model(model.inputs[0], last(model.outputs[0]), name=model.name)
+
+
+def split_offset(model: keras.Model) -> tuple[keras.Model, float]:
+    """Undo `with_offset`, so that the offset can be added in float64."""
+    if (last := model.layers[-1]).name != _OFFSET_LAYER:
+        return model, 0.0
+    return keras.Model(model.inputs[0], last.input, name=model.name), last.offset
+
+
 def target_scale(model: keras.Model) -> tuple[float, float]:
     """The mean and the standard deviation by which a net for regression scales its output."""
-    found = (layer.get_weights()[0] for layer in model.layers if isinstance(layer, TargetScale))
-    centre, spread = next(found, (0, 1))
-    return float(centre), float(spread)
+    scales = (layer.get_weights()[0] for layer in model.layers if isinstance(layer, TargetScale))
+    centre, spread = next(scales, (0, 1))
+    return split_offset(model)[1] + float(centre), float(spread)
 
 
 def set_target_scale(model: keras.Model, centre: float, spread: float) -> None:

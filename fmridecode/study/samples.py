@@ -117,13 +117,14 @@ class StoredSamples(Samples):
     def means(self) -> Iterator[Array]:
         return self._read(lambda stored: np.stack([over_time(as_float(each)) for each in stored]))
 
-    def flow(self, labelled: bool = True, **options: Any) -> Flow:
+    def flow(self, labelled: bool = True, offset: float = 0.0, **options: Any) -> Flow:
+        """`offset` is taken off the labels, before they are rounded to float32."""
         from fmridecode.flow.batches import Flow  # tensorpack, which only nets need
 
         chosen = FlowOptions.of(**{"threads": self.voxel_source.settings.threads, **options})
         share = self.take(np.arange(len(self))[chosen.shard[0] :: chosen.shard[1]])
-        y = share.y if labelled else np.empty((len(share), 0))
-        reopen = partial(StoredSamples.flow, self, labelled, **options)
+        y = share.y - offset if labelled else np.empty((len(share), 0))
+        reopen = partial(StoredSamples.flow, self, labelled, offset, **options)
         return Flow(share._reader(chosen), y, self.target.outputs, chosen, reopen)
 
     def net_input(self, cnn: str) -> tuple[Samples, Array]:
@@ -262,8 +263,8 @@ class LoaderSamples(StoredSamples):
         """Nothing is kept, since the same windows may go through another loader next."""
         return {}
 
-    def flow(self, labelled: bool = True, **options: Any) -> Flow:
-        return super().flow(labelled, **options, loader=self.loaded.loader)
+    def flow(self, labelled: bool = True, offset: float = 0.0, **options: Any) -> Flow:
+        return super().flow(labelled, offset, **options, loader=self.loaded.loader)
 
     def net_input(self, cnn: str) -> tuple[Samples, Array]:
         """The last of several axes is time."""

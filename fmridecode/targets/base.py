@@ -98,6 +98,11 @@ class Target(ABC):
         """The value from which these labels are counted, so that an offset costs no digits."""
         return 0.0
 
+    def large_offset(self, y: Array) -> float:
+        """The origin if it would cost float32 over three digits, as a timestamp's does; else 0."""
+        origin = self.origin(y)
+        return origin if abs(origin) > 1e3 * y.std() else 0.0
+
     @abstractmethod
     def tally(self, y: Array, answers: Array, units: Array, origin: float | None = None) -> Array:
         """A tally for each unit, where `units` numbers the samples' units from 0.

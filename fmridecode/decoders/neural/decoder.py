@@ -75,10 +75,11 @@ class NeuralDecoder(Decoder):
     def predict(self, samples: Samples) -> Array:
         """Slices are pooled as logarithms, so that the many with no signal do not drown the few."""
         from fmridecode.decoders.neural.inference import outputs_of
-        from fmridecode.nets.catalogue import class_scores
+        from fmridecode.nets.catalogue import class_scores, split_offset
 
+        net, offset = split_offset(self.net)
         with self._advice():
-            return outputs_of(class_scores(self.net), samples, self.settings)
+            return offset + outputs_of(class_scores(net), samples, self.settings)
 
     def paths(self, samples: Samples) -> dict[str, Array]:
         from fmridecode.decoders.neural.linear_path import PATHS, has_linear_path, path_scores

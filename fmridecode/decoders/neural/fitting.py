@@ -20,7 +20,7 @@ from fmridecode.decoders.neural.loop import History, Phase, best_epoch, run_phas
 from fmridecode.decoders.neural.objectives import objective_for
 from fmridecode.decoders.neural.recorder import Recorder
 from fmridecode.decoders.neural.transfer import freeze_body, transferred
-from fmridecode.nets.catalogue import build_net, set_target_scale
+from fmridecode.nets.catalogue import build_net, set_target_scale, split_offset, with_offset
 from fmridecode.nets.saving import check_config
 from fmridecode.samples.base import Samples
 
@@ -40,7 +40,7 @@ def fit_net(
     objective = objective_for(train.target, train.y, settings)
     model = _new_net(decoder, train, pretrained)
     check_config(keras.saving.serialize_keras_object(model), f"The model {settings.model}")
-    set_target_scale(model, objective.centre, objective.spread)
+    set_target_scale(model, objective.centre - objective.offset, objective.spread)
     choices: dict[str, Any] = {}
     history: History = []
     recorder = Recorder(folder)
@@ -69,7 +69,8 @@ def fit_net(
         model, fitted = linear_path.fit_paths(model, known, objective, settings, earlier)
         choices |= fitted
     choices["parameters"] = int(model.count_params())
-    return model, choices | {"epochs": len(history), "best_epoch": best_epoch(history)}
+    choices |= {"epochs": len(history), "best_epoch": best_epoch(history)}
+    return with_offset(model, objective.offset), choices
 
 
 def _phases(settings: NeuralSettings) -> Iterator[tuple[str, int, float]]:
@@ -85,7 +86,8 @@ def _new_net(
     with ordered_flow(train, settings) as flow:
         shape = flow.sample_shape
     if pretrained is not None:
-        return transferred(pretrained[0], shape, len(outputs), keep_head=pretrained[1] == outputs)
+        net = split_offset(pretrained[0])[0]
+        return transferred(net, shape, len(outputs), keep_head=pretrained[1] == outputs)
     options = settings.model_dump(include={"width", "depth", "dropout", "time_filters"})
     with _precision(settings.mixed_precision):
         return build_net(

@@ -81,8 +81,8 @@ def fit_paths(
     if linear.tuned and head.tuned:
         rows, ours, theirs = np.intersect1d(linear.tuned.rows, head.tuned.rows, return_indices=True)
         scores = [linear.tuned.scores[ours], head.tuned.scores[theirs]]
-        scores = [(each - objective.centre) / objective.spread for each in scores]
-        shares = _shares(scores, known.take(rows), objective, _LINEAR)
+        scores = [objective.standardised(each) for each in scores]
+        shares = _shares(scores, objective.standardised(known.y[rows]), known.take(rows), _LINEAR)
     model.get_layer("blend").set_weights([shares])
     return model, {
         "linear_path": linear.choices,
@@ -105,7 +105,8 @@ def add_to(
     _set(model.get_layer("discriminant"), linear.model, places, objective)
     shares = _MOSTLY_LINEAR
     if len(validation):
-        shares = _shares(path_scores(model, validation, settings), validation, objective, shares)
+        scores = path_scores(model, validation, settings)
+        shares = _shares(scores, objective.standardised(validation.y), validation, shares)
     model.get_layer("blend").set_weights([shares])
 
 
@@ -146,8 +147,7 @@ def _set(layer: Any, linear: LinearModel, places: Array | slice, objective: Obje
         n_times = layer.input.shape[-1]
     kernel = np.zeros((size // n_times, n_times, n_outputs), np.float32)
     kernel[places] = _spread(linear.weights, n_times) / objective.spread
-    bias = (linear.bias - objective.centre) / objective.spread
-    layer.set_weights([kernel.reshape(size, n_outputs), bias])
+    layer.set_weights([kernel.reshape(size, n_outputs), objective.standardised(linear.bias)])
 
 
 def _spread(weights: Array, n_times: int) -> Array:
@@ -156,12 +156,9 @@ def _spread(weights: Array, n_times: int) -> Array:
     return np.repeat(weights, copies, axis=1) / copies
 
 
-def _shares(
-    scores: list[Array], held_out: Samples, objective: Objective | None, prior: Array
-) -> Array:
-    """The weights, none negative, whose sum of scores predicts best."""
-    y, target = held_out.y, held_out.target
-    y = (y - objective.centre) / objective.spread if objective else y
+def _shares(scores: list[Array], y: Array, held_out: Samples, prior: Array) -> Array:
+    """Stacking: the weights, none negative, whose sum of scores predicts `y` best."""
+    target = held_out.target
     parts, weights = np.stack(scores), target.weights(y) / len(y)
     firmness = _PRIOR_EVENTS / (event_numbers(held_out.table).max() + 1)
 
@@ -184,12 +181,12 @@ def _mixed(old: LinearModel, new: LinearDecoder, samples: Samples) -> LinearDeco
     scores = ArraySamples(values, samples.table, flat_space(len(old.bias)), samples.target)
     mapping = LinearDecoder(new.name, new.balanced, tunes=frozenset()).fit(Training.on(scores))
     assert mapping.tuned is not None
-    a, b = _shares([mapping.tuned.scores, new.tuned.scores], samples, None, _EVEN)
+    offset = samples.target.large_offset(samples.y)
+    theirs, ours = mapping.tuned.scores - offset, new.tuned.scores - offset
+    a, b = _shares([theirs, ours], samples.y - offset, samples, _EVEN)
     weights, bias = old.weights @ mapping.model.weights[:, 0], mapping.model(old.bias[None])[0]
     n_times = max(weights.shape[1], new.model.weights.shape[1])
     weights = a * _spread(weights, n_times) + b * _spread(new.model.weights, n_times)
-    return replace(
-        new,
-        fitted=LinearModel(weights, a * bias + b * new.model.bias),
-        tuned=replace(new.tuned, scores=a * mapping.tuned.scores + b * new.tuned.scores),
-    )
+    model = LinearModel(weights, offset + a * (bias - offset) + b * (new.model.bias - offset))
+    tuned = replace(new.tuned, scores=offset + a * theirs + b * ours)
+    return replace(new, fitted=model, tuned=tuned)

@@ -57,7 +57,7 @@ def training_flow(train: Samples, settings: NeuralSettings) -> Flow:
     options = settings.model_dump(include={"batch_size", "seed", "cnn", "augment"})
     if traits_of(settings.model).every_offset and not settings.augment.jitter_volumes:
         options["augment"]["jitter_volumes"] = train.n_times - 1
-    return train.flow(shuffle=True, hold=True, **options)
+    return train.flow(shuffle=True, hold=True, offset=train.target.large_offset(train.y), **options)
 
 
 def best_epoch(history: History) -> int:

@@ -15,14 +15,17 @@ from fmridecode.targets.base import Target
 
 
 class Objective(ABC):
-    """Made from the training labels. A net's paths give `(scores - centre) / spread`."""
+    """Made from the training labels. A net's paths give `(scores - centre) / spread`.
+
+    In training, which is in float32, its labels and its outputs lack the target's large `offset`.
+    """
 
     centre, spread = 0.0, 1.0
     has_accuracy: bool
 
     def __init__(self, target: Target, y: Array, settings: FitSettings) -> None:
         self.target, self._smoothing = target, settings.label_smoothing
-        strata = target.strata(y)
+        self.offset, strata = target.large_offset(y), target.strata(y)
         self._weights = np.ones(y.shape[1], np.float32)
         self._weights[strata] = target.weights(y, settings.class_weights)
 
@@ -30,11 +33,14 @@ class Objective(ABC):
     def losses(self, y: Any, outputs: Any) -> Any:
         """Each sample's weighted loss."""
 
+    def standardised(self, scores: Array) -> Array:
+        return (scores - self.centre) / self.spread
+
     def validation_sums(self, y: Array, scores: Array) -> Array:
         """The weighted loss and the hits, and then what each is to be divided by."""
         strata = self.target.strata
         weights = self._weights[strata(y)]
-        losses = self.target.loss(scores / self.spread, y / self.spread)[0]
+        losses = self.target.loss(scores / self.spread, (y - self.offset) / self.spread)[0]
         hits = (strata(scores) == strata(y)).sum()
         return np.array([weights @ losses, hits, weights.sum(), len(y)])
 
