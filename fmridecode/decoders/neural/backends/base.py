@@ -4,21 +4,29 @@ from __future__ import annotations
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 import keras
 
 from fmridecode.errors import InputError, listed
 from fmridecode.records import Array
 
-if TYPE_CHECKING:
-    from fmridecode.decoders.neural.step import Step
-
 Forward = Callable[[Array], Array]
-Update = Callable[[Array, Array, int], Array]
 InputGradient = Callable[[Array, Array], Array]
 _NAMES = ("tensorflow", "jax", "torch")
+
+
+class Descent(Protocol):
+    """What a backend needs of a training step."""
+
+    model: keras.Model
+    heads: keras.Model
+    optimizer: Any
+
+    def penalty(self, values: Sequence[Any]) -> Any: ...
+
+    def measure(self, outputs: Any, y: Any, size: Any, penalty: Any) -> tuple[Any, Any]: ...
 
 
 class Backend(ABC):
@@ -29,7 +37,7 @@ class Backend(ABC):
         """The model's output for a batch."""
 
     @abstractmethod
-    def update(self, step: Step) -> Update:
+    def update(self, step: Descent) -> Callable[[Array, Array, int], Array]:
         """From `x`, `y` and the batch's size, one step. It gives the summed loss and the hits."""
 
     @abstractmethod

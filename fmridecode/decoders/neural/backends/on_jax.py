@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import keras
 import numpy as np
 
-from fmridecode.decoders.neural.backends.base import Backend, Forward, InputGradient, Update
-from fmridecode.decoders.neural.step import Step
+from fmridecode.decoders.neural.backends.base import Backend, Descent, Forward, InputGradient
 from fmridecode.records import Array
 
 
@@ -18,7 +18,7 @@ class Jax(Backend):
         run = jax.jit(lambda state, x: model.stateless_call(*state, x, training=False)[0])
         return lambda x: np.asarray(run(_values(*_variables(model)), x))
 
-    def update(self, step: Step) -> Update:
+    def update(self, step: Descent) -> Callable[[Array, Array, int], Array]:
         def measure(trained: Any, others: Any, x: Any, y: Any, size: Any) -> Any:
             outputs, others, penalties = step.heads.stateless_call(
                 trained, others, x, training=True, return_losses=True

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from fmridecode.decoders.neural.backends.base import Backend, Forward, InputGradient, Update
-from fmridecode.decoders.neural.step import Step
+from fmridecode.decoders.neural.backends.base import Backend, Descent, Forward, InputGradient
 from fmridecode.records import Array
 
 
@@ -20,7 +20,7 @@ class TensorFlow(Backend):
         run = tf.function(lambda x: model(x, training=False), input_signature=signature(model)[:1])
         return lambda x: run(_shared(x)).numpy()
 
-    def update(self, step: Step) -> Update:
+    def update(self, step: Descent) -> Callable[[Array, Array, int], Array]:
         run = tf.function(
             lambda x, y, size: descend(step, x, y, size),
             input_signature=[*signature(step.model), tf.TensorSpec(())],
@@ -54,7 +54,7 @@ def signature(model: keras.Model) -> list[Any]:
     return [tf.TensorSpec(each[0].shape, tf.float32) for each in (model.inputs, model.outputs)]
 
 
-def descend(step: Step, x: Any, y: Any, size: Any) -> Any:
+def descend(step: Descent, x: Any, y: Any, size: Any) -> Any:
     """Take a step on this replica's share of a batch of `size` samples."""
     replicas = tf.distribute.get_replica_context().num_replicas_in_sync
     variables = step.heads.trainable_variables

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import keras
 import torch
 from keras import ops
 
-from fmridecode.decoders.neural.backends.base import Backend, Forward, InputGradient, Update
-from fmridecode.decoders.neural.step import Step
+from fmridecode.decoders.neural.backends.base import Backend, Descent, Forward, InputGradient
 from fmridecode.records import Array
 
 
@@ -15,7 +16,7 @@ class Torch(Backend):
     def forward(self, model: keras.Model) -> Forward:
         return torch.no_grad()(lambda x: ops.convert_to_numpy(model(x, training=False)))
 
-    def update(self, step: Step) -> Update:
+    def update(self, step: Descent) -> Callable[[Array, Array, int], Array]:
         variables = step.heads.trainable_variables
 
         def update(x: Array, y: Array, size: int) -> Array:
