@@ -12,7 +12,7 @@ import numpy as np
 
 from fmridecode._runtime.progress import log
 from fmridecode.config.loading import load_settings
-from fmridecode.config.settings import Settings
+from fmridecode.config.settings import CleaningSettings, Settings
 from fmridecode.errors import InputError, listed
 from fmridecode.records import UNLABELLED, Run, Timing
 from fmridecode.samples.plan import make_plan
@@ -211,7 +211,9 @@ def _study(
     return Study(voxel_source, replace(plan, classes=classes))
 
 
-def _run(bold: Any, confounds: Any, row: Any, settings: Settings, findings: Findings) -> Run:
+def _run(
+    bold: Any, confounds: Any, row: Any, settings: CleaningSettings, findings: Findings
+) -> Run:
     path = Path(os.path.abspath(bold))
     image, _ = read_series((path,))
     labels = [label(text) for text in row]

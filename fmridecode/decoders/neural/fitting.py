@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import keras
 
 from fmridecode._runtime.progress import log
-from fmridecode.config.settings import NeuralSettings
+from fmridecode.config.settings import FitSettings
 from fmridecode.decoders.base import Training
 from fmridecode.decoders.neural import linear_path
 from fmridecode.decoders.neural.backends.base import backend
@@ -73,7 +73,7 @@ def fit_net(
     return with_offset(model, objective.offset), choices
 
 
-def _phases(settings: NeuralSettings) -> Iterator[tuple[str, int, float]]:
+def _phases(settings: FitSettings) -> Iterator[tuple[str, int, float]]:
     yield "head" if settings.freeze == "body" else "all", settings.epochs, settings.learning_rate
     if settings.fine_tune_epochs:
         yield "fine-tuning", settings.fine_tune_epochs, settings.learning_rate * _FINE_TUNING_RATE
