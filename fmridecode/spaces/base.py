@@ -125,10 +125,6 @@ class Space(ABC):
         """A mask's or an atlas's value at each feature: never interpolated, 0 if it has none."""
 
     @abstractmethod
-    def extract(self, image: Any) -> Array:
-        """The features of one map in memory, which is of the kind that `to_image` makes."""
-
-    @abstractmethod
     def to_image(self, values: Array) -> Any:
         """One value per feature, as the object that this kind of data is usually held in."""
 

@@ -15,7 +15,7 @@ from fmridecode.errors import InputError
 from fmridecode.records import Array, Axis, Regions
 from fmridecode.sources.tables import read_table
 from fmridecode.spaces import matching
-from fmridecode.spaces.base import Layout, MismatchError, Sampling, Space, flat_layouts, naming
+from fmridecode.spaces.base import Layout, MismatchError, Sampling, Space, flat_layouts
 
 _ROWS_AT_ONCE = 16
 
@@ -48,11 +48,6 @@ class RegionSpace(Space):
 
     def nearest(self, values: Array, axis: Axis) -> Array:
         raise MismatchError(f"picks voxels or vertices, but the study has {self}. Leave it out.")
-
-    def extract(self, image: Any) -> Array:
-        with naming("The table"):
-            columns = matching.region_columns(Regions(self.names), Regions(tuple(image["region"])))
-        return np.asarray(image["value"], np.float32)[columns]
 
     def to_image(self, values: Array) -> Any:
         import pandas as pd

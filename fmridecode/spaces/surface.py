@@ -17,7 +17,7 @@ from fmridecode.errors import InputError
 from fmridecode.records import Array, Axis, Grayordinates, Image, Structure
 from fmridecode.sources.images import cifti, gifti
 from fmridecode.spaces import matching
-from fmridecode.spaces.base import Layout, Sampling, Space, flat_layouts, naming
+from fmridecode.spaces.base import Layout, Sampling, Space, flat_layouts
 from fmridecode.spaces.mesh import Mesh
 from fmridecode.spaces.resampling import FWHM_PER_SIGMA
 
@@ -101,10 +101,6 @@ class SurfaceSpace(Space):
     def nearest(self, values: Array, axis: Axis) -> Array:
         columns = matching.grayordinate_columns(self.axis, axis, whole=False)
         return np.where(columns < 0, 0, values[columns])
-
-    def extract(self, image: Any) -> Array:
-        with naming("The image"):
-            return self.sampling(cifti.axis_of(image))(np.asarray(image.dataobj))[0]
 
     def to_image(self, values: Array) -> Any:
         return self.cifti_image(values[None], nib.cifti2.ScalarAxis(["map"]), "ConnDenseScalar")
@@ -234,12 +230,6 @@ class GiftiSpace(SurfaceSpace):
     """A surface whose maps are GIFTI: in memory a dictionary by hemisphere, on disk a file each."""
 
     map_suffix = ".func.gii"
-
-    def extract(self, image: Any) -> Array:
-        arrays = {name: hemisphere.darrays[0].data for name, hemisphere in image.items()}
-        axis = gifti.whole_hemispheres(tuple((name, len(a)) for name, a in arrays.items()))
-        with naming("The image"):
-            return self.sampling(axis)(np.concatenate(list(arrays.values()))[None])[0]
 
     def to_image(self, values: Array) -> Any:
         return {n: gifti.image_of(n, [whole]) for n, whole in self.hemispheres(values).items()}

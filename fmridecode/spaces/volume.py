@@ -17,7 +17,7 @@ from fmridecode.errors import InputError
 from fmridecode.records import Array, Axis, Grid
 from fmridecode.sources.images.volumes import read_volume
 from fmridecode.spaces import geometry, matching
-from fmridecode.spaces.base import Layout, MismatchError, Sampling, Space, naming
+from fmridecode.spaces.base import Layout, MismatchError, Sampling, Space
 from fmridecode.spaces.resampling import FWHM_PER_SIGMA, Sampler, nearest_values
 from fmridecode.spaces.separable import SeparableFilter
 
@@ -106,12 +106,6 @@ class VolumeSpace(Space):
         if (grid := matching.like(self.grid, axis)).oriented != self.grid.oriented:
             raise MismatchError(geometry.other_orientation(grid))
         return nearest_values(values, grid, self.grid).T[self.mask.T]
-
-    def extract(self, image: Any) -> Array:
-        volume = np.asarray(image.dataobj, np.float32).ravel(order="F")
-        with naming("The image"):
-            sample = self.sampling(Grid.of(image.shape, image.affine))
-        return sample(volume[None])[0, : self.n_features]
 
     def to_image(self, values: Array) -> nib.Nifti1Image:
         return self.image_of(self.unmask(np.asarray(values, np.float32)))

@@ -117,8 +117,7 @@ def test_another_kind_of_file_is_refused_by_name(space):
         space.read(series.describe((Path("other.npy"),))[0])
 
 
-def test_a_map_comes_back_from_memory_and_from_disk(space, values):
-    np.testing.assert_array_equal(space.extract(space.to_image(values)), values)
+def test_a_map_comes_back_from_disk(space, values):
     Path("maps").mkdir()
     path = Path("maps", f"a.b{space.map_suffix}")
     space.save_map(values, path, "about")
