@@ -167,9 +167,16 @@ class Space(ABC):
     def peak(self, feature: int, members: Array) -> dict[str, Any]:
         """The columns of clusters.tsv that place a cluster: its peak's position and its extent."""
 
-    @abstractmethod
     def layouts(self, cnn: str) -> list[Layout]:
-        """The inputs that one sample gives a net, all of one shape: itself, or its slices."""
+        """The inputs that one sample gives a net, all of one shape: itself, or its slices.
+
+        Without a grid, that is one input of (features, time).
+        """
+        if cnn == "2d":
+            raise InputError(
+                f"--cnn 2d cuts volumes into slices, and the study has {self}. Drop it."
+            )
+        return [Layout(slice(0, self.n_features), np.arange(1, self.n_features + 1))]
 
     def save_mask(self, folder: Path) -> None:
         """Write which places are features, where the space has a file format for that."""
@@ -186,10 +193,3 @@ class Space(ABC):
 @lru_cache(maxsize=4)
 def _sampling(space: Space, axis: Axis, fwhm_mm: float) -> Sampling:
     return space.sampling(axis, fwhm_mm)
-
-
-def flat_layouts(space: Space, cnn: str) -> list[Layout]:
-    """Without a grid, a net's sample is (features, time)."""
-    if cnn == "2d":
-        raise InputError(f"--cnn 2d cuts volumes into slices, and the study has {space}. Drop it.")
-    return [Layout(slice(0, space.n_features), np.arange(1, space.n_features + 1))]

@@ -59,9 +59,7 @@ def share_an_axis(runs: Sequence[Run]) -> bool:
     if not (isinstance(first, Grid) and all(isinstance(axis, Grid) for axis in others)):
         return all(axis == first for axis in others)
     grid, *grids = (geometry.canonical(axis) for axis in (first, *others))  # type: ignore[arg-type]
-    return all(
-        g.shape == grid.shape and np.allclose(g.affine, grid.affine, atol=1e-3) for g in grids
-    )
+    return all(geometry.same_grid(other, grid) for other in grids)
 
 
 def build_space(runs: Sequence[Run], settings: CleaningSettings, findings: Findings) -> Space:

@@ -9,7 +9,6 @@ import numpy as np
 from nibabel import orientations
 from nibabel.affines import apply_affine
 
-from fmridecode.errors import InputError
 from fmridecode.records import Array, Grid, Run
 from fmridecode.sources.listing import Findings
 
@@ -27,6 +26,10 @@ def canonical(grid: Grid) -> Grid:
     return Grid.of(shape, grid.affine @ orientations.inv_ornt_aff(turn, grid.shape))
 
 
+def same_grid(a: Grid, b: Grid) -> bool:
+    return a.shape == b.shape and np.allclose(a.affine, b.affine, atol=1e-3)
+
+
 def at_resolution(grid: Grid, resolution_mm: float) -> Grid:
     """A grid of cubic voxels about the same centre."""
     old_shape, step = np.array(grid.shape), resolution_mm / grid.voxel_mm
@@ -36,12 +39,6 @@ def at_resolution(grid: Grid, resolution_mm: float) -> Grid:
     to_old = np.diag([*step, 1.0])
     to_old[:3, 3] = (old_shape - 1) / 2 - step * (shape - 1) / 2
     return Grid.of(shape, grid.affine @ to_old, grid.oriented)
-
-
-def shifted(grid: Grid, corner: Array, shape: Sequence[int]) -> Grid:
-    affine = grid.affine
-    affine[:3, 3] = apply_affine(affine, corner)
-    return Grid.of(shape, affine)
 
 
 def voxels_of(mask: Array) -> Array:
@@ -79,15 +76,11 @@ def check_grids(runs: Sequence[Run], findings: Findings) -> None:
         if run.series.grid.oriented != reference.oriented:
             findings.problems.add(f"{run.bold} {other_orientation(run.series.grid)}")
         grid = _turned(run.series.grid)
-        if grid.shape == reference.shape and np.allclose(grid.affine, reference.affine, atol=1e-3):
+        if same_grid(grid, reference):
             continue
         if (share := overlap(reference, grid)) < LEAST_OVERLAP:
-            findings.problems.add(str(overlap_error(run, share)))
+            findings.problems.add(f"{run.bold} {LITTLE_OVERLAP.format(share)}")
         findings.warn(f"On another grid, so resampled to the study's {reference}.", run.name)
-
-
-def overlap_error(run: Run, share: float) -> InputError:
-    return InputError(f"{run.bold} {LITTLE_OVERLAP.format(share)}")
 
 
 def other_orientation(grid: Grid) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from nibabel.affines import apply_affine
 from nibabel.orientations import aff2axcodes
 
 from fmridecode._runtime.progress import log
@@ -55,8 +56,10 @@ def build_space(runs: Sequence[Run], settings: CleaningSettings) -> VolumeSpace:
     outside = _far_from(brain, grid, _OUTSIDE_MARGIN_MM + 2 * settings.smooth)
     if not grid.oriented:  # a map without an affine overlays the images only on their whole grid
         return VolumeSpace(grid, mask, outside, origin)
+    affine = grid.affine
+    affine[:3, 3] = apply_affine(affine, corner)
     return VolumeSpace(
-        geometry.shifted(grid, corner, stop - corner),
+        Grid.of(stop - corner, affine),
         np.ascontiguousarray(mask[tuple(map(slice, corner, stop))]),
         outside - corner,
         origin,

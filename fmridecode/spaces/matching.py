@@ -10,7 +10,7 @@ from fmridecode.errors import listed
 from fmridecode.records import Array, Axis, Grayordinates, Grid, Regions
 from fmridecode.sources.images.gifti import UNSTATED
 from fmridecode.spaces.base import MismatchError
-from fmridecode.spaces.geometry import LEAST_OVERLAP
+from fmridecode.spaces.geometry import LEAST_OVERLAP, same_grid
 
 Kind = TypeVar("Kind", Grid, Grayordinates, Regions)
 
@@ -33,7 +33,7 @@ def grayordinate_columns(wanted: Grayordinates, axis: Axis, whole: bool = True) 
         given.structures[0].name,
     ):
         offered = {(wanted.structures[0].name, True): next(given.parts())}
-    if wanted.grid and given.grid and not _same(wanted.grid, given.grid):
+    if wanted.grid and given.grid and not same_grid(wanted.grid, given.grid):
         raise MismatchError(
             f"has its subcortex on another grid ({given.grid}) than the study ({wanted.grid}). "
             "Resample it with `wb_command -cifti-resample`."
@@ -81,7 +81,3 @@ def taken(block: Array, columns: Array) -> Array:
         block = block[:, columns].astype(np.float32, copy=False)
         block[:, columns < 0] = np.nan
     return block.astype(np.float32, copy=False)
-
-
-def _same(a: Grid, b: Grid) -> bool:
-    return a.shape == b.shape and np.allclose(a.affine, b.affine, atol=1e-3)

@@ -15,7 +15,7 @@ from fmridecode.errors import InputError
 from fmridecode.records import Array, Axis, Regions
 from fmridecode.sources.tables import read_table
 from fmridecode.spaces import matching
-from fmridecode.spaces.base import Layout, MismatchError, Sampling, Space, flat_layouts
+from fmridecode.spaces.base import MismatchError, Sampling, Space
 
 _ROWS_AT_ONCE = 16
 
@@ -81,9 +81,6 @@ class RegionSpace(Space):
 
     def peak(self, feature: int, members: Array) -> dict[str, Any]:
         return {"region": self.names[feature]}
-
-    def layouts(self, cnn: str) -> list[Layout]:
-        return flat_layouts(self, cnn)
 
 
 @lru_cache(4)

@@ -17,7 +17,7 @@ from fmridecode.errors import InputError
 from fmridecode.records import Array, Axis, Grayordinates, Image, Structure
 from fmridecode.sources.images import cifti, gifti
 from fmridecode.spaces import matching
-from fmridecode.spaces.base import Layout, Sampling, Space, flat_layouts
+from fmridecode.spaces.base import Sampling, Space
 from fmridecode.spaces.mesh import Mesh
 from fmridecode.spaces.resampling import FWHM_PER_SIGMA
 
@@ -116,15 +116,6 @@ class SurfaceSpace(Space):
         named = nib.cifti2.ScalarAxis([description or "map"])
         self.cifti_image(values[None], named, "ConnDenseScalar").to_filename(path)
 
-    def hemispheres(self, values: Array) -> dict[str, Array]:
-        """The values on each whole mesh, with 0 where there is no feature."""
-        found = {}
-        for structure, columns in self.axis.parts():
-            if structure.n_vertices:
-                found[structure.name] = np.zeros(structure.n_vertices, np.float32)
-                found[structure.name][structure.numbers] = values[columns]
-        return found
-
     def places(self, structure: Structure) -> Array | None:
         """Where a structure's features lie, in millimetres, if that is known."""
         if not structure.n_vertices and self.axis.grid is not None:
@@ -170,9 +161,6 @@ class SurfaceSpace(Space):
             **dict(zip(("x_mm", "y_mm", "z_mm"), place, strict=True)),
             "size": len(members),
         }
-
-    def layouts(self, cnn: str) -> list[Layout]:
-        return flat_layouts(self, cnn)
 
     def __str__(self) -> str:
         return str(self.axis)
@@ -231,8 +219,13 @@ class GiftiSpace(SurfaceSpace):
 
     map_suffix = ".func.gii"
 
-    def to_image(self, values: Array) -> Any:
-        return {n: gifti.image_of(n, [whole]) for n, whole in self.hemispheres(values).items()}
+    def to_image(self, values: Array, background: float = 0.0) -> Any:
+        images = {}
+        for structure, columns in self.axis.parts():
+            whole = np.full(structure.n_vertices, background, np.float32)
+            whole[structure.numbers] = values[columns]
+            images[structure.name] = gifti.image_of(structure.name, [whole])
+        return images
 
     def map_files(self, path: Path) -> tuple[Path, ...]:
         if len(self.axis.structures) == 1:
@@ -244,9 +237,8 @@ class GiftiSpace(SurfaceSpace):
     def save_map(
         self, values: Array, path: Path, description: str, background: float = 0.0
     ) -> None:
-        covered = list(self.to_image(np.ones(self.n_features)).values())
-        for image, file in zip(self.to_image(values).values(), self.map_files(path), strict=True):
-            image.darrays[0].data[covered.pop(0).darrays[0].data == 0] = background
+        images = self.to_image(values, background).values()
+        for image, file in zip(images, self.map_files(path), strict=True):
             image.meta["Description"] = description
             image.to_filename(file)
 

@@ -142,12 +142,8 @@ class VolumeSpace(Space):
         reach = np.minimum(reach, np.array(self.grid.shape) - 1)
         steps = geometry.voxels_of(np.ones(2 * reach + 1, bool)) - reach
         steps = steps[np.linalg.norm(steps @ axes.T, axis=1) <= radius_mm]
-        numbers = (
-            np.pad(
-                self.unmask(np.arange(1, self.n_features + 1, dtype=np.int32)), np.c_[reach, reach]
-            )
-            - 1
-        )
+        numbers = self.unmask(np.arange(1, self.n_features + 1, dtype=np.int32))
+        numbers = np.pad(numbers, np.c_[reach, reach]) - 1
         strides = np.cumprod([1, *numbers.shape[:2]])
         flat, centres = numbers.ravel(order="F"), (self.points[: self.n_features] + reach) @ strides
         members, counts = [], [np.zeros(1, int)]
