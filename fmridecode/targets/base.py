@@ -78,21 +78,21 @@ class Target(ABC):
     def loss(self, scores: Array, y: Array) -> tuple[Array, Array]:
         """Each sample's loss, and its gradient with respect to the scores."""
 
-    @abstractmethod
     def temperature(self, scores: Array, y: Array, weights: Array) -> float:
         """The factor that calibrates held-out scores."""
+        return 1.0
 
-    @abstractmethod
     def answers(self, scores: Array) -> Array:
         """Scores on the scale on which models and windows are averaged."""
+        return scores
 
-    @abstractmethod
     def contrasts(self, scores: Array) -> Array:
         """The part of each score that decides the answer."""
+        return scores
 
-    @abstractmethod
     def answer_columns(self, answers: Array) -> dict[str, Array]:
         """The columns of a table of predictions that follow `predicted`."""
+        return {}
 
     def origin(self, y: Array) -> float:
         """The value from which these labels are counted, so that an offset costs no digits."""
@@ -114,9 +114,9 @@ class Target(ABC):
     def measure(self, tallies: Array) -> dict[str, Array]:
         """Each measure of a tally, or of a stack of them."""
 
-    @abstractmethod
     def trials(self, y: Array) -> dict[str, float]:
         """For each measure that is a proportion, how many independent trials these events make."""
+        return {}
 
     @abstractmethod
     def details(self, predictions: pd.DataFrame) -> dict[str, Any]:

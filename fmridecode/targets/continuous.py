@@ -56,18 +56,6 @@ class Continuous(Target):
     def loss(self, scores: Array, y: Array) -> tuple[Array, Array]:
         return ((scores - y) ** 2).sum(axis=1) / 2, scores - y
 
-    def temperature(self, scores: Array, y: Array, weights: Array) -> float:
-        return 1.0
-
-    def answers(self, scores: Array) -> Array:
-        return scores
-
-    def contrasts(self, scores: Array) -> Array:
-        return scores
-
-    def answer_columns(self, answers: Array) -> dict[str, Array]:
-        return {}
-
     def origin(self, y: Array) -> float:
         return float(y.mean(dtype=float))
 
@@ -88,9 +76,6 @@ class Continuous(Target):
             "r2": np.where(np.isfinite(true), 1 - (tt - 2 * tp + pp) / true, 0),
             "mae": error,
         }
-
-    def trials(self, y: Array) -> dict[str, float]:
-        return {}
 
     def details(self, predictions: pd.DataFrame) -> dict[str, Any]:
         units, names = predictions["subject"].factorize()
