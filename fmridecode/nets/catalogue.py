@@ -91,7 +91,7 @@ def build_net(
             f"{error}. Drop the setting, or add it to the function."
         ) from None
     with _time_last():
-        net = builder(shape, n_classes, **options)
+        net = builder(shape, int(n_classes), **options)
         sample, outputs = (
             (net.inputs[0], net.outputs)
             if traits.builder

@@ -50,9 +50,6 @@ class SeparableFilter(keras.layers.Layer):
     def compute_output_shape(self, shape: Shape) -> Shape:
         return (shape[0], *(math.ceil(size / self.stride) for size in shape[1:-1]), shape[-1])
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "sigma": self.sigma, "stride": self.stride}
-
 
 @register
 class MeshFilter(keras.layers.Layer):
@@ -79,9 +76,6 @@ class MeshFilter(keras.layers.Layer):
 
     def compute_output_shape(self, shape: Shape) -> Shape:
         return (shape[0], self.centres, shape[-1])
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "centres": self.centres, "members": self.members}
 
 
 def smoothed(x: Any, most_places: int) -> Any:

@@ -9,33 +9,37 @@ import keras
 import numpy as np
 from keras import ops
 
-# A layer's other arguments must be named `kwargs`, or Keras 3.9 saves it without its name.
+# Keras saves a layer's arguments itself, if they are plain Python values. The others must be named
+# `kwargs`, or Keras 3.9 saves the layer without its name.
 register = keras.saving.register_keras_serializable(package="fmridecode")
 Shape = tuple[Any, ...]
 _BLUR_SIGMA_VOXELS = 0.8
 
 
+class _Float32(keras.layers.Layer):
+    """A layer that mixed precision leaves alone."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**{**kwargs, "dtype": "float32"})
+
+
 @register
-class Discriminant(keras.layers.Layer):
+class Discriminant(_Float32):
     """Class scores that are linear in the window's mean. They are fitted in closed form."""
 
     def __init__(self, units: int, **kwargs: Any) -> None:
-        super().__init__(**{**kwargs, "dtype": "float32"})
+        super().__init__(**kwargs)
         self.units = units
 
     def build(self, shape: Shape) -> None:
-        self.kernel = self.add_weight(
-            (math.prod(shape[1:-1]), self.units), "zeros", trainable=False
-        )
+        size = (math.prod(shape[1:-1]), self.units)
+        self.kernel = self.add_weight(size, "zeros", trainable=False)
         self.bias = self.add_weight((self.units,), "zeros", trainable=False)
 
     def call(self, x: Any) -> Any:
         size = x.shape[-1]  # a product, since `mean` is slow along a short last axis
         mean = ops.matmul(ops.reshape(x, (-1, size)), ops.full((size, 1), 1 / size))
         return ops.matmul(ops.reshape(mean, (-1, self.kernel.shape[0])), self.kernel) + self.bias
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "units": self.units}
 
 
 @register
@@ -66,32 +70,22 @@ class Denoise(keras.layers.Layer):
         noise = ops.matmul(ops.transpose(self.patterns), ops.matmul(self.patterns, flat))
         return x - ops.reshape(noise, (-1, *x.shape[1:]))
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "components": self.components}
-
 
 @register
-class Blend(keras.layers.Layer):
+class Blend(_Float32):
     """A weighted sum of the linear and the convolutional scores. It starts as the latter alone."""
 
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**{**kwargs, "dtype": "float32"})
-
     def build(self, _: Any) -> None:
-        self.shares = self.add_weight(
-            (2,), keras.initializers.Constant([0.0, 1.0]), trainable=False
-        )
+        start = keras.initializers.Constant([0.0, 1.0])
+        self.shares = self.add_weight((2,), start, trainable=False)
 
     def call(self, scores: list[Any]) -> Any:
         return self.shares[0] * scores[0] + self.shares[1] * scores[1]
 
 
 @register
-class TargetScale(keras.layers.Layer):
+class TargetScale(_Float32):
     """From standard scores to a continuous target's own units. At first, they are the same."""
-
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**{**kwargs, "dtype": "float32"})
 
     def build(self, _: Any) -> None:
         start = keras.initializers.Constant([0.0, 1.0])
@@ -102,11 +96,8 @@ class TargetScale(keras.layers.Layer):
 
 
 @register
-class MainOutput(keras.layers.Layer):
+class MainOutput(_Float32):
     """Passes on its first input. The others are auxiliary heads, which only training reads."""
-
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**{**kwargs, "dtype": "float32"})
 
     def call(self, outputs: list[Any]) -> Any:
         return ops.copy(outputs[0])
@@ -137,9 +128,6 @@ class BatchToSequence(keras.layers.Layer):
     def compute_output_shape(self, shape: Shape) -> Shape:
         return (None, self.block, shape[-1])
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "block": self.block}
-
 
 @register
 class Blur(keras.initializers.Initializer):
@@ -158,6 +146,3 @@ class Blur(keras.initializers.Initializer):
         pattern *= np.sqrt(2 * filters) / np.linalg.norm(pattern)
         sizes = ops.abs(keras.random.normal((*space, 1, filters), dtype=dtype))
         return sizes * ops.convert_to_tensor(pattern, dtype=sizes.dtype)
-
-    def get_config(self) -> dict[str, Any]:
-        return {}
