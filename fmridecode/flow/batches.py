@@ -18,12 +18,12 @@ from fmridecode.flow.augment import augment_in_place
 from fmridecode.flow.dataflow import DataFlow
 from fmridecode.flow.feed import Feed
 from fmridecode.flow.options import FlowOptions
-from fmridecode.flow.order import epoch_length, epoch_order
 from fmridecode.flow.readers import Reader
 from fmridecode.records import Array, Window
 
 Batch = tuple[Array, Array]
 _PREFETCH_SHARE_OF_MEMORY = 0.1
+_ORDER = 10
 
 
 class Flow(DataFlow):
@@ -57,9 +57,9 @@ class Flow(DataFlow):
         labels = np.repeat(labels, reader.per_window)
         runs = np.repeat(runs, reader.per_window)
         self._order = lru_cache(maxsize=4)(
-            lambda epoch: epoch_order(labels, options, epoch, runs, reader.runs_at_once)
+            lambda epoch: _epoch_order(labels, options, epoch, runs, reader.runs_at_once)
         )
-        self.n_samples = epoch_length(labels, options)
+        self.n_samples = len(self._order(0))
         self._epochs = itertools.count()
         self._passes: weakref.WeakSet[Generator[Batch, None, None]] = weakref.WeakSet()
         weakref.finalize(self, reader.close)
@@ -221,3 +221,33 @@ class Flow(DataFlow):
         x = self._reader.load(ids, epoch)
         augment_in_place(x, ids, self._options.augment, self._options.seed, epoch)
         return x, self._y[ids // self._reader.per_window]
+
+
+def _epoch_order(
+    labels: Array, options: FlowOptions, epoch: int, runs: Array, runs_at_once: int | None
+) -> Array:
+    """Sample numbers, from each one's class and run: a pure function of the seed and the epoch.
+
+    With `runs_at_once`, samples mix only within pools of that many runs, so that a loader which
+    reads whole runs reads each one once.
+    """
+    passes = []
+    for repeat in range(options.repeat):
+        random = np.random.default_rng([options.seed, _ORDER, epoch, repeat])
+        ids = _balanced(labels, random) if options.balance else np.arange(len(labels))
+        if options.shuffle:
+            ids = random.permutation(ids)
+            if runs_at_once is not None and len(ids):
+                names, which = np.unique(runs, return_inverse=True)
+                pools = random.permutation(len(names)) // runs_at_once
+                ids = ids[np.argsort(pools[which[ids]], kind="stable")]
+        passes.append(ids)
+    return np.concatenate(passes)
+
+
+def _balanced(labels: Array, random: np.random.Generator) -> Array:
+    """Every sample at least once, and rarer classes repeated evenly up to the commonest."""
+    members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    most = max(map(len, members), default=0)
+    repeated = [np.resize(random.permutation(ids), most) for ids in members]
+    return np.sort(np.concatenate([np.empty(0, int), *repeated]))

@@ -14,12 +14,12 @@ from fmridecode.errors import FeedError, InputError
 from fmridecode.flow.augment import first_volumes
 from fmridecode.flow.batch_memory import BatchMemory
 from fmridecode.flow.options import FlowOptions
-from fmridecode.flow.scatter import Scatter
 from fmridecode.records import Array, Window
+from fmridecode.samples.cleaning import as_float
 from fmridecode.spaces.base import Space
 from fmridecode.storage.voxels import Remembering, Voxels, pieces
 
-_VALUES_AT_ONCE = 2**22
+_VALUES_AT_ONCE, _VALUES_IN_SLAB = 2**22, 2**19
 
 
 class Reader(Protocol):
@@ -105,3 +105,33 @@ class BlockReader:
         index, part = divmod(sample, self.per_window)
         window, first = self.windows[index], int(self._firsts(epoch)[index])
         return self._run_index[window.run], first, window.n_volumes, *self._columns[part]
+
+
+class Scatter:
+    """Puts a sample's stored features in the `places` of a `Layout`.
+
+    Features are stored with x fastest and placed with z fastest. So they are reordered while they
+    are still int16, a slab at a time, and the large float32 output is written from start to end.
+    """
+
+    def __init__(self, places: Array, n_times: int) -> None:
+        flat, step = places.ravel(), max(1, _VALUES_IN_SLAB // n_times)
+        self._as_stored = np.array_equal(flat, np.arange(1, len(flat) + 1))
+        self._slabs = []
+        for start in range(0, len(flat), step):
+            inside = (slab := flat[start : start + step]) > 0
+            ranks = np.cumsum(inside) * inside
+            self._slabs.append((slice(start, start + step), slab[inside] - 1, ranks))
+
+    def __call__(self, stored: Array, out: Array) -> None:
+        """From (features, time) into a contiguous (..., time), with 0 as the background."""
+        out = out.reshape(-1, out.shape[-1])
+        if self._as_stored:
+            as_float(stored, out)
+            return
+        for slab, features, ranks in self._slabs:
+            padded = np.empty((1 + len(features), out.shape[1]), np.float32)
+            padded[0] = 0
+            # Any mode but "raise" spares numpy a check and a buffer.
+            as_float(stored.take(features, axis=0, mode="wrap"), padded[1:])
+            padded.take(ranks, axis=0, out=out[slab], mode="wrap")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shutil
 import zipfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,11 +11,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import keras
+from natsort import natsort_key
 
 from fmridecode._runtime.files import atomic
 from fmridecode._runtime.text import require_content
 from fmridecode.errors import InputError
-from fmridecode.nets.releases import copy_for_this_release, later_release
 
 _RUNS_CODE = {"Lambda", "__lambda__", "TorchModuleWrapper", "TFSMLayer", "JaxLayer", "FlaxLayer"}
 _KERAS_PARTS = (
@@ -23,6 +24,15 @@ _KERAS_PARTS = (
 )  # fmt: skip
 _MEMBERS = {"config.json", "metadata.json", "model.weights.h5"}
 _MOST_CONFIG_BYTES = 2**26
+# Options that came after Keras 3.9, at the values that turn them off.
+_UNUSED = {
+    "input_axes": None,
+    "output_axes": None,
+    "quantization_config": None,
+    "renorm": False,
+    "renorm_clipping": None,
+    "renorm_momentum": 0.99,
+}
 
 
 def save_model(model: keras.Model, path: Path) -> None:
@@ -44,9 +54,9 @@ def load_model(path: Path) -> keras.Model:
                 raise ValueError("it does not hold a model")
             check_config({**config, "compile_config": None}, path)  # which is not loaded
             readable = path
-            if later := later_release(archive):
+            if later := _later_release(archive):
                 scratch = Path(stack.enter_context(TemporaryDirectory(prefix="fmridecode-")))
-                readable = copy_for_this_release(archive, config, scratch / "model.keras")
+                readable = _copy_for_this_release(archive, config, scratch / "model.keras")
             return keras.saving.load_model(readable, compile=False, safe_mode=True)
     except InputError:
         raise
@@ -89,3 +99,31 @@ def _allowed(node: dict[str, Any]) -> bool:
     if module == "keras":
         return name in ("DTypePolicy", "FloatDTypePolicy", "Sequential")
     return words[0] == "keras" and words[1] in _KERAS_PARTS
+
+
+def _later_release(archive: zipfile.ZipFile) -> str | None:
+    """The release that saved a model, if it is later than this one."""
+    with archive.open("metadata.json") as stream:
+        saved = str(json.loads(stream.read(2**16))["keras_version"])
+    return saved if natsort_key(saved) > natsort_key(keras.__version__) else None
+
+
+def _copy_for_this_release(archive: zipfile.ZipFile, config: Any, path: Path) -> Path:
+    """A later Keras writes options that this one would refuse."""
+    with zipfile.ZipFile(path, "w") as copy:
+        copy.writestr("config.json", json.dumps(_without_unused(config)))
+        for name in ("metadata.json", "model.weights.h5"):
+            with archive.open(name) as source, copy.open(name, "w", force_zip64=True) as target:
+                shutil.copyfileobj(source, target)
+    return path
+
+
+def _without_unused(node: Any) -> Any:
+    if isinstance(node, list):
+        return list(map(_without_unused, node))
+    if not isinstance(node, dict):
+        return node
+    node = {key: _without_unused(value) for key, value in node.items()}
+    if str(node.get("module")).startswith("keras") and isinstance(node.get("config"), dict):
+        node["config"] = {k: v for k, v in node["config"].items() if (k, v) not in _UNUSED.items()}
+    return node

@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage, sparse
 
 import fmridecode as fd
-from fmridecode.decoders.neural import features
+from fmridecode.decoders.neural import inference
 from fmridecode.nets import parts
 from fmridecode.nets.convolutions import SeparableFilter, mesh_filtered
 from tests.support.studies import bids_run, noise
@@ -68,7 +68,7 @@ def test_the_linear_path_is_the_baseline_and_sees_time(quick, monkeypatch):
     samples = study.samples.read(np.arange(8))[:, study.space.public_order]
     expected = quick(data, model="lda", **OPTIONS).model()(samples)
     assert np.allclose(result.model().get_layer("discriminant")(x), expected, atol=0.01)
-    monkeypatch.setattr(features, "BUDGET_BYTES", 0)  # as in a study too large to hold
+    monkeypatch.setattr(inference, "BUDGET_BYTES", 0)  # as in a study too large to hold
     streamed = quick(data, **OPTIONS).predictions
     assert np.allclose(streamed["p_a"], result.predictions["p_a"], atol=0.01)
 

@@ -5,9 +5,10 @@ Keras takes seconds to import, so each method imports what it needs, and plannin
 
 from __future__ import annotations
 
+import re
 import tempfile
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -18,11 +19,15 @@ from fmridecode._runtime.keras_import import import_keras
 from fmridecode.config.models import traits_of
 from fmridecode.config.settings import NeuralSettings, Settings
 from fmridecode.decoders.base import Decoder, Patterns, Training
-from fmridecode.decoders.neural.memory import batch_size_advice
+from fmridecode.errors import FmridecodeError, TrainingError
 from fmridecode.records import Array
 from fmridecode.samples.base import Samples
 
 MODEL_FILE = "model.keras"
+# TensorFlow's and PyTorch's classes, and what JAX, Apple's MPS and remote workers put in a message.
+_EXHAUSTED = re.compile(
+    r"(?i)ResourceExhausted|OutOfMemory|RESOURCE_EXHAUSTED|out of memory|can't allocate memory"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,5 +125,17 @@ class NeuralDecoder(Decoder):
 
         return replace(cls.of(settings), net=load_model(folder / MODEL_FILE))
 
-    def _advice(self) -> AbstractContextManager[None]:
-        return batch_size_advice(self.settings.batch_size)
+    @contextmanager
+    def _advice(self) -> Iterator[None]:
+        """One message for the three frameworks' errors when a device's memory runs out."""
+        try:
+            yield
+        except Exception as error:
+            is_ours, size = isinstance(error, FmridecodeError), self.settings.batch_size
+            if is_ours or not _EXHAUSTED.search(f"{type(error).__name__} {error}"):
+                raise
+            smaller = f"Lower --batch-size to {size // 2}, or use" if size > 1 else "Use"
+            raise TrainingError(
+                f"The device ran out of memory on a batch of {size}. {smaller} a coarser "
+                "--resolution or a smaller --width. On a shared GPU, check what else is using it."
+            ) from None

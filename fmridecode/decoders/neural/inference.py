@@ -1,17 +1,23 @@
-"""A net's outputs for samples, in order."""
+"""A net's outputs for samples, and what its head sees of them, in order."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import keras
 import numpy as np
 
 from fmridecode.config.settings import NeuralSettings
+from fmridecode.decoders.linear.features import BUDGET_BYTES
 from fmridecode.decoders.neural.backends.base import Forward, backend
 from fmridecode.flow.batches import Flow
+from fmridecode.nets.parts import HEAD
 from fmridecode.records import Array
-from fmridecode.samples.base import Samples
+from fmridecode.samples.base import VALUES_AT_ONCE, ArraySamples, Samples, stacked
+from fmridecode.spaces.base import Space
+from fmridecode.spaces.regions import flat_space
 
 
 def ordered_flow(
@@ -31,3 +37,39 @@ def pooled(forward: Forward, flow: Flow) -> Array:
 def outputs_of(model: keras.Model, samples: Samples, settings: NeuralSettings) -> Array:
     with ordered_flow(samples, settings) as flow:
         return pooled(backend().forward(model), flow)
+
+
+def head_inputs(model: keras.Model, samples: Samples, settings: NeuralSettings) -> Samples:
+    """Samples for a linear decoder: in memory if they are few, else computed on each reading."""
+    body = keras.Model(model.inputs[0], keras.ops.cast(model.get_layer(HEAD).input, "float32"))
+    space = flat_space(body.output_shape[-1])
+    inputs = _Computed(samples, backend().forward(body), settings, space)
+    if 4 * len(samples) * space.n_features > BUDGET_BYTES:
+        return inputs
+    return ArraySamples(stacked(inputs.chunks(), len(inputs)), samples.table, space, samples.target)
+
+
+@dataclass(eq=False)
+class _Computed(Samples):
+    original: Samples
+    forward: Forward
+    settings: NeuralSettings
+    space: Space
+
+    def __post_init__(self) -> None:
+        self.table, self.target = self.original.table, self.original.target
+
+    @property
+    def n_times(self) -> int:
+        return 1
+
+    def take(self, rows: Array) -> Self:
+        return replace(self, original=self.original.take(rows))
+
+    def chunks(self) -> Iterator[Array]:
+        with ordered_flow(self.original, self.settings) as flow:
+            step = max(1, VALUES_AT_ONCE // (self.space.n_features * flow.samples_per_window))
+        for start in range(0, len(self), step):
+            part = self.original.take(np.arange(len(self))[start : start + step])
+            with ordered_flow(part, self.settings) as flow:
+                yield pooled(self.forward, flow).astype(np.float32)[:, :, None]

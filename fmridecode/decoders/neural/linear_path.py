@@ -13,8 +13,7 @@ from scipy.optimize import minimize
 from fmridecode.config.settings import NeuralSettings
 from fmridecode.decoders.base import Training
 from fmridecode.decoders.linear.decoder import EVERY_CHOICE, LinearDecoder, LinearModel
-from fmridecode.decoders.neural.features import head_inputs
-from fmridecode.decoders.neural.inference import outputs_of
+from fmridecode.decoders.neural.inference import head_inputs, outputs_of
 from fmridecode.decoders.neural.objectives import Objective
 from fmridecode.nets.catalogue import set_target_scale, target_scale
 from fmridecode.nets.layers import Blend, Discriminant, TimedDiscriminant
