@@ -17,17 +17,15 @@ import numpy as np
 
 from fmridecode._runtime.threads import ordered_map
 from fmridecode.errors import InputError, LoaderError
-from fmridecode.flow.augment import first_volumes
 from fmridecode.flow.options import FlowOptions
+from fmridecode.flow.readers import Reader
 from fmridecode.records import Array, Run, Window
 
 RUNS_AT_ONCE = 8
 
 
-class CustomReader:
+class CustomReader(Reader):
     """Calls the loader once per run and epoch, and holds only the last few runs' samples."""
-
-    per_window = 1
 
     def __init__(
         self,
@@ -36,8 +34,9 @@ class CustomReader:
         loader: Callable[..., Any],
         options: FlowOptions,
     ) -> None:
-        self.windows, self._runs, self._loader, self._options = windows, runs, loader, options
-        self.runs_at_once: int | None = None if options.cache else RUNS_AT_ONCE
+        super().__init__(windows, options)
+        self._runs, self._loader = runs, loader
+        self.runs_at_once = None if options.cache else RUNS_AT_ONCE
         self._members: dict[str, list[int]] = defaultdict(list)
         self._position = []
         for index, window in enumerate(windows):
@@ -45,14 +44,13 @@ class CustomReader:
             self._members[window.run].append(index)
         self._held: OrderedDict[tuple[str, int], Future[Array]] = OrderedDict()
         self._lock = threading.Lock()
-        self._firsts = first_volumes(windows, options.augment.jitter_volumes, options.seed)
         if options.cache and options.augment.jitter_volumes:
             raise InputError(
                 "A cached loader is called once, so it cannot jitter. Drop one of them."
             )
 
     @cached_property
-    def sample_shape(self) -> tuple[int, ...]:
+    def sample_shape(self) -> tuple[int, ...]:  # type: ignore[override]
         if not self.windows:
             raise InputError("The flow has no windows, so the loader's sample shape is unknown.")
         first, timeout_s = self.windows[0].run, self._options.timeout_s
@@ -111,9 +109,7 @@ class CustomReader:
         except (Exception, SystemExit) as error:
             raise _with_run(error, name) from error
         try:
-            samples = np.array(
-                returned, dtype=np.float32
-            )  # a copy: the loader may reuse its buffer
+            samples = np.array(returned, np.float32)  # a copy: the loader may reuse its buffer
         except (TypeError, ValueError) as error:
             raise LoaderError(
                 f"The loader's result for run {name} is not an array of numbers of one shape: "

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
+from contextlib import closing
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from fmridecode._runtime.resources import memory_advice
 from fmridecode.errors import FeedError, InputError
@@ -22,29 +24,31 @@ from fmridecode.storage.voxels import Remembering, Voxels, pieces
 _VALUES_AT_ONCE, _VALUES_IN_SLAB = 2**22, 2**19
 
 
-class Reader(Protocol):
+class Reader(ABC):
     """Turns sample numbers into arrays. Sample `i` is of window `i // per_window`."""
 
-    windows: Sequence[Window]
-    per_window: int
+    sample_shape: tuple[int, ...]
+    per_window = 1
     # How many runs a shuffle may mix, if loading a sample means loading its whole run.
-    runs_at_once: int | None
+    runs_at_once: int | None = None
 
-    @property
-    def sample_shape(self) -> tuple[int, ...]: ...
+    def __init__(self, windows: Sequence[Window], options: FlowOptions) -> None:
+        self.windows, self._options = windows, options
+        self._firsts = first_volumes(windows, options.augment.jitter_volumes, options.seed)
 
+    @abstractmethod
     def open(self) -> None:
         """Do the slow work, such as cleaning runs, in the caller's thread."""
 
+    @abstractmethod
     def load(self, ids: Array, epoch: int) -> Array: ...
 
+    @abstractmethod
     def close(self) -> None: ...
 
 
-class BlockReader:
+class BlockReader(Reader):
     """Only brain voxels travel, as int16. They are put in their places here, at the last moment."""
-
-    runs_at_once: int | None = None
 
     def __init__(
         self,
@@ -55,24 +59,17 @@ class BlockReader:
         connect: Callable[[], Voxels],
         options: FlowOptions,
     ) -> None:
-        self.windows, self._run_index, self._block = windows, run_index, block
-        self._connect, self._options = connect, options
-        self._firsts = first_volumes(windows, options.augment.jitter_volumes, options.seed)
+        super().__init__(windows, options)
+        self._run_index, self._block, self._connect = run_index, block, connect
         self._voxels: Voxels | None = None
         self._memory = BatchMemory()
         self._lock, self._owner = threading.Lock(), os.getpid()
-        layouts = space.layouts(options.cnn)
+        self._layouts = layouts = space.layouts(options.cnn)
         if options.augment.shift_voxels and layouts[0].places.ndim == 1:
             raise InputError(f"shift_voxels needs a grid, and the study has {space}. Drop it.")
-        self._columns = [(layout.columns.start, layout.columns.stop) for layout in layouts]
-        self._shape = layouts[0].places.shape
+        self.sample_shape, self.per_window = (*layouts[0].places.shape, block), len(layouts)
         self._scatters = [Scatter(layout.places, block) for layout in layouts]
-        self.per_window = len(self._columns)
         self._step = max(1, _VALUES_AT_ONCE * self.per_window // (space.n_features * block))
-
-    @property
-    def sample_shape(self) -> tuple[int, ...]:
-        return (*self._shape, self._block)
 
     def open(self) -> None:
         with self._lock:
@@ -104,7 +101,38 @@ class BlockReader:
     def _span(self, sample: int, epoch: int) -> tuple[int, ...]:
         index, part = divmod(sample, self.per_window)
         window, first = self.windows[index], int(self._firsts(epoch)[index])
-        return self._run_index[window.run], first, window.n_volumes, *self._columns[part]
+        columns = self._layouts[part].columns
+        return self._run_index[window.run], first, window.n_volumes, columns.start, columns.stop
+
+
+class HeldReader(BlockReader):
+    """For small samples: the runs are held in memory, and a batch is one indexing of one array."""
+
+    _held: tuple[Array, Array] | None = None
+
+    def open(self) -> None:
+        if self._held is not None:
+            return
+        ends: dict[str, int] = {}
+        for window in self.windows:
+            last = max(window.first_volume, window.leeway.stop - 1)
+            ends[window.run] = max(ends.get(window.run, 0), last + self._block)
+        starts = dict(zip(ends, np.cumsum([0, *ends.values()]).tolist(), strict=False))
+        (layout,) = self._layouts
+        columns = layout.columns
+        values = np.zeros((1 + columns.stop - columns.start, sum(ends.values())), np.float32)
+        with closing(self._connect()) as voxels:
+            for run, count in ends.items():
+                span = (self._run_index[run], 0, count, columns.start, columns.stop)
+                stored = voxels.read(np.array([span])).reshape(-1, count)
+                as_float(stored, out=values[1:, starts[run] : starts[run] + count])
+        blocks = sliding_window_view(values[layout.places], self._block, axis=-1)
+        self._held = np.moveaxis(blocks, -2, 0), np.array([starts[w.run] for w in self.windows])
+
+    def load(self, ids: Array, epoch: int) -> Array:
+        assert self._held is not None
+        blocks, starts = self._held
+        return np.ascontiguousarray(blocks[starts[ids] + self._firsts(epoch)[ids]])
 
 
 class Scatter:

@@ -17,9 +17,8 @@ from fmridecode._runtime import resources
 from fmridecode._runtime.threads import ordered_map
 from fmridecode.errors import InputError
 from fmridecode.flow.custom import CustomReader
-from fmridecode.flow.held import MOST_BYTES, MOST_VALUES, HeldReader
 from fmridecode.flow.options import FlowOptions
-from fmridecode.flow.readers import BlockReader, Reader
+from fmridecode.flow.readers import BlockReader, HeldReader, Reader
 from fmridecode.records import UNLABELLED, Array, Event, Run, Window
 from fmridecode.samples.base import (
     VALUES_AT_ONCE,
@@ -47,6 +46,8 @@ _OWN_COLUMNS = (
 # Of a window that slides along a run, whose `event` is negative.
 _NO_EVENT = Event(0, 0, UNLABELLED)
 _MOST_HELD_BYTES = 2**28
+# With more values in a sample than this, a step takes long enough to hide a `BlockReader`.
+_MOST_HELD_VALUES = 2**13
 _MOST_MEMOS = 64
 
 
@@ -198,10 +199,11 @@ class StoredSamples(Samples):
 
         layout, *slices = self.space.layouts(options.cnn)
         run_bytes = 4 * sum(map(source.n_rows, self._run_indices)) * layout.places.size
-        is_small = layout.places.size * self.block <= MOST_VALUES and run_bytes <= MOST_BYTES
-        if options.hold and is_small and not (slices or options.augment.shift_voxels):
-            return HeldReader(self.windows, source.index, layout, self.block, connect, options)
-        return BlockReader(self.windows, source.index, self.space, self.block, connect, options)
+        n_values = layout.places.size * self.block
+        is_small = n_values <= _MOST_HELD_VALUES and run_bytes <= _MOST_HELD_BYTES
+        holds = options.hold and is_small and not (slices or options.augment.shift_voxels)
+        kind = HeldReader if holds else BlockReader
+        return kind(self.windows, source.index, self.space, self.block, connect, options)
 
 
 @dataclass(eq=False)
