@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from fmridecode._runtime import resources
+from fmridecode._runtime.keras_import import import_keras
 from fmridecode._runtime.threads import ordered_map
 from fmridecode.errors import InputError
 from fmridecode.flow.augment import augment_in_place
@@ -120,9 +121,13 @@ class Flow(DataFlow):
         Returns:
             A `tf.data.Dataset` of known length, which gives the next epoch on each pass.
         """
-        from fmridecode.flow.keras_feeds import tf_dataset
+        import_keras()  # which quietens TensorFlow
+        import tensorflow as tf
 
-        return tf_dataset(self)
+        shapes = (None, *self.sample_shape), (None, len(self.classes))
+        signature = tuple(tf.TensorSpec(shape, tf.float32) for shape in shapes)
+        dataset = tf.data.Dataset.from_generator(self.__iter__, output_signature=signature)
+        return dataset.apply(tf.data.experimental.assert_cardinality(len(self)))
 
     def torch_dataset(self) -> Any:
         """Feed PyTorch's `DataLoader`, with any number of workers. The runs are cleaned now.

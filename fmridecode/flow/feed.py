@@ -36,13 +36,8 @@ class Feed(DataFlow):
     def __init__(
         self, flow: Flow, repeats: bool, is_held_out: bool, depth: int | None = None
     ) -> None:
-        self.classes = flow.classes
-        self._flow, self._repeats, self._is_held_out, self._depth = (
-            flow,
-            repeats,
-            is_held_out,
-            depth,
-        )
+        self.classes, self._flow, self._depth = flow.classes, flow, depth
+        self._repeats, self._is_held_out = repeats, is_held_out
         self._lock, self._passes = threading.Lock(), itertools.count()
         self._first_epoch = 0
         self.reset_state()

@@ -1,4 +1,4 @@
-"""A flow as a Keras `PyDataset` or a `tf.data.Dataset`."""
+"""A flow as a Keras `PyDataset`."""
 
 from __future__ import annotations
 
@@ -25,14 +25,3 @@ class FlowDataset(keras.utils.PyDataset):
 
     def on_epoch_end(self) -> None:
         self._epoch += 1
-
-
-def tf_dataset(flow: Any) -> Any:
-    import tensorflow as tf
-
-    signature = (
-        tf.TensorSpec((None, *flow.sample_shape), tf.float32),
-        tf.TensorSpec((None, len(flow.classes)), tf.float32),
-    )
-    dataset = tf.data.Dataset.from_generator(flow.__iter__, output_signature=signature)
-    return dataset.apply(tf.data.experimental.assert_cardinality(len(flow)))

@@ -104,9 +104,6 @@ class Prefetcher:
     def _stop(self) -> None:
         if (process := self._process) is not None:
             self._process = None
-            process.kill()
-            process.wait()
-            for pipe in (process.stdin, process.stdout):
-                with suppress(OSError):
-                    pipe.close()  # type: ignore[union-attr]
+            with suppress(OSError), process:  # which closes the pipes, and waits
+                process.kill()
             shutil.rmtree(self._folder, ignore_errors=True)

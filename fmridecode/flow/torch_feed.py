@@ -76,10 +76,6 @@ class TorchDataset:
         return self._flows[os.getpid()]
 
 
-def _new_lock(reentrant: bool) -> Any:
-    return threading.RLock() if reentrant else threading.Lock()
-
-
 def _new_cache(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
@@ -87,12 +83,12 @@ def _new_cache(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
 class _Pickler(cloudpickle.Pickler):
     """Sends a study and any loader, even a lambda. Locks, memos and scratch start afresh."""
 
-    _LOCKS = {type(threading.Lock()): False, type(threading.RLock()): True}
+    _LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
     _CACHE = type(functools.cache(len))
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) in self._LOCKS:
-            return _new_lock, (self._LOCKS[type(value)],)
+            return self._LOCKS[type(value)], ()
         if isinstance(value, threading.local):
             return type(value), ()
         if type(value) is self._CACHE:
