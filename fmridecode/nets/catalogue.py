@@ -92,11 +92,10 @@ def build_net(
         ) from None
     with _time_last():
         net = builder(shape, int(n_classes), **options)
-        sample, outputs = (
-            (net.inputs[0], net.outputs)
-            if traits.builder
-            else _checked(net, shape, n_classes, name)
-        )
+        if traits.builder:
+            sample, outputs = net.inputs[0], net.outputs
+        else:
+            sample, outputs = _checked(net, shape, n_classes, name)
     output = outputs[0] if len(outputs) == 1 else MainOutput()(list(outputs))
     return keras.Model(sample, output, name=net.name)
 
@@ -206,10 +205,7 @@ def _checked(net: Any, shape: tuple[int, ...], n_classes: int, model: str) -> tu
             f"It must give one value for each of the {n_classes} classes."
         )
     for index, y in enumerate(tried):
-        if (
-            n_classes == 1
-            or (y < 0).any()
-            or not np.allclose(y.astype(float).sum(axis=1), 1, atol=0.02)
-        ):
+        sum_to_one = np.allclose(y.astype(float).sum(axis=1), 1, atol=0.02)
+        if n_classes == 1 or (y < 0).any() or not sum_to_one:
             outputs[index] = parts.output(outputs[index])
     return sample, outputs

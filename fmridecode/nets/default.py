@@ -38,7 +38,7 @@ def default(
     linear = Discriminant(n_classes, name="discriminant")(x)
     on_grid = len(sample_shape) in (3, 4)
     if not on_grid:
-        x = layers.Reshape((parts.positions(x), x.shape[-1]))(x)
+        x = layers.Reshape((math.prod(x.shape[1:-1]), x.shape[-1]))(x)
     mesh = space if space and space.spacing_mm and not on_grid else None
     if on_grid or mesh or x.shape[1] > _MOST_REGIONS:
         x = _over_space(_time_courses(x, time_filters), width or 2, depth, mesh)
@@ -63,7 +63,9 @@ def _over_space(x: Any, width: int, depth: int, mesh: Space | None) -> Any:
     if len(x.shape) > 3:
         x = smoothed(x, _MOST_PLACES)
     elif mesh is not None:
-        x = _over_mesh(x, mesh)
+        assert mesh.spacing_mm is not None
+        near = mesh.neighbours(_ADJACENT * mesh.spacing_mm)  # never across two structures
+        x = mesh_filtered(x, near, x.shape[1] > _MOST_PLACES)
     x, count = _standardised(x), x.shape[-1]
     units = np.arange(width * count)
     signs = np.eye(count)[:, units // width] * (-1.0) ** units
@@ -81,13 +83,6 @@ def _over_space(x: Any, width: int, depth: int, mesh: Space | None) -> Any:
             change = layers.Dense(len(units), kernel_initializer="zeros")(peaks)
         peaks = layers.ReLU()(peaks + change)
     return layers.Concatenate()([x, peaks])
-
-
-def _over_mesh(x: Any, space: Space) -> Any:
-    """Along the cortex, and within each subcortical structure."""
-    assert space.spacing_mm is not None
-    near = space.neighbours(_ADJACENT * space.spacing_mm)
-    return mesh_filtered(x, near, x.shape[1] > _MOST_PLACES)
 
 
 def _over_time(x: Any, width: int, depth: int) -> Any:

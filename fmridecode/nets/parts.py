@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import keras
@@ -12,10 +11,6 @@ from fmridecode.nets.layers import Blur, TargetScale
 
 HEAD = "head"
 _WIDEST = 5
-
-
-def positions(x: Any) -> int:
-    return math.prod(x.shape[1:-1])
 
 
 def _per_axis(x: Any, size: int) -> tuple[int, ...]:

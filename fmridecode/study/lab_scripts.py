@@ -133,9 +133,7 @@ def data_pipe_3dcnn_block(
     study = _study(fmri_files, confound_files, label_matrix, target_name, settings, hrf_delay)
     names = [run.name for run in study.voxel_source.runs]
     count = max(1, _share(dataselect_percent, len(names), "dataselect_percent"))
-    study = study.only(
-        [names[i] for i in np.random.default_rng(seed).permutation(len(names))[:count]]
-    )
+    study = study.only(np.random.default_rng(seed).permutation(names)[:count].tolist())
     if verbose:
         print(study)
     return _batches(study, data_type, buffer_size)
@@ -194,21 +192,13 @@ def _study(
     # Training and test calls get different runs, and must still agree on the one-hot columns.
     classes = sorted(found if targets is None else set(map(label, np.atleast_1d(targets))))
     if absent := set(classes) - found:
-        log.warning(
-            "No volume is labelled %s. There are: %s.",
-            listed(sorted(absent)),
-            listed(sorted(found)),
-        )
+        lacking, known = listed(sorted(absent)), listed(sorted(found))
+        log.warning("No volume is labelled %s. There are: %s.", lacking, known)
     runs = [replace(r, events=tuple(e for e in r.events if e.condition in classes)) for r in runs]
     plan = make_plan(runs, Rule(delay_volumes, settings.block, keep_short=False), findings)
     grid = runs[0].series.grid
-    voxel_source = Images(
-        runs,
-        settings,
-        findings,
-        space=VolumeSpace(grid, np.ones(grid.shape, dtype=bool), origin="none"),
-    )
-    return Study(voxel_source, replace(plan, classes=classes))
+    space = VolumeSpace(grid, np.ones(grid.shape, dtype=bool), origin="none")
+    return Study(Images(runs, settings, findings, space=space), replace(plan, classes=classes))
 
 
 def _run(

@@ -24,8 +24,6 @@ def add_linear_path(model: keras.Model, train: Study, validation: Study | None =
         InputError: The model is not a default net, or is not for this study's samples.
     """
     from fmridecode.decoders.neural import linear_path
-    from fmridecode.decoders.neural.objectives import objective_for
-    from fmridecode.nets.catalogue import target_scale
 
     if not linear_path.has_linear_path(model):
         raise InputError(f"Only the default net has a linear path, not '{model.name}'.")
@@ -33,7 +31,5 @@ def add_linear_path(model: keras.Model, train: Study, validation: Study | None =
     if (cnn := shapes.get(tuple(model.inputs[0].shape[1:-1]))) is None:
         raise InputError("The net is not for this study's own samples. Build it for a plain flow.")
     settings = NeuralSettings(**train.settings.values(NeuralSettings) | {"cnn": cnn})
-    objective = objective_for(train.target, train.samples.y, settings)
-    objective.centre, objective.spread = target_scale(model)
     held_out = train.only([]) if validation is None else validation
-    linear_path.add_to(model, train.samples, held_out.samples, objective, settings)
+    linear_path.add_to(model, train.samples, held_out.samples, settings)

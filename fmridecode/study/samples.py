@@ -270,9 +270,7 @@ class LoaderSamples(StoredSamples):
 
     def net_input(self, cnn: str) -> tuple[Samples, Array]:
         """The last of several axes is time."""
-        *_, n_times = shape = (
-            self.loaded.shape if self.loaded.shape[1:] else (*self.loaded.shape, 1)
-        )
-        space = flat_space(math.prod(shape[:-1]))
+        n_times = self.loaded.shape[-1] if len(self.loaded.shape) > 1 else 1
+        space = flat_space(math.prod(self.loaded.shape) // n_times)
         unflattened = MappedSamples(self, lambda x: x.reshape(len(x), -1, n_times), space, n_times)
         return unflattened, np.arange(space.n_features)

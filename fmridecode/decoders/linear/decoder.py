@@ -128,11 +128,8 @@ class LinearDecoder(Decoder):
         view = tuned.view if tuned else self.view
         means = replace(view, every_time_point=False).stream(samples)
         selection = selection_for(view, means, samples.y)
-        return (
-            tuned,
-            selection,
-            *_bounded_rows(samples, lambda part: map(selection, view.stream(part))),
-        )
+        rows, basis = _bounded_rows(samples, lambda part: map(selection, view.stream(part)))
+        return tuned, selection, rows, basis
 
     @property
     def model(self) -> LinearModel:
@@ -166,10 +163,8 @@ class LinearDecoder(Decoder):
         require_content(path := folder / MODEL_FILE)
         try:
             with np.load(path, allow_pickle=False) as stored:
-                model, alpha = (
-                    LinearModel(stored["weights"], stored["bias"]),
-                    stored["alpha"].item(),
-                )
+                model = LinearModel(stored["weights"], stored["bias"])
+                alpha = stored["alpha"].item()
                 view = View(**{name: stored[name].item() for name in EVERY_CHOICE if stored[name]})
         except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
             raise InputError(f"{path} is damaged: {error}. Copy the result again.") from None

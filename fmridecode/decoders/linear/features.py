@@ -12,7 +12,7 @@ import numpy as np
 from fmridecode._runtime import resources
 from fmridecode._runtime.threads import ordered_map
 from fmridecode.records import Array
-from fmridecode.samples.base import Samples, over_time
+from fmridecode.samples.base import Samples
 from fmridecode.spaces.base import Space
 
 # The most that one matrix of samples may take. A fit holds two or three.
@@ -30,22 +30,19 @@ class View:
     standardize: bool = False
     every_time_point: bool = False
 
-    def smoothed(self, chunk: Array, space: Space) -> Array:
-        """(samples, features, time) as (samples, time or 1, features)."""
-        rows = chunk.transpose(0, 2, 1) if self.every_time_point else over_time(chunk)[:, None]
-        if not self.fwhm_mm:
-            return rows
-        return space.smooth(rows.reshape(-1, rows.shape[2]), self.fwhm_mm).reshape(rows.shape)
-
     def stream(self, samples: Samples) -> Iterator[Array]:
-        """`smoothed` of every chunk."""
-        chunks = (
-            samples.chunks() if self.every_time_point else (m[..., None] for m in samples.means())
-        )
-        smoothed = partial(self.smoothed, space=samples.space)
+        """Smoothed chunks, of shape (samples, time or 1, features)."""
+        if self.every_time_point:
+            chunks = (chunk.transpose(0, 2, 1) for chunk in samples.chunks())
+        else:
+            chunks = (means[:, None] for means in samples.means())
         if not self.fwhm_mm:
-            return map(smoothed, chunks)
+            return chunks
+        smoothed = partial(self.smoothed, space=samples.space)
         return ordered_map(smoothed, chunks, resources.default_threads())
+
+    def smoothed(self, rows: Array, space: Space) -> Array:
+        return space.smooth(rows.reshape(-1, rows.shape[2]), self.fwhm_mm).reshape(rows.shape)
 
     @property
     def is_fixed(self) -> bool:
@@ -71,8 +68,7 @@ class Selection:
         kept = weights.T.reshape(*spread.shape[:2], -1)
         spread[:, :, self.columns] = kept if self.scale is None else kept * self.scale
         if view.fwhm_mm:
-            flat = spread.reshape(-1, space.n_features)
-            spread = space.smooth(flat, view.fwhm_mm).reshape(spread.shape)
+            spread = view.smoothed(spread, space)
         return np.ascontiguousarray(spread.T)
 
 

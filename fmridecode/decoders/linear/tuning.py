@@ -99,12 +99,10 @@ class Search:
 
         def trial(view: View) -> Tuned:
             if (view, self._balanced, quick) not in self._memo:
-                for each, tuned in zip(
-                    together, self._trial(view, together, PENALTIES), strict=True
-                ):
+                trials = self._trial(view, together, PENALTIES)
+                for each, tuned in zip(together, trials, strict=True):
                     self._memo[view, self._balanced, each] = tuned
-            found: Tuned = self._memo[view, self._balanced, quick]
-            return found
+            return self._memo[view, self._balanced, quick]
 
         best = trial(start)
         for name, options in self._options().items():

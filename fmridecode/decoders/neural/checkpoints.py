@@ -27,31 +27,23 @@ class Position:
     totals: list[float] = field(default_factory=lambda: [0.0, 0.0, 0.0])
 
 
-@dataclass
-class Checkpoint:
-    position: Position
-    variables: list[Array]
-    best_weights: list[Array]
+def save_checkpoint(
+    path: Path, position: Position, variables: list[Array], best_weights: list[Array]
+) -> None:
+    about = {"format_version": _FORMAT_VERSION, "n": len(variables), **asdict(position)}
+    with atomic(path) as scratch:
+        np.savez(scratch, np.array(json.dumps(about)), *variables, *best_weights)
 
-    def save(self, path: Path) -> None:
-        about = {
-            "format_version": _FORMAT_VERSION,
-            "n": len(self.variables),
-            **asdict(self.position),
-        }
-        with atomic(path) as scratch:
-            np.savez(scratch, np.array(json.dumps(about)), *self.variables, *self.best_weights)
 
-    @classmethod
-    def load(cls, path: Path) -> Checkpoint:
-        try:
-            with np.load(path, allow_pickle=False) as stored:
-                text, *arrays = (stored[f"arr_{index}"] for index in range(len(stored.files)))
-            about = json.loads(str(text))
-            version, count = about.pop("format_version"), about.pop("n")
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            raise InputError(
-                f"{path} is damaged ({error}). Delete it to train that fold again."
-            ) from None
-        check_format(version, _FORMAT_VERSION, path)
-        return cls(Position(**about), arrays[:count], arrays[count:])
+def load_checkpoint(path: Path) -> tuple[Position, list[Array], list[Array]]:
+    try:
+        with np.load(path, allow_pickle=False) as stored:
+            text, *arrays = (stored[f"arr_{index}"] for index in range(len(stored.files)))
+        about = json.loads(str(text))
+        version, count = about.pop("format_version"), about.pop("n")
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{path} is damaged ({error}). Delete it to train that fold again."
+        ) from None
+    check_format(version, _FORMAT_VERSION, path)
+    return Position(**about), arrays[:count], arrays[count:]

@@ -10,11 +10,11 @@ import keras
 import numpy as np
 from scipy.optimize import minimize
 
-from fmridecode.config.settings import NeuralSettings
+from fmridecode.config.settings import FitSettings, NeuralSettings
 from fmridecode.decoders.base import Training
 from fmridecode.decoders.linear.decoder import EVERY_CHOICE, LinearDecoder, LinearModel
 from fmridecode.decoders.neural.inference import head_inputs, outputs_of
-from fmridecode.decoders.neural.objectives import Objective
+from fmridecode.decoders.neural.objectives import Objective, objective_for
 from fmridecode.nets.catalogue import set_target_scale, target_scale
 from fmridecode.nets.layers import Blend, Discriminant, TimedDiscriminant
 from fmridecode.nets.parts import HEAD, output
@@ -67,7 +67,8 @@ def fit_paths(
     old_path = old_head = None
     if pretrained is not None:
         kernel, bias = pretrained.get_layer("discriminant").get_weights()
-        kernel = kernel.reshape(_n_places(model), -1, len(bias))
+        n_places = math.prod(model.get_layer("discriminant").input.shape[1:-1])
+        kernel = kernel.reshape(n_places, -1, len(bias))
         old_path = LinearModel(kernel[places], bias)
         kernel, bias = pretrained.get_layer(HEAD).get_weights()
         old_head = LinearModel(kernel[:, None], bias)
@@ -92,13 +93,11 @@ def fit_paths(
 
 
 def add_to(
-    model: keras.Model,
-    train: Samples,
-    validation: Samples,
-    objective: Objective,
-    settings: NeuralSettings,
+    model: keras.Model, train: Samples, validation: Samples, settings: NeuralSettings
 ) -> None:
     """In place, so with the CNN as it is and the linear path on the window's mean."""
+    objective = objective_for(train.target, train.y, settings)
+    objective.centre, objective.spread = target_scale(model)
     samples, places = train.net_input(settings.cnn)
     linear = _fitted(samples, settings, EVERY_CHOICE - {"every_time_point"})
     _set(model.get_layer("discriminant"), linear.model, places, objective)
@@ -110,18 +109,11 @@ def add_to(
 
 
 def _fitted(
-    samples: Samples,
-    settings: NeuralSettings,
-    tunes: frozenset[str],
-    old: LinearModel | None = None,
+    samples: Samples, settings: FitSettings, tunes: frozenset[str], old: LinearModel | None = None
 ) -> LinearDecoder:
     decoder = LinearDecoder(samples.target.discriminant, settings.class_weights, tunes=tunes)
     decoder = decoder.fit(Training.on(samples))
     return decoder if old is None else _mixed(old, decoder, samples)
-
-
-def _n_places(model: keras.Model) -> int:
-    return math.prod(model.get_layer("discriminant").input.shape[1:-1])
 
 
 def _with_discriminant(model: keras.Model, timed: bool) -> keras.Model:

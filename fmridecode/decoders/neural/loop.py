@@ -19,7 +19,7 @@ from fmridecode.config.models import traits_of
 from fmridecode.config.settings import FitSettings, NeuralSettings
 from fmridecode.decoders.base import Training
 from fmridecode.decoders.neural.backends.base import backend
-from fmridecode.decoders.neural.checkpoints import Checkpoint, Position
+from fmridecode.decoders.neural.checkpoints import Position, load_checkpoint, save_checkpoint
 from fmridecode.decoders.neural.engine import Engine
 from fmridecode.decoders.neural.inference import ordered_flow, pooled
 from fmridecode.decoders.neural.objectives import Objective
@@ -190,27 +190,24 @@ class _Loop:
     def _save(self) -> None:
         variables = [variable.numpy() for variable in self._step.variables]
         if self._engine.is_chief:
-            Checkpoint(self._position, variables, self._best).save(self._phase.checkpoint)
+            save_checkpoint(self._phase.checkpoint, self._position, variables, self._best)
 
     def _restore(self) -> None:
-        engine, variables = self._engine, self._step.variables
-        stored = Checkpoint(self._position, [v.numpy() for v in variables], self._best)
+        engine, phase, variables = self._engine, self._phase, self._step.variables
+        position, values, best = self._position, [v.numpy() for v in variables], self._best
         if engine.is_chief:
-            shapes = [array.shape for array in stored.variables]
-            stored = Checkpoint.load(self._phase.checkpoint)
-            if [array.shape for array in stored.variables] != shapes:
+            shapes = [array.shape for array in values]
+            position, values, best = load_checkpoint(phase.checkpoint)
+            if [array.shape for array in values] != shapes:
                 raise TrainingError(
-                    f"{self._phase.checkpoint} is of another network. Restore the model's file, "
+                    f"{phase.checkpoint} is of another network. Restore the model's file, "
                     "or start again in another --out."
                 )
-            log.info(
-                "Resuming %s after epoch %d.",
-                self._phase.training.label.lower(),
-                len(stored.position.history),
-            )
-        self._position = Position(**engine.told_by_chief(asdict(stored.position)))
-        self._best = engine.from_chief(stored.best_weights)
-        for variable, value in zip(variables, engine.from_chief(stored.variables), strict=True):
+            fold = phase.training.label.lower()
+            log.info("Resuming %s after epoch %d.", fold, len(position.history))
+        self._position = Position(**engine.told_by_chief(asdict(position)))
+        self._best = engine.from_chief(best)
+        for variable, value in zip(variables, engine.from_chief(values), strict=True):
             variable.assign(value)
 
 
@@ -221,12 +218,5 @@ def _monitored(row: dict[str, Any]) -> float:
 def _announce(row: dict[str, Any], phase: Phase, left: str) -> None:
     names = ("loss", "accuracy", "validation_loss", "validation_accuracy")
     text = ", ".join(f"{n.replace('_', ' ')} {row[n]:.3f}" for n in names if row[n] is not None)
-    last = len(phase.earlier) + phase.epochs
-    log.info(
-        "%s, epoch %d/%d: %s (at most %s left)",
-        phase.training.label,
-        row["epoch"],
-        last,
-        text,
-        left,
-    )
+    epoch = f"{row['epoch']}/{len(phase.earlier) + phase.epochs}"
+    log.info("%s, epoch %s: %s (at most %s left)", phase.training.label, epoch, text, left)

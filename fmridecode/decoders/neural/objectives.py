@@ -67,5 +67,4 @@ class SquaredError(Objective):
 
 
 def objective_for(target: Target, y: Array, settings: FitSettings) -> Objective:
-    kinds: dict[str, type[Objective]] = {"classes": CrossEntropy, "continuous": SquaredError}
-    return kinds[target.kind](target, y, settings)
+    return (CrossEntropy if target.kind == "classes" else SquaredError)(target, y, settings)

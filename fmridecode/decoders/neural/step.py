@@ -42,14 +42,11 @@ class Step:
         `size` is that of the whole batch. Dividing by it makes the replicas' gradients add up to
         those of one device, however unevenly the batch was shared out.
         """
-        main, *auxiliary = keras.tree.flatten(outputs)
-        summed = self._loss(y, main)
-        total = summed + AUXILIARY_WEIGHT * sum(self._loss(y, head) for head in auxiliary)
-        hits = ops.sum(ops.cast(ops.argmax(main, axis=1) == ops.argmax(y, axis=1), "float32"))
+        heads = keras.tree.flatten(outputs)
+        summed, *auxiliary = (ops.sum(self._objective.losses(y, head)) for head in heads)
+        total = summed + AUXILIARY_WEIGHT * sum(auxiliary)
+        hits = ops.sum(ops.cast(ops.argmax(heads[0], axis=1) == ops.argmax(y, axis=1), "float32"))
         return self.optimizer.scale_loss(total / size + penalty), ops.stack([summed, hits])
-
-    def _loss(self, y: Any, outputs: Any) -> Any:
-        return ops.sum(self._objective.losses(y, outputs))
 
 
 def _optimizer(settings: NeuralSettings) -> Any:
