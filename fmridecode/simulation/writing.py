@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import threading
-from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import nibabel as nib
@@ -32,10 +32,6 @@ RECORD = "simulation.json"
 _UNLISTED = ("9?????/**/*", "sub-*/**/*", "truth/*", "derivatives/truth/*", "task-*_bold.json")
 
 
-def truth_folder(design: Design, root: Path) -> Path:
-    return root / ("truth" if design.layout == "hcp" else "derivatives/truth")
-
-
 def simulate(
     design: Design,
     folder: Path,
@@ -50,19 +46,17 @@ def simulate(
         progress("Simulating runs", len(runs)) as advance,
     ):
         write_json(root / RECORD, {"simulated": True, **design.model_dump()})
-        truth_folder(design, root).mkdir(parents=True)
-        _write_truth(design, truth_folder(design, root))
+        _write_truth(design, root / ("truth" if design.layout == "hcp" else "derivatives/truth"))
         if design.layout == "bids":
             _write_bids_top(design, root)
         threads = threads or resources.default_threads()
-        with closing(
-            ordered_map(lambda run: _write_run(design, root, *run, gzipped, stop), runs, threads)
-        ) as done:
-            try:
-                for _ in done:
-                    advance()
-            finally:
-                stop.set()
+        done = ordered_map(lambda run: _write_run(design, root, *run, gzipped, stop), runs, threads)
+        try:
+            for _ in done:
+                advance()
+        finally:
+            stop.set()
+            done.close()
 
 
 def _write_run(
@@ -96,11 +90,8 @@ def _write_run(
         mesh = f"anat/{name}_hemi-{{}}_space-{space}_midthickness.surf.gii"
     if design.space == "volume":
         grid = anatomy(design.resolution, design.orientation).grid
-        with (
-            igzip.GzipFile(bold, "wb", compresslevel=1, mtime=0)
-            if gzipped
-            else bold.with_suffix("").open("wb") as stream
-        ):
+        compressed = partial(igzip.GzipFile, compresslevel=1, mtime=0)
+        with compressed(bold, "wb") if gzipped else bold.with_suffix("").open("wb") as stream:
             stream.write(nifti_header(grid, N_VOLUMES[task], np.int16))
             for volume in volumes:
                 stream.write(volume.tobytes())
@@ -116,6 +107,7 @@ def _cortex(design: Design) -> Cortex:
 
 
 def _write_truth(design: Design, folder: Path) -> None:
+    folder.mkdir(parents=True)
     head = anatomy(design.resolution, design.orientation)
     names = [name for task in design.tasks for name in presets()[task].conditions]
     for name in names + [RATING] * (design.timing == "rapid"):

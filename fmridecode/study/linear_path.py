@@ -30,6 +30,6 @@ def add_linear_path(model: keras.Model, train: Study, validation: Study | None =
     shapes = {train.space.layouts(cnn)[0].places.shape: cnn for cnn in ("2d", "3d")}
     if (cnn := shapes.get(tuple(model.inputs[0].shape[1:-1]))) is None:
         raise InputError("The net is not for this study's own samples. Build it for a plain flow.")
-    settings = NeuralSettings(**train.settings.values(NeuralSettings) | {"cnn": cnn})
+    settings = NeuralSettings.model_validate(train.settings.values(NeuralSettings) | {"cnn": cnn})
     held_out = train.only([]) if validation is None else validation
     linear_path.add_to(model, train.samples, held_out.samples, settings)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import keras
 import numpy as np
@@ -15,8 +15,7 @@ from fmridecode.decoders.neural.backends.base import Forward, backend
 from fmridecode.flow.batches import Flow
 from fmridecode.nets.parts import HEAD
 from fmridecode.records import Array
-from fmridecode.samples.base import VALUES_AT_ONCE, ArraySamples, Samples, stacked
-from fmridecode.spaces.base import Space
+from fmridecode.samples.base import VALUES_AT_ONCE, ArraySamples, MappedSamples, Samples, stacked
 from fmridecode.spaces.regions import flat_space
 
 
@@ -43,28 +42,17 @@ def head_inputs(model: keras.Model, samples: Samples, settings: NeuralSettings) 
     """Samples for a linear decoder: in memory if they are few, else computed on each reading."""
     body = keras.Model(model.inputs[0], keras.ops.cast(model.get_layer(HEAD).input, "float32"))
     space = flat_space(body.output_shape[-1])
-    inputs = _Computed(samples, backend().forward(body), settings, space)
+    inputs = _Computed(samples, backend().forward(body), space, 1, settings)
     if 4 * len(samples) * space.n_features > BUDGET_BYTES:
         return inputs
     return ArraySamples(stacked(inputs.chunks(), len(inputs)), samples.table, space, samples.target)
 
 
 @dataclass(eq=False)
-class _Computed(Samples):
-    original: Samples
-    forward: Forward
+class _Computed(MappedSamples):
+    """Its function is a net's, so it takes batches of the net's input rather than chunks."""
+
     settings: NeuralSettings
-    space: Space
-
-    def __post_init__(self) -> None:
-        self.table, self.target = self.original.table, self.original.target
-
-    @property
-    def n_times(self) -> int:
-        return 1
-
-    def take(self, rows: Array) -> Self:
-        return replace(self, original=self.original.take(rows))
 
     def chunks(self) -> Iterator[Array]:
         with ordered_flow(self.original, self.settings) as flow:
@@ -72,4 +60,4 @@ class _Computed(Samples):
         for start in range(0, len(self), step):
             part = self.original.take(np.arange(len(self))[start : start + step])
             with ordered_flow(part, self.settings) as flow:
-                yield pooled(self.forward, flow).astype(np.float32)[:, :, None]
+                yield pooled(self.function, flow).astype(np.float32)[:, :, None]

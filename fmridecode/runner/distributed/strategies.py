@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -40,13 +39,14 @@ class Synchronous(Engine):
     def total(self, values: Array) -> Array:
         if self.world == 1:
             return values
-        parts = [np.asarray(values, float) * (index == 0) for index in range(self._n_local)]
-        return np.asarray(self.strategy.reduce("SUM", self._per_replica(parts), axis=None))
 
-    def _per_replica(self, parts: Sequence[Array]) -> Any:
-        return self.strategy.experimental_distribute_values_from_function(
-            lambda context: tf.constant(parts[context.replica_id_in_sync_group % self._n_local])
-        )
+        def share(context: Any) -> Any:
+            """Each process counts once, through its first replica."""
+            is_first = context.replica_id_in_sync_group % self._n_local == 0
+            return tf.constant(np.asarray(values if is_first else np.zeros_like(values), float))
+
+        shares = self.strategy.experimental_distribute_values_from_function(share)
+        return np.asarray(self.strategy.reduce("SUM", shares, axis=None))
 
     def _compile(self, step: Step) -> Any:
         count = self._n_local

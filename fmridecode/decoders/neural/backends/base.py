@@ -14,7 +14,7 @@ from fmridecode.records import Array
 
 Forward = Callable[[Array], Array]
 InputGradient = Callable[[Array, Array], Array]
-_NAMES = ("tensorflow", "jax", "torch")
+_CLASSES = {"tensorflow": "TensorFlow", "jax": "Jax", "torch": "Torch"}
 
 
 class Descent(Protocol):
@@ -54,9 +54,8 @@ class Backend(ABC):
 
 
 def backend() -> Backend:
-    if (name := keras.backend.backend()) not in _NAMES:
+    if (name := keras.backend.backend()) not in _CLASSES:
         raise InputError(
-            f"Keras's {name} backend has no gradients. Set KERAS_BACKEND to: {listed(_NAMES)}."
+            f"Keras's {name} backend has no gradients. Set KERAS_BACKEND to: {listed(_CLASSES)}."
         )
-    found: Backend = importlib.import_module(f"{__package__}.on_{name}").BACKEND
-    return found
+    return getattr(importlib.import_module(f"{__package__}.on_{name}"), _CLASSES[name])()

@@ -60,9 +60,6 @@ class Jax(Backend):
         return not capability.startswith(("5.", "6.", "7."))
 
 
-BACKEND = Jax()
-
-
 def _variables(model: keras.Model) -> tuple[list[Any], list[Any]]:
     return model.trainable_variables, model.non_trainable_variables
 

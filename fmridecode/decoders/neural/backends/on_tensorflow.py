@@ -46,9 +46,6 @@ class TensorFlow(Backend):
         return all(gpu.get("compute_capability", (0, 0)) >= (8, 0) for gpu in gpus)
 
 
-BACKEND = TensorFlow()
-
-
 def signature(model: keras.Model) -> list[Any]:
     """Of a batch's samples and labels."""
     return [tf.TensorSpec(each[0].shape, tf.float32) for each in (model.inputs, model.outputs)]

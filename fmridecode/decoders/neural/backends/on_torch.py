@@ -50,6 +50,3 @@ class Torch(Backend):
         if torch.cuda.is_available():
             return bool(torch.cuda.is_bf16_supported(including_emulation=False))
         return not torch.backends.mps.is_available()
-
-
-BACKEND = Torch()
