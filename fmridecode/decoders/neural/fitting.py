@@ -19,8 +19,10 @@ from fmridecode.decoders.neural.inference import ordered_flow
 from fmridecode.decoders.neural.loop import History, Phase, best_epoch, run_phase
 from fmridecode.decoders.neural.objectives import objective_for
 from fmridecode.decoders.neural.recorder import Recorder
-from fmridecode.decoders.neural.transfer import freeze_body, transferred
+from fmridecode.errors import InputError
 from fmridecode.nets.catalogue import build_net, set_target_scale, split_offset, with_offset
+from fmridecode.nets.layers import Blend, Discriminant
+from fmridecode.nets.parts import HEAD
 from fmridecode.nets.saving import check_config
 from fmridecode.samples.base import Samples
 
@@ -46,7 +48,7 @@ def fit_net(
     recorder = Recorder(folder)
     for name, epochs, rate in _phases(settings):
         if pretrained is not None:
-            freeze_body(model, name == "head")
+            _freeze_body(model, name == "head")
         phase = Phase(
             training=training,
             name=name,
@@ -87,7 +89,7 @@ def _new_net(
         shape = flow.sample_shape
     if pretrained is not None:
         net = split_offset(pretrained[0])[0]
-        return transferred(net, shape, len(outputs), keep_head=pretrained[1] == outputs)
+        return _transferred(net, shape, len(outputs), keep_head=pretrained[1] == outputs)
     options = settings.model_dump(include={"width", "depth", "dropout", "time_filters"})
     with _precision(settings.mixed_precision):
         return build_net(
@@ -106,3 +108,53 @@ def _precision(mixed: bool) -> Iterator[None]:
         yield
     finally:
         keras.config.set_dtype_policy(before)
+
+
+def _head_names(model: keras.Model) -> set[str]:
+    """The layers that have a unit per class: ours by name, or else a user's last dense layer."""
+    dense = [layer for layer in model.layers if isinstance(layer, keras.layers.Dense)]
+    heads = [layer for layer in dense if layer.name.startswith(HEAD)] or dense[-1:]
+    later = model.layers[model.layers.index(heads[-1]) + 1 :] if heads else []
+    if (
+        not heads
+        or any(head.units != model.output_shape[-1] for head in heads)
+        or any(layer.trainable_weights for layer in later)
+    ):
+        raise InputError(
+            "The model of --from-model does not end with a Dense layer to take as its head. "
+            "End it with one, outside any nested model."
+        )
+    return {head.name for head in heads}
+
+
+def _transferred(
+    pretrained: keras.Model, shape: tuple[int, ...], n_classes: int, keep_head: bool
+) -> keras.Model:
+    """A copy of a net's body, under its own head or a new one."""
+    if (known := tuple(pretrained.inputs[0].shape[1:])) != shape:
+        raise InputError(
+            f"The model of --from-model takes samples of shape {known}, not {shape}. "
+            "Give the loader that it was trained with, or none."
+        )
+    heads = _head_names(pretrained)
+
+    def clone(layer: Any) -> Any:
+        config = layer.get_config()
+        if layer.name in heads or isinstance(layer, Discriminant):
+            config["units"] = n_classes
+        return type(layer).from_config(config)
+
+    model = keras.models.clone_model(pretrained, clone_function=clone)
+    for layer in pretrained.layers:
+        is_new_head = layer.name in heads and not keep_head
+        if layer.weights and not (is_new_head or isinstance(layer, Discriminant | Blend)):
+            model.get_layer(layer.name).set_weights(layer.get_weights())
+    return model
+
+
+def _freeze_body(model: keras.Model, frozen: bool) -> None:
+    """Frozen batch normalisation keeps its running statistics too."""
+    heads = _head_names(model)
+    for layer in model.layers:
+        if layer.name not in heads:
+            layer.trainable = not frozen
