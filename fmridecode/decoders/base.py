@@ -69,7 +69,7 @@ class Decoder(ABC):
     name: str
     # What a result records, to know which class loads it.
     kind: ClassVar[str]
-    # Whether it is trained by gradient descent: on validation runs' advice, and by any strategy.
+    # Whether it is trained by gradient descent, with early stopping and distributed training.
     is_iterative: ClassVar[bool] = False
 
     @abstractmethod
@@ -103,7 +103,7 @@ class Decoder(ABC):
         return "CPU"
 
     def migrated(self, public_order: Array) -> Self:
-        """A loaded decoder whose file has its features as they are stored, as before format 3."""
+        """Reorder a decoder that was saved before format 3, with its features in stored order."""
         return self
 
     def paths(self, samples: Samples) -> dict[str, Array]:
@@ -111,7 +111,7 @@ class Decoder(ABC):
         return {}
 
     def retrainer(self, train: Samples, test: Samples) -> Retrainer | None:
-        """`None` if refitting for every permutation would take too long."""
+        """A fast refit for permutation tests, or `None` if refitting would take too long."""
         return None
 
     def for_refit(self, choices: list[dict[str, Any]]) -> Self:
@@ -123,7 +123,7 @@ class Decoder(ABC):
         return None
 
     def patterns(self, samples: Samples) -> Patterns:
-        """Each feature's covariance with the score, since weights also show what cancels noise."""
+        """Haufe's activation patterns: covariances with the scores. Weights also cancel noise."""
         scores = samples.target.contrasts(self.predict(samples))
         scores = (scores - scores.mean(axis=0)) / np.maximum(scores.std(axis=0), 1e-12)
         maps = weighted_sums(samples.brain, scores / len(scores))

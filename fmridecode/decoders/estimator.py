@@ -56,7 +56,7 @@ class EstimatorDecoder(Decoder):
         return np.concatenate([self._scores(chunk, samples.target) for chunk in _rows(samples)])
 
     def migrated(self, public_order: Array) -> Self:
-        """Behind a step that puts the columns into the order that it was fitted to."""
+        """Wrap it in a pipeline that first puts the columns in the order that it was fitted to."""
         from sklearn.pipeline import make_pipeline
         from sklearn.preprocessing import FunctionTransformer
 
@@ -76,7 +76,7 @@ class EstimatorDecoder(Decoder):
         )
 
     def save(self, folder: Path) -> Path | None:
-        """Only what skops trusts by default, so that whoever opens it need trust nothing."""
+        """Save with skops, if it trusts every part by default, so that opening it is safe."""
         from skops import io
 
         try:
@@ -103,7 +103,7 @@ class EstimatorDecoder(Decoder):
             ) from None
 
     def _fitted(self, rows: Array, y: Array, target: Target) -> Self:
-        """scikit-learn rounds `y` to the type of `X`, and few estimators centre it themselves."""
+        """Fit a clone. A large offset is removed first, since float32 rows would round `y`."""
         from sklearn.base import clone
 
         estimator = clone(self.estimator)

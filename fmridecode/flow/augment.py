@@ -16,7 +16,7 @@ _JITTER, _VALUES = 11, 12
 def first_volumes(
     windows: Sequence[Window], most_volumes: int, seed: int
 ) -> Callable[[int], Array]:
-    """For an epoch, starts near the windows' own that keep each in clean volumes of its event."""
+    """Jitter: for an epoch, each window's first volume, within the clean volumes of its event."""
     rows = [(w.first_volume, w.leeway.start, w.leeway.stop) for w in windows]
     own, start, stop = np.array(rows, int).reshape(-1, 3).T
     free = stop - start > 1

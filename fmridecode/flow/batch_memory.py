@@ -16,7 +16,7 @@ _MOST_SPARES = 2
 
 
 class BatchMemory:
-    """The system must clear every fresh page, which takes as long as filling a batch does."""
+    """A pool of buffers. The system clears each fresh page, which takes as long as filling it."""
 
     def __init__(self) -> None:
         self._spares: deque[Array] = deque(maxlen=_MOST_SPARES)

@@ -101,5 +101,5 @@ def _over_time(x: Any, width: int, depth: int) -> Any:
 
 
 def _standardised(x: Any) -> Any:
-    """So that thresholds are in standard deviations, whatever the unit of the data."""
+    """Batch normalisation, so that thresholds are in standard deviations whatever the unit."""
     return layers.BatchNormalization(momentum=0.8, epsilon=1e-10, center=False, scale=False)(x)

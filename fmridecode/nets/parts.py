@@ -56,7 +56,7 @@ def halved(x: Any) -> Any:
 
 
 def scores(x: Any, n_classes: int, dropout: float, name: str = HEAD) -> Any:
-    """Flatten rather than pool: in a registered brain, position is the signal."""
+    """A dense head. It flattens and does not pool: in a registered brain, position is signal."""
     x = layers.Dropout(dropout)(layers.Flatten()(x))
     return layers.Dense(n_classes, kernel_initializer="zeros", name=name)(x)
 

@@ -86,7 +86,8 @@ def _write_run(
         name, space = f"sub-{subject + 1:02d}", design.space.replace("fslr", "fsLR")
         stem = f"{name}_task-{task}_run-{number}"
         bold = _write_bids_text(root / name / "func", stem, events, scan.motion)
-        surface = f"{stem}{'_hemi-{}' * (space == 'fsaverage')}_space-{space}_bold"
+        hemisphere = "_hemi-{}" if space == "fsaverage" else ""
+        surface = f"{stem}{hemisphere}_space-{space}_bold"
         mesh = f"anat/{name}_hemi-{{}}_space-{space}_midthickness.surf.gii"
     if design.space == "volume":
         grid = anatomy(design.resolution, design.orientation).grid
@@ -110,7 +111,7 @@ def _write_truth(design: Design, folder: Path) -> None:
     folder.mkdir(parents=True)
     head = anatomy(design.resolution, design.orientation)
     names = [name for task in design.tasks for name in presets()[task].conditions]
-    for name in names + [RATING] * (design.timing == "rapid"):
+    for name in [*names, RATING] if design.timing == "rapid" else names:
         values = response_map(head, name) * np.float32(design.effect)
         if design.space == "volume":
             image = nib.Nifti1Image(values.reshape(head.grid.shape, order="F"), head.grid.affine)

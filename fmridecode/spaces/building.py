@@ -86,7 +86,7 @@ def build_space(runs: Sequence[Run], settings: CleaningSettings, findings: Findi
 
 
 def _usual_axis(runs: Sequence[Run]) -> Axis:
-    """Of the commonest kind; and in a tie the largest, since the others then lack something."""
+    """The commonest axis of the commonest kind. In a tie the largest, as the others lack parts."""
     counts = Counter(run.series.axis for run in runs)
     kind = Counter(type(run.series.axis) for run in runs).most_common(1)[0][0]
     return max((a for a in counts if isinstance(a, kind)), key=lambda a: (counts[a], len(a)))

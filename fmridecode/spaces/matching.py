@@ -38,7 +38,7 @@ def grayordinate_columns(wanted: Grayordinates, axis: Axis, whole: bool = True) 
             f"has its subcortex on another grid ({given.grid}) than the study ({wanted.grid}). "
             "Resample it with `wb_command -cifti-resample`."
         )
-    found, absent = np.full(len(wanted), -1), []
+    matched, absent = np.full(len(wanted), -1), []
     for structure, place in wanted.parts():
         if (match := offered.get((structure.name, bool(structure.n_vertices)))) is None:
             absent.append(structure.name)
@@ -50,15 +50,15 @@ def grayordinate_columns(wanted: Grayordinates, axis: Axis, whole: bool = True) 
                 f"study's {structure.n_vertices:,}. Resample everything to one mesh first."
             )
         _, here, there = np.intersect1d(structure.numbers, other.numbers, return_indices=True)
-        found[place.start + here] = columns.start + there
+        matched[place.start + here] = columns.start + there
     if whole and absent:
         raise MismatchError(
             f"lacks {listed(absent, 3)}, which the study has. Give every hemisphere and "
             "structure, or leave it out."
         )
-    if whole and (share := (found >= 0).mean()) < LEAST_OVERLAP:
+    if whole and (share := (matched >= 0).mean()) < LEAST_OVERLAP:
         raise MismatchError(f"has only {share:.0%} of the study's vertices. Leave it out.")
-    return found
+    return matched
 
 
 def region_columns(wanted: Regions, axis: Axis) -> Array:

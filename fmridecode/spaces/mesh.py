@@ -43,7 +43,7 @@ class Mesh:
 
         cubes = np.floor(self.vertices / (_CUBE_EDGES * self.spacing_mm))
         cube = np.unique(cubes, axis=0, return_inverse=True)[1].ravel()
-        found = []
+        pairs = []
         for sources in np.split(np.argsort(cube), np.cumsum(np.bincount(cube))[:-1]):
             # No path of that length can leave this box.
             low, high = self.vertices[sources].min(axis=0), self.vertices[sources].max(axis=0)
@@ -52,8 +52,8 @@ class Mesh:
             graph, starts = self._graph[near][:, near], np.searchsorted(near, sources)
             distances = dijkstra(graph, indices=starts, limit=radius_mm)
             i, j = np.nonzero(np.isfinite(distances))
-            found.append((sources[i].astype("i4"), near[j].astype("i4"), distances[i, j]))
-        first, second, distance = map(np.concatenate, zip(*found, strict=True))
+            pairs.append((sources[i].astype("i4"), near[j].astype("i4"), distances[i, j]))
+        first, second, distance = map(np.concatenate, zip(*pairs, strict=True))
         return first, second, distance
 
     @property

@@ -135,7 +135,7 @@ class ParcellatedSpace(RegionSpace):
         return sparse.csr_array((np.ones(len(members)), members, ends), shape=shape)
 
     def _means(self, values: Array) -> Array:
-        """Over the members that are finite, so that one NaN does not cost a whole region."""
+        """Each region's mean of its finite members, so that one NaN does not cost a region."""
         finite = np.isfinite(values)
         if finite.all():
             return (self._sums @ values.T).T / np.diff(self._sums.indptr)

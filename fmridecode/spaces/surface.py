@@ -193,11 +193,11 @@ class SurfaceSpace(Space):
         from scipy import sparse
 
         self.require_distances()
-        found = []
+        pairs = []
         for structure, columns in self.axis.parts():
             i, j, distance = self._pairs(structure, radius_mm + 1e-6)
-            found.append((i + columns.start, j + columns.start, distance.astype(np.float32)))
-        i, j, distance = map(np.concatenate, zip(*found, strict=True))
+            pairs.append((i + columns.start, j + columns.start, distance.astype(np.float32)))
+        i, j, distance = map(np.concatenate, zip(*pairs, strict=True))
         return sparse.csr_array((distance, (i, j)), shape=(self.n_features,) * 2)
 
     def _pairs(self, structure: Structure, radius_mm: float) -> tuple[Array, Array, Array]:

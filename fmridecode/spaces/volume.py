@@ -134,7 +134,7 @@ class VolumeSpace(Space):
         image.to_filename(path)
 
     def neighbours(self, radius_mm: float) -> Any:
-        """The same steps lead from every voxel to its neighbours, so no search is needed."""
+        """A spherical stencil: the same steps lead from every voxel to its neighbours."""
         from scipy import sparse
 
         axes, radius_mm = self.grid.affine[:3, :3], radius_mm + 1e-6
@@ -166,7 +166,7 @@ class VolumeSpace(Space):
         return smoothed
 
     def peak(self, feature: int, members: Array) -> dict[str, Any]:
-        """Without an orientation there are no millimetres, only the indices of the voxel."""
+        """The peak in millimetres or, without an orientation, as the indices of its voxel."""
         axes, place = ("i", "j", "k"), self.points[feature]
         if self.grid.oriented:
             axes = ("x_mm", "y_mm", "z_mm")
@@ -221,7 +221,7 @@ def as_volume(space: Space, use: str, otherwise: str) -> VolumeSpace:
 
 
 def _gaussian(size: int, sigma: float) -> Array:
-    """Zero beyond four sigmas, since denormal numbers would slow the products down."""
+    """A Gaussian filter's matrix, cut at four sigmas since denormal numbers are slow."""
     steps = np.abs(np.arange(size) - np.arange(size)[:, None]) / max(sigma, 1e-6)
     weights = np.where(steps <= 4, np.exp(-(np.minimum(steps, 4) ** 2) / 2), 0)
     return (weights / weights.sum(axis=1).max()).astype(np.float32)

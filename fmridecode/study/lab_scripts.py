@@ -188,11 +188,11 @@ def _study(
     check_grids(runs, findings)
     findings.problems.raise_any()
     require_registered([run for run in runs if subject_in(run.bold)])
-    found = {event.condition for run in runs for event in run.events}
+    labelled = {event.condition for run in runs for event in run.events}
     # Training and test calls get different runs, and must still agree on the one-hot columns.
-    classes = sorted(found if targets is None else set(map(label, np.atleast_1d(targets))))
-    if absent := set(classes) - found:
-        lacking, known = listed(sorted(absent)), listed(sorted(found))
+    classes = sorted(labelled if targets is None else set(map(label, np.atleast_1d(targets))))
+    if absent := set(classes) - labelled:
+        lacking, known = listed(sorted(absent)), listed(sorted(labelled))
         log.warning("No volume is labelled %s. There are: %s.", lacking, known)
     runs = [replace(r, events=tuple(e for e in r.events if e.condition in classes)) for r in runs]
     plan = make_plan(runs, Rule(delay_volumes, settings.block, keep_short=False), findings)

@@ -103,7 +103,7 @@ class StoredSamples(Samples):
 
     @property
     def memo(self) -> dict[Any, Any]:
-        """Shared by the model, a net's linear path and the baselines, which fit to one fold."""
+        """A cache of fits, which the model, its linear path and the baselines of a fold share."""
         design = self.table[["run", "subject", "group", "event"]].to_numpy().tolist()
         digest = hashlib.sha256(repr((design, self.target)).encode())
         digest.update(self._spans.tobytes() + self.y.tobytes())

@@ -68,7 +68,7 @@ class Classes(Target):
         return -(log_p * y).sum(axis=1), np.exp(log_p) - y
 
     def temperature(self, scores: Array, y: Array, weights: Array) -> float:
-        """The loss is convex in the factor, so bisection on its slope finds the best."""
+        """Temperature scaling. The loss is convex in the factor, so its slope is bisected."""
         spread = max(float(self.contrasts(scores).std()), 1e-30)
         low, high = np.log(_SPREADS) - np.log(spread)
         shifted = np.ascontiguousarray(scores.T)  # numpy is slow to sum along a short axis
@@ -107,7 +107,7 @@ class Classes(Target):
         }
 
     def trials(self, y: Array) -> dict[str, float]:
-        """A mean of recalls is about as precise as its rarest classes allow."""
+        """Effective sample sizes. A mean of recalls is as precise as its rarest classes allow."""
         counts = y.sum(axis=0)[y.any(axis=0)].astype(float)
         return {"accuracy": len(y), "balanced_accuracy": len(counts) ** 2 / (1 / counts).sum()}
 

@@ -41,7 +41,7 @@ class Continuous(Target):
         return 0.0
 
     def values(self, table: pd.DataFrame) -> Array:
-        """An events' column that is named like one of the table's own stands beside it."""
+        """Read the column, which is `event_NAME` if the table has one of its own by that name."""
         return table.get(f"event_{self.column}", table[self.column]).to_numpy(float)
 
     def encode(self, values: Any) -> Array:
@@ -81,10 +81,10 @@ class Continuous(Target):
         units, names = predictions["subject"].factorize()
         true, predicted = (self.encode(predictions[name]) for name in ("true", "predicted"))
         tallies = self.tally(true, predicted, units)
-        found = self.measure(tallies)
+        scores = self.measure(tallies)
         return {
             "per_subject": {
-                str(name): {"n": int(tallies[i, 0]), **{k: float(v[i]) for k, v in found.items()}}
+                str(name): {"n": int(tallies[i, 0]), **{k: float(v[i]) for k, v in scores.items()}}
                 for i, name in enumerate(names)
             }
         }

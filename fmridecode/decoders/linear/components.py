@@ -11,7 +11,7 @@ _MOST_IN_DOUBLE = 2**22
 
 
 class Components:
-    """Of weighted, centred rows, from the Gram matrix of whichever side is smaller.
+    """PCA of weighted, centred rows, from the Gram matrix of whichever side is smaller.
 
     `scores.T @ diag(weights) @ scores` is `diag(strengths)`. A ridge penalty does not change under
     this rotation, so a decoder that is fitted to the scores is exactly the one of the rows.

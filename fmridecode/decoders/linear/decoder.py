@@ -175,7 +175,7 @@ class LinearDecoder(Decoder):
         return replace(self, fitted=replace(self.model, weights=shuffled))
 
     def retrainer(self, train: Samples, test: Samples) -> Retrainer:
-        """The penalty and the view stay as they were chosen. Features are selected anew."""
+        """Refit with the chosen penalty and view. Features are selected anew each time."""
         view, target = self.view, train.target
         solver, fixed = solver_of(self.name, target), view.is_fixed
         width = train.space.n_features * (train.n_times if view.every_time_point else 1)

@@ -97,7 +97,7 @@ class Anova:
         self.residual = total * (1 - self.explained) / len(y)
 
     def select(self, view: View) -> Selection:
-        """The order of explained shares is that of the F statistic."""
+        """ANOVA feature selection. The explained share ranks features as the F statistic does."""
         columns: Array | slice = slice(None)
         if view.n_selected is not None:
             columns = np.sort(np.argsort(-self.explained, kind="stable")[: view.n_selected])
@@ -109,7 +109,7 @@ class Anova:
 
 
 def selection_for(view: View, smoothed: Iterable[Array], y: Array) -> Selection:
-    """`smoothed` is read only if the view depends on the data."""
+    """Select and scale features. `smoothed` is read only if the view depends on the data."""
     if view.is_fixed:
         return Selection(slice(None))
     return Anova((chunk.mean(axis=1) for chunk in smoothed), y).select(view)

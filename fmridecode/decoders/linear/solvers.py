@@ -29,7 +29,7 @@ def ridge(parts: Components, y: Array, alphas: Sequence[float]) -> Path:
 
 
 def lda(parts: Components, y: Array, alphas: Sequence[float]) -> Path:
-    """The within-class scatter is the total less the between-class one: the Woodbury identity."""
+    """Shrinkage LDA, by Woodbury's identity: within-class scatter is total less between-class."""
     members = y * parts.weights[:, None]
     sizes = np.maximum(members.sum(axis=0), 1e-12)
     means = parts.scores.T @ members / sizes
@@ -60,13 +60,13 @@ def _descend(loss: Loss, parts: Components, y: Array, alphas: Sequence[float]) -
         unit = np.append(parts.strengths + alpha, parts.weights.sum())[:, None] ** -0.5
         options = {"maxiter": steps, "ftol": 1e-12, "gtol": 1e-8}
         start = (solution / unit).ravel()
-        found = minimize(objective, start, (penalty, unit), "L-BFGS-B", True, options=options)
-        solution = found.x.reshape(solution.shape) * unit
+        optimum = minimize(objective, start, (penalty, unit), "L-BFGS-B", True, options=options)
+        solution = optimum.x.reshape(solution.shape) * unit
         yield solution[:-1], solution[-1]
 
 
 def _squared_hinge(scores: Array, y: Array) -> tuple[Array, Array]:
-    """One class against the rest."""
+    """The squared hinge loss, of each class against the rest."""
     sign = 2 * y - 1
     short = np.maximum(1 - sign * scores, 0)
     return (short**2).sum(axis=1) / 2, -sign * short

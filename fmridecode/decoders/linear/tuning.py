@@ -107,9 +107,9 @@ class Search:
         best = trial(start)
         for name, options in self._options().items():
             settled = best
-            for found in map(trial, options(best.view) if name in choices else ()):
-                if self._gain(settled, found) > 1 and self._gain(best, found) > 0:
-                    best = found
+            for candidate in map(trial, options(best.view) if name in choices else ()):
+                if self._gain(settled, candidate) > 1 and self._gain(best, candidate) > 0:
+                    best = candidate
         return best if solver.closed_form else self._trial(best.view, [solver], PENALTIES[::2])[0]
 
     def features(self, view: View) -> tuple[Selection, Array]:
@@ -154,8 +154,8 @@ class Search:
             alphas = [parts.energy * penalty for penalty in penalties]
             paths = [step for solver in solvers for step in solver.solve(parts, y[~out], alphas)]
             coefficients, biases = (np.hstack(part) for part in zip(*paths, strict=True))
-            found = (rows[out] - parts.centre) @ parts.in_features(coefficients) + biases
-            scores[:, out] = found.reshape(len(found), len(scores), -1).swapaxes(0, 1)
+            held_out = (rows[out] - parts.centre) @ parts.in_features(coefficients) + biases
+            scores[:, out] = held_out.reshape(len(held_out), len(scores), -1).swapaxes(0, 1)
             return parts.energy
 
         def calibrated(penalty: float, held_out: Array) -> Tuned:
@@ -169,7 +169,7 @@ class Search:
         tasks = zip(self._held_out(), selections, strict=False)
         energy = float(np.mean(list(ordered_map(one_fold, tasks, threads))))
         return [
-            min(map(calibrated, penalties, own), key=lambda found: self._weights @ found.losses)
+            min(map(calibrated, penalties, own), key=lambda tuned: self._weights @ tuned.losses)
             for own in np.split(scores, len(solvers))
         ]
 

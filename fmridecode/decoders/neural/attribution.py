@@ -20,7 +20,7 @@ _PATH_STEPS = 6
 def integrated_gradients(
     model: keras.Model, samples: Samples, settings: NeuralSettings
 ) -> Patterns:
-    """Of the true class's lead over the others, from the run's mean (zero) to the window.
+    """Integrated gradients of the true class's lead, from the run's mean (zero) to the window.
 
     An attribution is also positive where the absence of signal speaks for a class. So the map
     keeps what speaks for it, with the sign of the class's mean less the mean of all classes.

@@ -73,12 +73,12 @@ class NeuralDecoder(Decoder):
         return replace(self, net=net, chosen=chosen)
 
     def for_refit(self, choices: list[dict[str, Any]]) -> Self:
-        """It stops at the folds' median best epoch."""
+        """Train for the folds' median best epoch, since a refit has no validation runs."""
         last_epoch = int(np.ceil(np.median([fold["best_epoch"] for fold in choices])))
         return replace(self, last_epoch=last_epoch)
 
     def predict(self, samples: Samples) -> Array:
-        """Slices are pooled as logarithms, so that the many with no signal do not drown the few."""
+        """In 2D, average slices' log-probabilities, so that blank ones do not drown the rest."""
         from fmridecode.decoders.neural.inference import outputs_of
         from fmridecode.nets.catalogue import class_scores, split_offset
 
@@ -94,11 +94,13 @@ class NeuralDecoder(Decoder):
             return {}
         centre, spread = target_scale(self.net)
         with self._advice():
-            found = path_scores(self.net, samples, self.settings)
-        return {name: centre + spread * scores for name, scores in zip(PATHS, found, strict=True)}
+            standard = path_scores(self.net, samples, self.settings)
+        return {
+            name: centre + spread * scores for name, scores in zip(PATHS, standard, strict=True)
+        }
 
     def patterns(self, samples: Samples) -> Patterns:
-        """Gradients need classes to compare, and a way from the net's input back to the brain."""
+        """Integrated gradients, given classes to compare and an input that is on the brain."""
         linear = traits_of(self.settings.model).is_linear
         if linear or len(samples.target.outputs) == 1 or samples.space is not samples.brain.space:
             return super().patterns(samples)
@@ -108,7 +110,7 @@ class NeuralDecoder(Decoder):
             return integrated_gradients(self.net, samples, self.settings)
 
     def randomised(self, seed: int) -> Self:
-        """Shuffling keeps the weights' sizes, and nothing that was learned."""
+        """Shuffle each layer's weights, which keeps their sizes and nothing that was learned."""
         random, weights = np.random.default_rng([seed, 30]), self.net.get_weights()
         self.net.set_weights([random.permutation(w.ravel()).reshape(w.shape) for w in weights])
         return self

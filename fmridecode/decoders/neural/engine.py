@@ -56,7 +56,8 @@ class Engine:
         """The chief's arrays. The other processes pass arrays of the same shapes."""
         if self.world == 1:
             return list(arrays)
-        return [self.total(np.asarray(a, float) * self.is_chief).astype(a.dtype) for a in arrays]
+        own = arrays if self.is_chief else map(np.zeros_like, arrays)
+        return [self.total(np.asarray(array, float)).astype(array.dtype) for array in own]
 
     def told_by_chief(self, content: T) -> T:
         """The chief's value of anything that JSON can hold."""

@@ -99,7 +99,7 @@ def _new_net(
 
 @contextmanager
 def _precision(mixed: bool) -> Iterator[None]:
-    """bfloat16 has the range of float32, so float16 is only for a device that lacks it."""
+    """Mixed precision: bfloat16, which has float32's range, or float16 where a device lacks it."""
     before = keras.config.dtype_policy()
     if mixed:
         half = "bfloat16" if backend().has_bfloat16() else "float16"
@@ -153,7 +153,7 @@ def _transferred(
 
 
 def _freeze_body(model: keras.Model, frozen: bool) -> None:
-    """Frozen batch normalisation keeps its running statistics too."""
+    """Freeze or thaw all but the heads. Frozen batch normalisation keeps its statistics too."""
     heads = _head_names(model)
     for layer in model.layers:
         if layer.name not in heads:

@@ -22,7 +22,7 @@ from fmridecode.spaces.regions import flat_space
 def ordered_flow(
     samples: Samples, settings: NeuralSettings, labelled: bool = False, **options: Any
 ) -> Flow:
-    """One pass in order gains less from a prefetch process than it takes to start one."""
+    """An unshuffled flow. A prefetch process would take longer to start than one pass gains."""
     size, cnn = settings.batch_size, settings.cnn
     return samples.flow(labelled, batch_size=size, cnn=cnn, prefetch=0, **options)
 

@@ -95,7 +95,7 @@ def fit_paths(
 def add_to(
     model: keras.Model, train: Samples, validation: Samples, settings: NeuralSettings
 ) -> None:
-    """In place, so with the CNN as it is and the linear path on the window's mean."""
+    """Fit the linear path in place, on the window's mean. The CNN stays as it is."""
     objective = objective_for(train.target, train.y, settings)
     objective.centre, objective.spread = target_scale(model)
     samples, places = train.net_input(settings.cnn)
@@ -117,7 +117,7 @@ def _fitted(
 
 
 def _with_discriminant(model: keras.Model, timed: bool) -> keras.Model:
-    """A weight for every time point makes a net a block's size, so only those that gain get it."""
+    """Swap the kind of discriminant. A timed one is much larger, so it is only where it gains."""
     old, kind = model.get_layer("discriminant"), TimedDiscriminant if timed else Discriminant
     if type(old) is kind:
         return model
@@ -159,8 +159,8 @@ def _shares(scores: list[Array], y: Array, held_out: Samples, prior: Array) -> A
         gap = shares - prior
         return weights @ losses + firmness * gap @ gap, slope + 2 * firmness * gap
 
-    found = minimize(loss, prior, jac=True, bounds=[(0, 20)] * len(prior)).x
-    return found if found.any() else prior
+    shares = minimize(loss, prior, jac=True, bounds=[(0, 20)] * len(prior)).x
+    return shares if shares.any() else prior
 
 
 def _mixed(old: LinearModel, new: LinearDecoder, samples: Samples) -> LinearDecoder:

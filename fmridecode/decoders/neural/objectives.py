@@ -54,7 +54,7 @@ class CrossEntropy(Objective):
 
 
 class SquaredError(Objective):
-    """In standard deviations of the training targets, so that no setting depends on their unit."""
+    """Squared error in standard deviations, so that no setting depends on the target's unit."""
 
     has_accuracy = False
 

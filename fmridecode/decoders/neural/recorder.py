@@ -16,7 +16,7 @@ _CURVES = ("loss", "accuracy", "validation_loss", "validation_accuracy", "learni
 
 
 class Recorder:
-    """TensorBoard's own writer is not used: it writes in a thread, where a full disk is a crash."""
+    """Writes the history. TensorBoard's own writer uses a thread, where a full disk is a crash."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._written = folder, 0

@@ -50,7 +50,7 @@ class Backend(ABC):
 
     @abstractmethod
     def has_bfloat16(self) -> bool:
-        """CPUs can all emulate it. NVIDIA's GPUs have it from compute capability 8."""
+        """Whether bfloat16 works: on any CPU, and on NVIDIA's GPUs from compute capability 8."""
 
 
 def backend() -> Backend:

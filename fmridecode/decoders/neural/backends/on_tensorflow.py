@@ -47,7 +47,7 @@ class TensorFlow(Backend):
 
 
 def signature(model: keras.Model) -> list[Any]:
-    """Of a batch's samples and labels."""
+    """The tensor specs of a batch's samples and labels."""
     return [tf.TensorSpec(each[0].shape, tf.float32) for each in (model.inputs, model.outputs)]
 
 
