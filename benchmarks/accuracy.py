@@ -27,7 +27,7 @@ import fmridecode as fd
 from benchmarks import ideal_observer
 from benchmarks.measuring import table
 from fmridecode.config.models import NETS
-from fmridecode.simulation.design import Design
+from fmridecode.simulation.design import SimulatedStudy
 
 PARTS = (
     "haxby", "regions32", "regions8", "pain", "pain_z", "simulated", "shuffled",
@@ -65,7 +65,7 @@ class Benchmark:
 
     def simulated(self) -> None:
         """The default study. Each seed deals its subjects into other folds."""
-        ideal = partial(ideal_observer.accuracies, design=Design.of(**self._toy_size))
+        ideal = partial(ideal_observer.accuracies, design=SimulatedStudy.of(**self._toy_size))
         self._beside("Simulated motor", self._simulate("motor"), None, ideal, folds=5)
 
     def shuffled(self) -> None:

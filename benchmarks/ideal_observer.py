@@ -8,10 +8,10 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import fmridecode as fd
 from fmridecode.simulation.brain import Person, blobs
-from fmridecode.simulation.design import Design
+from fmridecode.simulation.design import SimulatedStudy
 
 
-def accuracies(result: fd.Result, design: Design) -> dict[str, float]:
+def accuracies(result: fd.Result, design: SimulatedStudy) -> dict[str, float]:
     """LDA, on the result's folds, of each window's least-squares amplitudes of the true maps."""
     study = fd.open_study(config=result.folder / "config.toml")
     x, labels, _ = study.arrays(order="C")

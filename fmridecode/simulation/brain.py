@@ -15,7 +15,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from fmridecode.config.presets import HCP_TR_S
 from fmridecode.records import Array, Event, Grid
-from fmridecode.simulation.design import RATING, REGIONS, Design
+from fmridecode.simulation.design import RATING, REGIONS, SimulatedStudy
 from fmridecode.spaces.geometry import at_resolution, canonical, voxels_of
 from fmridecode.spaces.resampling import Sampler
 from fmridecode.spaces.separable import SeparableFilter
@@ -111,7 +111,7 @@ class Person(NamedTuple):
     shifts_mm: dict[str, Array]
 
     @classmethod
-    def of(cls, design: Design, subject: int) -> Person:
+    def of(cls, design: SimulatedStudy, subject: int) -> Person:
         random = np.random.default_rng([design.seed, subject])
         strength = _RESPONSE * design.effect * random.lognormal(0, 0.25)
         strength *= _BRIEF_GAIN if design.timing == "rapid" else 1
@@ -125,7 +125,7 @@ class Scan:
 
     def __init__(
         self,
-        design: Design,
+        design: SimulatedStudy,
         subject: int,
         events: Sequence[Event],
         n_volumes: int,

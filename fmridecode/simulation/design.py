@@ -104,9 +104,9 @@ REGIONS: dict[str, list[Place]] = {
 }
 
 
-class Design(SimulationSettings):
+class SimulatedStudy(SimulationSettings):
     @classmethod
-    def of(cls, **values: Any) -> Design:
+    def of(cls, **values: Any) -> SimulatedStudy:
         design = checked(cls, {name: value for name, value in values.items() if value is not None})
         design.tasks  # noqa: B018  # refuses an unknown task
         if design.timing == "rapid" or design.space == "fsaverage":

@@ -20,7 +20,7 @@ from fmridecode.config.presets import HCP_TR_S, presets
 from fmridecode.records import Array, Event, Grid
 from fmridecode.simulation.brain import Scan, anatomy, response_map
 from fmridecode.simulation.cortex import Cortex, cortex
-from fmridecode.simulation.design import N_VOLUMES, RATING, Design, events_of, rapid_events
+from fmridecode.simulation.design import N_VOLUMES, RATING, SimulatedStudy, events_of, rapid_events
 from fmridecode.sources.confounds.motion import MOTION, displacement_mm
 from fmridecode.sources.images import gifti
 from fmridecode.sources.images.volumes import SIMULATED_MARK
@@ -33,7 +33,7 @@ _UNLISTED = ("9?????/**/*", "sub-*/**/*", "truth/*", "derivatives/truth/*", "tas
 
 
 def simulate(
-    design: Design,
+    design: SimulatedStudy,
     folder: Path,
     threads: int | None = None,
     gzipped: bool = True,
@@ -60,7 +60,7 @@ def simulate(
 
 
 def _write_run(
-    design: Design,
+    design: SimulatedStudy,
     root: Path,
     subject: int,
     task: str,
@@ -103,11 +103,11 @@ def _write_run(
         _write_meshes(sheet.space, root / name, mesh)
 
 
-def _cortex(design: Design) -> Cortex:
+def _cortex(design: SimulatedStudy) -> Cortex:
     return cortex(design.resolution, design.orientation, design.space == "fsaverage")
 
 
-def _write_truth(design: Design, folder: Path) -> None:
+def _write_truth(design: SimulatedStudy, folder: Path) -> None:
     folder.mkdir(parents=True)
     head = anatomy(design.resolution, design.orientation)
     names = [name for task in design.tasks for name in presets()[task].conditions]
@@ -184,7 +184,7 @@ def _write_bids_text(folder: Path, stem: str, events: list[Event], motion: Array
     return folder / f"{stem}_bold.nii.gz"
 
 
-def _write_bids_top(design: Design, root: Path) -> None:
+def _write_bids_top(design: SimulatedStudy, root: Path) -> None:
     about = {"Name": "Simulated by fmridecode", "BIDSVersion": "1.9.0"}
     write_json(root / "dataset_description.json", about)
     (root / ".bidsignore").write_text(f"{RECORD}\n*_timeseries.tsv\n")

@@ -21,7 +21,7 @@ from fmridecode.errors import InputError
 from fmridecode.samples.class_checks import erased_by_cleaning, weakened_by_detrending
 from fmridecode.samples.cleaning import check_freedom, nuisance_basis
 from fmridecode.samples.plan import make_plan, rule_of
-from fmridecode.simulation.design import Design
+from fmridecode.simulation.design import SimulatedStudy
 from fmridecode.sources.layouts.runs import find_runs
 from fmridecode.sources.listing import Findings
 from fmridecode.spaces.base import Space
@@ -151,7 +151,7 @@ def _on(study: Study, space: Space | None) -> Study:
 def _default_simulation(settings: Settings) -> Path:
     from fmridecode.simulation.writing import RECORD, simulate
 
-    design = Design.of(task=settings.task or "motor")
+    design = SimulatedStudy.of(task=settings.task or "motor")
     cache = Cache.of(settings)
     folder = cache.folder("simulated") / design.key
     log.info("No --data was given, so this study is simulated: %s", folder)

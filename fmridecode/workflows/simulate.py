@@ -9,7 +9,7 @@ from fmridecode._runtime.outputs import require_free
 from fmridecode.config.commands import listing
 from fmridecode.config.simulation import SimulationSettings
 from fmridecode.simulation import writing
-from fmridecode.simulation.design import Design
+from fmridecode.simulation.design import SimulatedStudy
 from fmridecode.study.opening import PathLike
 
 
@@ -32,7 +32,7 @@ def simulate(
         InputError: A setting is at fault, or `out` is not empty.
     """
     folder = Path(out).expanduser().absolute()
-    chosen = Design.of(**design)
+    chosen = SimulatedStudy.of(**design)
     require_free(folder, writing.RECORD, overwrite)
     writing.simulate(chosen, folder, threads)
     return folder
