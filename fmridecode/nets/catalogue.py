@@ -47,6 +47,11 @@ def build_model(
 
     Raises:
         InputError: The model is unknown, or does not take this shape or these options.
+
+    Example:
+        >>> with fd.open_study("study", task="motor").flow(shuffle=True) as flow:
+        ...     model = fd.build_model("3d", flow.sample_shape, len(flow.classes))
+        ...     history = model.fit(flow.keras_dataset(), verbose=0)
     """
     if str(cnn).lower() not in ("2d", "3d"):
         raise InputError(f"cnn is '2d' or '3d', not {cnn!r}.")

@@ -71,6 +71,12 @@ def data_pipe(
 
     Raises:
         InputError: A file is at fault, labels and volumes differ in number, or no window is left.
+
+    Example:
+        >>> files = [run.bold for run in fd.open_study("study", task="motor").runs]
+        >>> labels = [["rest"] * 100 + ["move"] * 184] * len(files)
+        >>> with fd.data_pipe(files, None, labels, data_type="train") as batches:
+        ...     x, y = next(batches)
     """
     settings = load_settings(cnn="2d", threads=nr_thread, confounds="all", batch_size=batch_size)
     study = _study(fmri_files, confound_files, label_matrix, target_name, settings, 0)
@@ -119,6 +125,12 @@ def data_pipe_3dcnn_block(
 
     Raises:
         InputError: A file is at fault, labels and volumes differ in number, or no window is left.
+
+    Example:
+        >>> files = [run.bold for run in fd.open_study("study", task="motor").runs]
+        >>> labels = [["rest"] * 100 + ["move"] * 184] * len(files)
+        >>> with fd.data_pipe_3dcnn_block(files, None, labels, block_dura=8) as batches:
+        ...     x, y = next(batches)
     """
     settings = load_settings(
         cnn=flag_cnn,

@@ -22,6 +22,13 @@ def add_linear_path(model: keras.Model, train: Study, validation: Study | None =
 
     Raises:
         InputError: The model is not a default net, or is not for this study's samples.
+
+    Example:
+        >>> train, validation, test = fd.open_study("study", task="motor").split()
+        >>> with train.flow(shuffle=True) as flow:
+        ...     model = fd.build_model("3d", flow.sample_shape, len(flow.classes))
+        ...     history = model.fit(flow.keras_dataset(), verbose=0)
+        >>> fd.add_linear_path(model, train, validation)
     """
     from fmridecode.decoders.neural import linear_path
 
