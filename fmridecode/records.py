@@ -68,10 +68,10 @@ class Event:
 
 def distinct_events(events: Iterable[Event]) -> tuple[Event, ...]:
     """Rows of one time and condition are one event, or its windows would count twice."""
-    found: dict[Event, Event] = {}
+    distinct: dict[Event, Event] = {}
     for event in events:
-        found[event] = found[event].joined(event) if event in found else event
-    return tuple(found.values())
+        distinct[event] = distinct[event].joined(event) if event in distinct else event
+    return tuple(distinct.values())
 
 
 @dataclass(frozen=True, slots=True)

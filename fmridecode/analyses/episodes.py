@@ -17,9 +17,9 @@ _SWITCH_COST_S = 0.5
 def find_episodes(
     probabilities: Array, classes: Sequence[str], timing: Timing, delay_s: float, threshold: float
 ) -> list[tuple[Event, float]]:
-    """Events with the delay taken back out, each with its mean probability.
+    """Viterbi decoding into events, less the delay, each with its mean probability.
 
-    The most likely path through the classes and one more state, "no task", whose probability is
+    The path goes through the classes and one more state, "no task", whose probability is
     `threshold` throughout. Censored volumes, which are NaN, favour no state.
     """
     support = np.column_stack([probabilities, np.full(len(probabilities), threshold)])

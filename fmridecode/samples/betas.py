@@ -24,7 +24,7 @@ _ROUNDING = 1e-8
 
 
 @dataclass(frozen=True)
-class Design:
+class DesignMatrix:
     """All of a run's events, and for each beta the numbers of those that it is of."""
 
     events: list[Event]
@@ -60,7 +60,7 @@ class BetaRule(Rule):
         windows = [Window(run.name, i, event.condition, i, 1) for i, event in enumerate(events)]
         return Cut(events, windows, design.dropped)
 
-    def design(self, run: Run) -> Design:
+    def design(self, run: Run) -> DesignMatrix:
         events = merged([*run.events, *run.other_events], self.merge_gap_s)
         classes, timing = {event.condition for event in run.events}, run.timing
         values = hrf.regressors(events, timing.start_s + np.arange(run.n_volumes) * run.tr)
@@ -75,13 +75,13 @@ class BetaRule(Rule):
             for i in chosen
             if not usable[i]
         )
-        return Design(events, values, [[i] for i in chosen if usable[i]], dropped)
+        return DesignMatrix(events, values, [[i] for i in chosen if usable[i]], dropped)
 
     def weights(self, run: Run) -> Array:
         """(betas, volumes), with 0 at censored volumes."""
         return self._solved(run)[0]
 
-    def estimate(self, design: Design) -> tuple[Array, Array]:
+    def estimate(self, design: DesignMatrix) -> tuple[Array, Array]:
         """For cleaned regressors: the weights, and whether the design determines each beta."""
         raise NotImplementedError
 
@@ -134,13 +134,13 @@ class BetaRule(Rule):
         return np.array([event.onset_s for event in self.cut(run).events])
 
     def like_samples(self, run: Run, series: Array) -> Array:
-        """The confounds stay out of this model, since they would remove motion from itself."""
+        """The betas of a series, without the confounds, which would remove motion from itself."""
         confounds = replace(run.confounds, columns=(), values=None)
         return self.weights(replace(run, confounds=confounds)) @ series
 
 
 class LeastSquaresAll(BetaRule):
-    def estimate(self, design: Design) -> tuple[Array, Array]:
+    def estimate(self, design: DesignMatrix) -> tuple[Array, Array]:
         weights, determined = _least_squares(design.regressors)
         own = [number for (number,) in design.betas]
         return weights[own], determined[own]
@@ -154,11 +154,11 @@ class LeastSquaresAll(BetaRule):
 
 
 class LeastSquaresSeparate(BetaRule):
-    def estimate(self, design: Design) -> tuple[Array, Array]:
-        """An event's model spans the same space as the conditions' sums and the event itself.
+    def estimate(self, design: DesignMatrix) -> tuple[Array, Array]:
+        """Least squares separate (Mumford et al., 2012), with one pseudo-inverse for all events.
 
-        So its beta is its condition's, corrected by the part of it that the sums cannot fit, and
-        one pseudo-inverse serves every event.
+        An event's model spans the same space as the conditions' sums and the event itself. So its
+        beta is its condition's, corrected by the part of it that the sums cannot fit.
         """
         groups = design.by_condition() if self.uses_labels else [list(range(len(design.events)))]
         group_of = {number: index for index, group in enumerate(groups) for number in group}
@@ -179,8 +179,8 @@ class LeastSquaresSeparate(BetaRule):
 
 
 class Runwise(BetaRule):
-    def design(self, run: Run) -> Design:
-        """An event that could not be estimated alone still adds to its condition."""
+    def design(self, run: Run) -> DesignMatrix:
+        """One beta per condition. An event that could not be estimated alone still adds to it."""
         design, groups = super().design(run), dict[str, list[int]]()
         for number, event in enumerate(design.events):
             groups.setdefault(event.condition, []).append(number)
@@ -189,7 +189,7 @@ class Runwise(BetaRule):
         betas = [group for name, group in groups.items() if name in seen]
         return replace(design, betas=betas, dropped=Counter(condition_unseen=len(lost)))
 
-    def estimate(self, design: Design) -> tuple[Array, Array]:
+    def estimate(self, design: DesignMatrix) -> tuple[Array, Array]:
         others = design.by_condition(apart=[number for own in design.betas for number in own])
         weights, determined = _least_squares(design.summed(design.betas + others))
         return weights[: len(design.betas)], determined[: len(design.betas)]

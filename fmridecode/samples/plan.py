@@ -55,9 +55,9 @@ def rule_of(settings: Settings) -> Rule:
     return BETA_RULES[settings.samples](**shared, cleaning=settings)
 
 
-def make_plan(runs: Sequence[Run], rule: Rule, found: Findings) -> Plan:
-    """Cut every run. `found` holds what reading the runs reported, and is left as it is."""
-    findings, noun = Findings(dropped=dict(found.dropped)), rule.noun
+def make_plan(runs: Sequence[Run], rule: Rule, of_sources: Findings) -> Plan:
+    """Cut every run. `of_sources` holds what reading the runs reported, and is left as it is."""
+    findings, noun = Findings(dropped=dict(of_sources.dropped)), rule.noun
     if isinstance(runs[0], MapRun) != isinstance(rule, MapRule):
         raise InputError(f"The run {runs[0].name} cannot give {noun}s. Drop --samples.")
     named = {event.condition for run in runs for event in run.events}
@@ -76,7 +76,7 @@ def make_plan(runs: Sequence[Run], rule: Rule, found: Findings) -> Plan:
         kept.append(run)
         windows += cut.windows
         events[run.name] = cut.events
-    if not named and "unlabelled_event" in found.dropped and not windows:
+    if not named and "unlabelled_event" in of_sources.dropped and not windows:
         raise InputError(
             f"There are no {noun}s, since every label in {runs[0].events_path} and the other runs "
             "is n/a. Name the column that holds the classes with --label-column."
@@ -96,7 +96,13 @@ def make_plan(runs: Sequence[Run], rule: Rule, found: Findings) -> Plan:
     for warning in filter(None, doubts):
         findings.warn(warning)
     return Plan(
-        kept, windows, events, classes, rule, findings.dropped, found.warnings + findings.warnings
+        kept,
+        windows,
+        events,
+        classes,
+        rule,
+        findings.dropped,
+        of_sources.warnings + findings.warnings,
     )
 
 
@@ -107,10 +113,10 @@ def _standardizing_doubt(runs: Sequence[Run], windows: Sequence[Window], rule: R
     for window in windows:
         held.setdefault(unit_of[window.run], []).append(window.condition)
     if alone := [name for name, conditions in held.items() if len(conditions) < 2]:
+        wider = ", or use --standardize-within subject" if unit == "run" else ""
         raise InputError(
             f"--standardize-within {unit} needs at least two {rule.noun}s in each {unit}, and "
-            f"there is one in {listed(alone, 3)}. Drop the option"
-            f"{', or use --standardize-within subject' * (unit == 'run')}."
+            f"there is one in {listed(alone, 3)}. Drop the option{wider}."
         )
     if rule.continuous or not (flat := [n for n, own in held.items() if len(set(own)) < 2]):
         return None

@@ -62,8 +62,8 @@ class BidsTree:
                 self._files[folder.relative_to(root), file.suffix].append(file)
 
     def with_suffix(self, *suffixes: str) -> list[BidsFile]:
-        found = self._files.items()
-        return [file for (_, suffix), files in found if suffix in suffixes for file in files]
+        groups = self._files.items()
+        return [file for (_, suffix), files in groups if suffix in suffixes for file in files]
 
     def inside(self, folder: Path, *suffixes: str) -> list[BidsFile]:
         """Files in a folder, which is given relative to the root."""
@@ -73,7 +73,7 @@ class BidsTree:
         self, folder: Path, entities: dict[str, str], suffix: str, extension: str
     ) -> list[Path]:
         """The files that apply to a run, from the most general to the most specific."""
-        found: list[Path] = []
+        applying: list[Path] = []
         for level in (*reversed(folder.parents), folder):
             files = [
                 file
@@ -86,8 +86,8 @@ class BidsTree:
                     f"Two files apply equally to one run: {listed(f.path for f in files[-2:])}. "
                     "Remove or rename one."
                 )
-            found += [file.path for file in files]
-        return found
+            applying += [file.path for file in files]
+        return applying
 
 
 def sidecars_around(image: Path) -> tuple[Path, ...]:
@@ -96,11 +96,11 @@ def sidecars_around(image: Path) -> tuple[Path, ...]:
     if "sub" not in bold.entities or bold.suffix != "bold":
         beside = image.with_name(Path(image.name.removesuffix(".gz")).stem + ".json")
         return (beside,) if os.path.lexists(beside) else ()
-    found: list[Path] = []
+    sidecars: list[Path] = []
     for folder in image.parents:
         files = [BidsFile.parse(path) for path in folder.glob("[!.]*bold.json")]
         files.sort(key=lambda file: len(file.entities))
-        found[:0] = [file.path for file in files if file.applies_to(bold.entities)]
+        sidecars[:0] = [file.path for file in files if file.applies_to(bold.entities)]
         if not folder.name.startswith(("func", "ses-", "sub-")):
             break
-    return tuple(found)
+    return tuple(sidecars)

@@ -29,7 +29,7 @@ def contents(folder: Path) -> tuple[list[Path], list[Path]]:
 
 def walk(top: Path) -> dict[Path, list[Path]]:
     """The files of each folder under `top`. Links are followed, and each folder is seen once."""
-    found: dict[Path, list[Path]] = {}
+    files_in: dict[Path, list[Path]] = {}
     seen = {os.path.realpath(parent) for parent in top.parents}
     level = [top]
     for _ in range(MAX_FOLDER_DEPTH):
@@ -37,10 +37,10 @@ def walk(top: Path) -> dict[Path, list[Path]]:
         for folder in level:
             if (real := os.path.realpath(folder)) not in seen:
                 seen.add(real)
-                folders, found[folder] = contents(folder)
+                folders, files_in[folder] = contents(folder)
                 below += folders
         if not below:
-            return found
+            return files_in
         level = below
     raise InputError(
         f"{level[0]} lies deeper than the limit of {MAX_FOLDER_DEPTH} folders. "

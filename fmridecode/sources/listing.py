@@ -92,8 +92,8 @@ class Findings:
 
     @property
     def warnings(self) -> list[str]:
-        found = self._warnings.items()
-        return condensed(f"{listed(names, 3)}: {text}" if names else text for text, names in found)
+        noted = self._warnings.items()
+        return condensed(f"{listed(names, 3)}: {text}" if names else text for text, names in noted)
 
 
 def relative_name(path: Path, root: Path) -> str:

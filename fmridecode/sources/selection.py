@@ -48,17 +48,17 @@ def _matching(labels: list[list[str | None]], names: Sequence[str], option: str)
     matched: set[int] = set()
     for name in names:
         wanted = plain_label(name)
-        found = {i for i, run in enumerate(plain) if wanted in run}
+        hits = {i for i, run in enumerate(plain) if wanted in run}
         # A pattern's zeros count, where it matches as it is written: 01* is not 1*.
         pattern = re.sub(r"^(sub|ses|run)-(?=[^/_]*$)", "", name)
-        found = found or {
+        hits = hits or {
             i for i, run in enumerate(labels) if fnmatch.filter(filter(None, run), pattern)
         }
-        found = found or {i for i, run in enumerate(plain) if fnmatch.filter(run, wanted)}
-        if not found:
+        hits = hits or {i for i, run in enumerate(plain) if fnmatch.filter(run, wanted)}
+        if not hits:
             choices = dict.fromkeys(next(filter(None, run), "none") for run in labels)
             raise InputError(
                 f"{flag(option)} {name} matches nothing. There are: {listed(choices)}."
             )
-        matched |= found
+        matched |= hits
     return matched

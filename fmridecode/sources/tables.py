@@ -151,16 +151,16 @@ def find_table(path: Path, *required: str | Sequence[str]) -> Table | None:
     text = _bounded_text(path)
     needs = [{need} if isinstance(need, str) else set(need) for need in required]
     needs = [{column_key(name) for name in need} for need in needs]
-    found = []
+    headers = []
     for separator in _SEPARATORS:
         for position, (_, cells) in enumerate(_top(text, separator)):
             keys = {column_key(cell) for cell in cells}
             if all(need & keys for need in needs):
-                found.append((separator == " ", -len(cells), position, separator))
+                headers.append((separator == " ", -len(cells), position, separator))
                 break
-    if not found:
+    if not headers:
         return None
-    *_, position, separator = min(found, key=lambda option: option[:3])
+    *_, position, separator = min(headers, key=lambda option: option[:3])
     rows = _rows(path, text, separator)
     header, body = rows[position][1], rows[position + 1 :]
     return _aligned(path, header, _less_row_names(header, body, text, separator), separator)

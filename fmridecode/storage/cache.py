@@ -84,12 +84,12 @@ class Cache:
 
     def entries(self) -> list[tuple[Path, int]]:
         """Each entry and its size, the least recently used first."""
-        found = []
+        dated = []
         for path in self.root.glob(f"runs/{_ENTRY}"):
             with suppress(OSError):
                 status = path.stat()
-                found.append((status.st_mtime, path, status.st_size))
-        return [(path, size) for _, path, size in sorted(found)]
+                dated.append((status.st_mtime, path, status.st_size))
+        return [(path, size) for _, path, size in sorted(dated)]
 
     def other_bytes(self) -> int:
         paths = (path for kind in _MADE_HERE for path in self.folder(kind).rglob("*"))

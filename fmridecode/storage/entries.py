@@ -41,7 +41,7 @@ class RunFile(NamedTuple):
 
 
 def seal_of(path: Path) -> int:
-    """An entry's name is a digest of all that it was made from."""
+    """The CRC-32 of an entry's name, which is a digest of all that it was made from."""
     return crc32(path.stem.encode())
 
 
@@ -93,7 +93,7 @@ def _whole(checksum: int, entry: Entry, seal: int) -> int:
 
 
 def read_rows(file: RunFile, volumes: range, columns: slice) -> Array:
-    """Plain reads, unlike a memory map, cannot crash the process if a network disk drops a file."""
+    """Read and verify rows. A memory map could crash the process if a network disk drops a file."""
     row_bytes, dtype = file.row.itemsize, file.row.base
     size = file.n_volumes * row_bytes
     first_page = volumes.start * row_bytes // PAGE_BYTES

@@ -92,4 +92,5 @@ class MapPreparer(Preparer):
 
 
 def _name(image: Image) -> str:
-    return f"{image.files[0]}{f' (index {image.first_volume})' * bool(image.first_volume)}"
+    path, index = image.files[0], image.first_volume
+    return f"{path} (index {index})" if index else str(path)

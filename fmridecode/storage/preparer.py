@@ -244,7 +244,7 @@ def _files_of(path: Path, image: Image) -> list[Path]:
 
 
 def _identity(path: Path) -> tuple[object, ...]:
-    """The change time catches a file that was replaced with its size and date kept."""
+    """Identify a file. Its change time shows if it was replaced with its size and date kept."""
     status = path.stat()
     with path.open("rb") as stream:
         stream.seek(max(0, status.st_size - _END_BYTES))

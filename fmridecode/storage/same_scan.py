@@ -57,7 +57,7 @@ def _middle(n_volumes: int, n_features: int) -> tuple[range, slice]:
 
 
 def _changes(rows: Array) -> Array:
-    """From volume to volume, with a norm of 1."""
+    """The first differences in time, centred and scaled to a norm of 1."""
     changes = np.diff(as_float(rows), axis=0)
     changes -= changes.mean(axis=0)
     changes /= np.maximum(np.linalg.norm(changes, axis=0), 1e-12)
@@ -65,7 +65,7 @@ def _changes(rows: Array) -> Array:
 
 
 def _share_noise(first: Array, second: Array) -> bool:
-    """Their correlation, without the strongest quarter of the components of their mean."""
+    """Correlate two runs, less the strongest quarter of their mean's principal components."""
     components = np.linalg.svd(first + second, full_matrices=False)[2]
     strongest = components[: len(components) // 4]
     first, second = (each - each @ strongest.T @ strongest for each in (first, second))

@@ -45,7 +45,7 @@ class VoxelFiles:
 
 
 def _transpose(rows: Array, out: Array) -> None:
-    """numpy's own inner loop would run along the few volumes, which is slower."""
+    """Transpose in blocks. numpy's inner loop would run along the few volumes, which is slower."""
     if len(rows) > _FEW_VOLUMES or len(out) < _MANY_COLUMNS:
         out[:] = rows.T
         return

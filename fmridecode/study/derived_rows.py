@@ -165,7 +165,7 @@ class Standardized(Derived):
         return np.asarray((stored_rows(self.base, index) - mean) * scale)
 
     def _mean_and_scale(self, unit: str) -> tuple[Array, Array]:
-        """A feature that is constant becomes 0."""
+        """Each feature's mean and inverse standard deviation, which is 0 where it is constant."""
         origin, sums, count = None, np.zeros((2, self.space.n_columns)), 0
         for index, rows in self._members[unit].items():
             values = stored_rows(self.base, index)[rows].astype(float)

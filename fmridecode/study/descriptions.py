@@ -25,7 +25,7 @@ SERVED = (*BAKED, WindowSettings, SplitSettings)
 
 
 def describe(study: Study, runs: Sequence[Run], *groups: type[Group]) -> Description:
-    """Paths mean nothing on another machine, so only what they led to is described."""
+    """Describe the runs and the settings, less the paths, which mean nothing elsewhere."""
     voxel_source = study.voxel_source
     contents = voxel_source.contents([voxel_source.index[run.name] for run in runs])
     # A delay that nobody stated is still to be checked by whoever trains on the runs.

@@ -49,6 +49,14 @@ def make_study(
 
     Raises:
         InputError: The lists differ in length, or an entry or a setting is at fault.
+
+    Example:
+        >>> runs = fd.open_study("study").runs
+        >>> study = fd.make_study(
+        ...     bold=[run.bold for run in runs],
+        ...     events=[run.events_path for run in runs],
+        ...     subjects=[run.subject for run in runs],
+        ... )
     """
     options["confounds"] = options.pop("strategy", None)
     if isinstance(confounds, str):

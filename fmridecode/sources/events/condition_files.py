@@ -65,7 +65,7 @@ def _afni_rows(path: Path) -> _Rows | None:
 
 
 def _are_afni(files: Mapping[Path, _Rows | None]) -> bool:
-    """Onsets rise along a row of AFNI's; onset, duration and weight hardly ever do."""
+    """Tell AFNI's files from FSL's. Onsets rise along a row; onset, duration and weight do not."""
     lines = [entries for rows in files.values() for _, entries in rows or []]
     if any(entry[0] != entry[1] for entries in lines for entry in entries):
         return True

@@ -40,17 +40,17 @@ def choose_classes(
 ) -> list[Run]:
     """Rename the events, and set apart those of no class. A `partial` study may lack classes."""
     findings = findings or Findings()
-    found = {event.condition for run in runs for event in run.events} - {UNLABELLED}
+    present = {event.condition for run in runs for event in run.events} - {UNLABELLED}
     new_names: dict[str, str] = {}
     for new, olds in settings.rename.items():
-        for old in _spelled(olds, found):
+        for old in _spelled(olds, present):
             if not partial:
-                _require(old, found, "--rename")
+                _require(old, present, "--rename")
             if new_names.setdefault(old, new) != new:
                 raise InputError(
                     f"--rename makes '{old}' both {new_names[old]} and {new}. Pick one."
                 )
-    renamed = {new_names.get(name, name) for name in found}
+    renamed = {new_names.get(name, name) for name in present}
     for name in settings.conditions:
         misspelled_rest = REST in map(str.casefold, renamed)
         if (name != REST or misspelled_rest) and not partial:
@@ -78,10 +78,11 @@ def _with_target(runs: list[Run], column: str, partial: bool, findings: Findings
         findings.drop("missing_target", missing)
         findings.warn(f"Left out, because they have no {column}: {counted(missing, 'row')}.")
     if len(values) < (1 if partial else 2) and any(run.events for run in runs):
+        others = " and the other runs" if len(runs) > 1 else ""
         raise InputError(
             f"--target {column} is {next(iter(values), 'n/a')} in every chosen row of "
-            f"{runs[0].events_path or runs[0].name}{' and the other runs' * (len(runs) > 1)}, so "
-            "there is nothing to predict. Name a column that varies."
+            f"{runs[0].events_path or runs[0].name}{others}, so there is nothing to predict. "
+            "Name a column that varies."
         )
     return [_only(run, [column in event.columns for event in run.events]) for run in runs]
 
@@ -97,17 +98,17 @@ def _only(run: Run, kept: Sequence[bool]) -> Run:
     return replace(run, events=events, other_events=(*run.other_events, *others))
 
 
-def _spelled(olds: list[str], found: set[str]) -> list[str]:
-    """A plus joins the labels of a rule, but is also part of some, such as CS+ and +$5."""
+def _spelled(olds: list[str], present: set[str]) -> list[str]:
+    """Parse a rule's labels. A plus joins them, but is also part of some, such as CS+ and +$5."""
     text = f"+{'+'.join(olds)}+"
     names: list[str] = []
-    for name in sorted(found, key=lambda name: (-len(name), name)):
+    for name in sorted(present, key=lambda name: (-len(name), name)):
         if f"+{name}+" in text:
             text, names = text.replace(f"+{name}+", "+\0+"), [*names, name]
     left = set(text[1:-1].split("+")) - {"\0"}
-    if set(olds) <= found or "" in left:
+    if set(olds) <= present or "" in left:
         return olds
-    return names + [old for old in olds if left and old not in found]
+    return names + [old for old in olds if left and old not in present]
 
 
 def _where(
@@ -143,18 +144,18 @@ def _where(
 
 
 def _value(text: str) -> object:
-    """1.50 is 1.5."""
+    """A cell as a number where it is one, so that 1.50 equals 1.5."""
     try:
         return float(text)
     except ValueError:
         return text
 
 
-def _require(name: str, found: set[str], option: str) -> None:
-    if name not in found:
+def _require(name: str, present: set[str], option: str) -> None:
+    if name not in present:
         raise InputError(
-            f"No condition '{name}' in the events.{did_you_mean(name, found)} "
-            f"Choose {option} from: {listed(sorted(found))}."
+            f"No condition '{name}' in the events.{did_you_mean(name, present)} "
+            f"Choose {option} from: {listed(sorted(present))}."
         )
 
 

@@ -79,16 +79,16 @@ def _joined_hemispheres(image: Image, axis: Grayordinates, values: Array) -> Lab
     """Each file numbers its own regions, and may give them the other's names too."""
     if len(image.files) == 1 and axis.structures[0].name in gifti.SPELLINGS:
         log.warning("%s is one hemisphere. For both, give a pattern with * in it.", image.files[0])
-    found: list[tuple[int, str, str]] = []
+    regions: list[tuple[int, str, str]] = []
     for path, (structure, columns) in zip(image.files, axis.parts(), strict=True):
         own, offset = values[columns], int(values[: columns.start].max(initial=0))
         names = _named(own, gifti.label_names(path) or _names_beside(path))
         own[own > 0] += offset
-        found += [(number + offset, name, structure.name) for number, name in names.items()]
-    counts = Counter(name for _, name, _ in found)
+        regions += [(number + offset, name, structure.name) for number, name in names.items()]
+    counts = Counter(name for _, name, _ in regions)
     names = {
         number: name if counts[name] == 1 else f"{gifti.SPELLINGS[side][1]}_{name}"
-        for number, name, side in found
+        for number, name, side in regions
     }
     return Labels(image.files[0], axis, values, names)
 

@@ -139,12 +139,12 @@ def _index_maps(xml: bytes) -> list[ElementTree.Element]:
     root = ElementTree.fromstring(xml)
     if float(root.attrib["Version"]) < 2:
         raise ValueError("it is CIFTI-1, which `wb_command -file-convert` converts")
-    found = {
+    by_dimension = {
         int(dimension): element
         for element in root.iter("MatrixIndicesMap")
         for dimension in element.attrib["AppliesToMatrixDimension"].split(",")
     }
-    return [found[0], found[1]]
+    return [by_dimension[0], by_dimension[1]]
 
 
 def _kind(index_map: ElementTree.Element) -> str:

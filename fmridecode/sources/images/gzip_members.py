@@ -41,7 +41,7 @@ def ends_with_later_member(path: Path) -> bool:
 
 
 def _is_last_member(stream: BinaryIO) -> bool | None:
-    """`None` if no member begins here."""
+    """Whether the gzip member that begins here ends the file; `None` if none begins here."""
     inflater = isal_zlib.decompressobj(16 + isal_zlib.MAX_WBITS)
     try:
         while not inflater.eof and (block := stream.read(_BYTES_AT_ONCE // 16)):

@@ -48,7 +48,7 @@ def tr_and_start(
             f"{files.bold[0]}: {origin} gives {given}. Give the true TR in seconds with --tr."
         )
     # A volume's header always has a TR, and other formats need not.
-    in_header = [(header_tr_s, "the header")] * bool(header_tr_s or isinstance(image.axis, Grid))
+    in_header = [(header_tr_s, "the header")] if header_tr_s or isinstance(image.axis, Grid) else []
     others = [*known[1:], *in_header, *filter(None, [files.usual_tr])]
     for other, source in dict.fromkeys(others):
         if abs(other - tr_s) > 1e-4 and len(files.bold) == 1:

@@ -121,8 +121,8 @@ def _is_early_fmriprep(root: Path) -> bool:
         described = json.dumps(read_json(root / "dataset_description.json"))
     except InputError:
         return False
-    found = re.search(r'(?i)"fmriprep", "version": "v?(\d+)\.(\d+)\.(\d+)', described)
-    return found is not None and tuple(map(int, found.groups())) < (20, 2, 4)
+    version = re.search(r'(?i)"fmriprep", "version": "v?(\d+)\.(\d+)\.(\d+)', described)
+    return version is not None and tuple(map(int, version.groups())) < (20, 2, 4)
 
 
 def _bolds(tree: BidsTree) -> list[BidsFile]:
@@ -163,7 +163,7 @@ def _acquisitions(tree: BidsTree, settings: SourceSettings) -> dict[Key, list[Bi
 
 
 def _best_variants(files: list[BidsFile], space: str | None) -> list[BidsFile]:
-    """Using two versions of one acquisition would put the same data on both sides of a split."""
+    """Choose one version of an acquisition. Two would put its data on both sides of a split."""
     for word in space.replace("_", ":").split(":") if space else ():
         key, _, value = word.partition("-")
         if key not in VARIANTS:
@@ -247,13 +247,13 @@ def _listed(
 def _meshes(bold: BidsFile, tree: BidsTree, folder: Path) -> tuple[Path, ...]:
     """The midthickness surfaces in the image's space, of the session or else of the subject."""
     for anat in (folder.parent / "anat", Path(folder.parts[0], "anat")):
-        found = {
+        by_side = {
             file.entities.get("hemi"): file.path
             for file in tree.inside(anat, "midthickness")
             if file.entities.get("space", "fsnative") == bold.entities.get("space")
         }
-        if found:
-            return tuple(found.values())
+        if by_side:
+            return tuple(by_side.values())
     return ()
 
 

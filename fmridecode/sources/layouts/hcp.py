@@ -63,7 +63,7 @@ def list_hcp(root: Path, settings: SourceSettings, findings: Findings) -> list[R
         for direction in sorted(present[task])
     ]
     images = _chosen_images([folder for folder, _ in folders], (settings.space or "").lower())
-    counts = Counter(release for found in images.values() for release in found)
+    counts = Counter(release for releases in images.values() for release in releases)
     # The release that most runs have; of several, the best registered and least processed one.
     order = sorted(counts, key=lambda name: (-counts[name], _MSM_ALL not in name, len(name)))
     runs = (
@@ -106,15 +106,15 @@ def _run(
     findings: Findings,
 ) -> RunFiles | None:
     direction = folder.name[-2:]
-    found = {p.stem: p for p in contents(folder / "EVs")[1] if p.suffix == ".txt"}
+    evs = {p.stem: p for p in contents(folder / "EVs")[1] if p.suffix == ".txt"}
     classes = set(presets()[task].conditions if task in presets() else ())
-    if direction not in DIRECTIONS and not classes & found.keys():
-        classes = set(settings.conditions) & found.keys() or found.keys() - {"Sync"}
+    if direction not in DIRECTIONS and not classes & evs.keys():
+        classes = set(settings.conditions) & evs.keys() or evs.keys() - {"Sync"}
         if not settings.conditions:
             findings.warn(f"Every file in the EVs of {task} is a class. See --conditions.")
     # `EVs/` also holds files that are no classes; only those asked for by name are read.
     named = {*settings.conditions, *(old for olds in settings.rename.values() for old in olds)}
-    events = {name: path for name, path in found.items() if name in {*classes, "cue", *named}}
+    events = {name: path for name, path in evs.items() if name in {*classes, "cue", *named}}
     if bold is None or not events:
         lacks = "image" if bold is None else "EVs"
         findings.warn(f"Skipped: the run has no {lacks}.", relative_name(folder, root))
@@ -144,11 +144,11 @@ def _run(
 
 def _meshes(subject: Path, msm_all: bool) -> tuple[Path, ...]:
     folder = subject / RESULTS.parent / "fsaverage_LR32k"
-    for registration in (_MSM_ALL * msm_all, _MSM_ALL * (not msm_all)):
-        if found := sorted(
+    for registration in (_MSM_ALL, "") if msm_all else ("", _MSM_ALL):
+        if surfaces := sorted(
             folder.glob(f"[!.]*.[LR].midthickness{registration}.32k_fs_LR.surf.gii")
         ):
-            return tuple(found)
+            return tuple(surfaces)
     return ()
 
 

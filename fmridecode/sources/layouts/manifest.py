@@ -95,7 +95,7 @@ def of_task(runs: list[R], settings: SourceSettings, path: Path) -> list[R]:
 
 
 def _locate(root: Path, cell: str) -> Path:
-    """Manifests that were written on Windows have backslashes."""
+    """The path that a cell names, which has backslashes if it was written on Windows."""
     path = root / Path(cell).expanduser()
     path = path if os.path.lexists(path) else Path(str(path).replace("\\", "/"))
     plain = Path(os.path.abspath(path))
@@ -129,15 +129,15 @@ def image_files(root: Path, cell: str) -> tuple[Path, ...]:
     if len(paths) > 1:
         paths = [path for path in paths if path.suffix not in (".json", ".mat")] or paths
         # `vol*` matches both files of an Analyze pair, which are one volume.
-        found = set(paths)
-        paths = [p for p in paths if p.suffix != ".hdr" or p.with_suffix(".img") not in found]
+        matched = set(paths)
+        paths = [p for p in paths if p.suffix != ".hdr" or p.with_suffix(".img") not in matched]
         if not all(map(is_gifti, paths)):
             _check_series(paths, cell)
     return tuple(paths)
 
 
 def _check_series(paths: list[Path], cell: str) -> None:
-    """A stray file, such as SPM's mean, or a missing one would shift every later label."""
+    """Refuse a stray file, such as SPM's mean, or a missing one: later labels would shift."""
     shapes = [re.sub(r"\d+", "#", str(path)) for path in paths]
     usual = Counter(shapes).most_common(1)[0][0]
     if strays := [path.name for path, shape in zip(paths, shapes, strict=True) if shape != usual]:
@@ -150,7 +150,7 @@ def _check_series(paths: list[Path], cell: str) -> None:
     ]
     if counters and all(len(set(steps)) > 1 for steps in counters):
         step = Counter(counters[-1]).most_common(1)[0][0]
-        last = next(path for path, found in zip(paths, counters[-1], strict=False) if found != step)
+        last = next(path for path, gap in zip(paths, counters[-1], strict=False) if gap != step)
         raise InputError(
             f"the numbers of '{cell}' jump after {last.name}. Restore the missing volume, "
             "or narrow the pattern to one run."
@@ -171,11 +171,11 @@ def event_files(root: Path, cell: str) -> Path | dict[str, Path]:
             re.escape(part).replace(r"\*", ".*").replace(r"\?", ".")
             for part in pattern.rpartition("*")
         )
-        found = [
+        stars = [
             star and re.fullmatch(before + "(.+)" + (after or r"\.\w+"), path.name)
             for path in paths
         ]
-        names = [match[1] if match else path.stem for match, path in zip(found, paths, strict=True)]
+        names = [match[1] if match else path.stem for match, path in zip(stars, paths, strict=True)]
     if len(set(names)) < len(names):
         raise InputError(f"'{cell}' matches two files of one condition. Narrow the pattern.")
     return dict(zip(names, paths, strict=True))

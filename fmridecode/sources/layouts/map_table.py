@@ -155,7 +155,7 @@ def _middle(path: Path) -> tuple[int, int]:
 
 
 def _digest(path: Path) -> object:
-    """Analyze and AFNI keep the voxels apart from a header, which many maps may have alike."""
+    """A file's SHA-256; or the path of an Analyze or AFNI header, which many maps have alike."""
     if path.suffix.lower() in (".hdr", ".head"):
         return path.resolve()
     return sha256_of(path)

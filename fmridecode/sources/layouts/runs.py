@@ -59,26 +59,28 @@ def find_runs(
     layout = layout_of(data)
     if settings.derivatives not in (None, data) and layout != "bids":
         raise InputError(f"--derivatives goes with a BIDS folder, which {data} is not. Drop it.")
-    found = select(with_peers(_LISTERS[layout](data, settings, findings)), by_stage(settings)[0])
-    tasks = sorted({files.task for files in found if files.task})
+    run_files = select(
+        with_peers(_LISTERS[layout](data, settings, findings)), by_stage(settings)[0]
+    )
+    tasks = sorted({files.task for files in run_files if files.task})
     if tasks and not settings.task:
         settings = settings.replace(task=",".join(tasks))
     if layout == "hcp" and (known := presets().keys() & tasks):
         settings = settings.or_else(block=min(presets()[task].block for task in known))
     not_classes = frozenset({"cue"} if layout == "hcp" else ())
-    return _read_runs(found, settings, findings, not_classes, partial), settings
+    return _read_runs(run_files, settings, findings, not_classes, partial), settings
 
 
 def _read_runs(
-    found: list[RunFiles],
+    run_files: list[RunFiles],
     settings: Settings,
     findings: Findings,
     not_classes: frozenset[str],
     partial: bool,
 ) -> list[Run]:
     with findings.problems.collect():
-        found = with_families(found, settings, findings)
-    variants = {files.variant: files.name for files in found if files.problem is None}
+        run_files = with_families(run_files, settings, findings)
+    variants = {files.variant: files.name for files in run_files if files.problem is None}
     if len(variants) > 1:
         findings.problems.add(
             "The runs are different kinds of image: "
@@ -86,7 +88,7 @@ def _read_runs(
             "kind out with --exclude-subjects or, in a BIDS folder, choose it with --space."
         )
     read, faulty = [], []
-    for files in found:
+    for files in run_files:
         n_problems = findings.problems.count
         with findings.problems.collect():
             read.append((files, _usable(read_run(files, settings, findings), settings, findings)))
@@ -101,7 +103,7 @@ def _read_runs(
         runs = select(runs, by_stage(settings)[1])
         refuse_copies(runs, findings.problems)
         refuse_versions(runs, findings)
-    findings.problems.raise_any(_way_past(faulty) if 0 < len(faulty) < len(found) else "")
+    findings.problems.raise_any(_way_past(faulty) if 0 < len(faulty) < len(run_files) else "")
     if twice := [name for name, count in Counter(run.name for run in runs).items() if count > 1]:
         raise InputError(
             f"{settings.data} gives several runs the name {twice[0]}. Give each its own."
