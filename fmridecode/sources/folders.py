@@ -1,7 +1,8 @@
-"""Listing folders, past hidden files and symlink loops."""
+"""Finding files: in folders, past hidden files and symlink loops, and by a table's cells."""
 
 from __future__ import annotations
 
+import glob
 import os
 from pathlib import Path
 
@@ -46,3 +47,26 @@ def walk(top: Path) -> dict[Path, list[Path]]:
         f"{level[0]} lies deeper than the limit of {MAX_FOLDER_DEPTH} folders. "
         "Move it out of the study."
     )
+
+
+def locate(root: Path, cell: str) -> Path:
+    """The path that a cell names, which has backslashes if it was written on Windows."""
+    path = root / Path(cell).expanduser()
+    path = path if os.path.lexists(path) else Path(str(path).replace("\\", "/"))
+    plain = Path(os.path.abspath(path))
+    # Where the manifest's folder is a link, `..` leads out of the folder that it points to.
+    return (
+        path.parent.resolve() / path.name
+        if os.path.lexists(path) and not os.path.lexists(plain)
+        else plain
+    )
+
+
+def matching(root: Path, cell: str) -> list[Path]:
+    path = locate(root, cell)
+    if os.path.lexists(path) or not any(mark in cell for mark in "*?["):
+        return [path]
+    names = glob.glob(os.path.expanduser(cell.replace("\\", "/")), root_dir=root)
+    if not names:
+        raise InputError(f"no file matches '{cell}' under {root}. Correct the pattern.")
+    return [locate(root, name) for name in sorted(names, key=natural_key)]

@@ -17,7 +17,6 @@ from fmridecode.records import Array, Axis, Grayordinates, Image
 from fmridecode.sources.bids_names import BidsFile
 from fmridecode.sources.folders import contents
 from fmridecode.sources.images import cifti, gifti, series
-from fmridecode.sources.layouts.manifest import image_files
 from fmridecode.sources.tables import find_table
 
 _MASK_ENDING = re.compile(r"(\.(dscalar|dlabel|func|shape|label))?\.(nii|gii|img|mgz)(\.gz)?$")
@@ -40,7 +39,7 @@ class Labels:
 def read_atlas(path: Path) -> Iterator[Labels]:
     """One map for a file or a pair of hemispheres; one for each mask of a folder."""
     if not path.is_dir():
-        yield _labels(series.describe(image_files(path.parent, path.name))[0])
+        yield _labels(_image_at(path))
         return
     masks = [file for file in contents(path)[1] if _MASK_ENDING.search(file.name)]
     if not masks:
@@ -53,10 +52,14 @@ def read_atlas(path: Path) -> Iterator[Labels]:
 
 
 def single_map(path: Path) -> tuple[Image, Array]:
-    image, _ = series.describe(image_files(path.parent, path.name))
+    image = _image_at(path)
     if image.n_volumes != 1:
         raise InputError(f"{path} has {image.n_volumes} volumes. Give a 3D image or one map.")
     return image, np.nan_to_num(series.first_row(image))
+
+
+def _image_at(path: Path) -> Image:
+    return series.describe(series.image_files(path.parent, path.name))[0]
 
 
 def _labels(image: Image) -> Labels:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +15,7 @@ import numpy as np
 from fmridecode._runtime.text import require_content
 from fmridecode.errors import InputError, listed
 from fmridecode.records import Array, Image
+from fmridecode.sources.folders import matching
 from fmridecode.sources.images import cifti, gifti, region_series, volumes
 
 
@@ -29,6 +33,40 @@ _CIFTI = Reader(cifti.describe, cifti.blocks)
 _GIFTI = Reader(gifti.describe, gifti.blocks)
 _TABLE = Reader(region_series.describe_table, region_series.table_blocks)
 _ARRAY = Reader(region_series.describe_array, region_series.array_blocks)
+
+
+def image_files(root: Path, cell: str) -> tuple[Path, ...]:
+    """One 4D file, a series of 3D files in natural order, or a GIFTI file per hemisphere."""
+    paths = matching(root, cell)
+    if len(paths) > 1:
+        paths = [path for path in paths if path.suffix not in (".json", ".mat")] or paths
+        # `vol*` matches both files of an Analyze pair, which are one volume.
+        matched = set(paths)
+        paths = [p for p in paths if p.suffix != ".hdr" or p.with_suffix(".img") not in matched]
+        if not all(map(gifti.is_gifti, paths)):
+            _check_series(paths, cell)
+    return tuple(paths)
+
+
+def _check_series(paths: list[Path], cell: str) -> None:
+    """Refuse a stray file, such as SPM's mean, or a missing one: later labels would shift."""
+    shapes = [re.sub(r"\d+", "#", str(path)) for path in paths]
+    usual = Counter(shapes).most_common(1)[0][0]
+    if strays := [path.name for path, shape in zip(paths, shapes, strict=True) if shape != usual]:
+        raise InputError(
+            f"'{cell}' also matches {listed(strays, 3)}, unlike the rest. Narrow the pattern."
+        )
+    numbers = zip(*(map(int, re.findall(r"\d+", str(path))) for path in paths), strict=True)
+    counters = [
+        [b - a for a, b in itertools.pairwise(column)] for column in numbers if len(set(column)) > 1
+    ]
+    if counters and all(len(set(steps)) > 1 for steps in counters):
+        step = Counter(counters[-1]).most_common(1)[0][0]
+        last = next(path for path, gap in zip(paths, counters[-1], strict=False) if gap != step)
+        raise InputError(
+            f"the numbers of '{cell}' jump after {last.name}. Restore the missing volume, "
+            "or narrow the pattern to one run."
+        )
 
 
 def describe(files: tuple[Path, ...]) -> tuple[Image, float]:

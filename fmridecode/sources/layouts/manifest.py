@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import glob
-import itertools
 import math
 import os
 import re
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -16,9 +13,9 @@ from fmridecode.config.settings import SourceSettings
 from fmridecode.errors import InputError, did_you_mean, listed
 from fmridecode.sources.bids_names import VARIANTS, sidecars_around
 from fmridecode.sources.families import FAMILY_COLUMNS, family_column
-from fmridecode.sources.folders import contents
-from fmridecode.sources.images.gifti import is_gifti
-from fmridecode.sources.listing import Findings, RunFiles, natural_key, relative_name
+from fmridecode.sources.folders import contents, locate, matching
+from fmridecode.sources.images.series import image_files
+from fmridecode.sources.listing import Findings, RunFiles, relative_name
 from fmridecode.sources.selection import R
 from fmridecode.sources.tables import column_key, read_table
 
@@ -77,8 +74,8 @@ def with_files(run: RunFiles, root: Path, row: Mapping[str, str | None]) -> RunF
         onset_unit=_UNITS.get(unit),
         bold=files,
         events=event_files(root, events) if events else None,
-        confounds=_locate(root, confounds) if confounds else None,
-        mask=_locate(root, mask) if mask else None,
+        confounds=locate(root, confounds) if confounds else None,
+        mask=locate(root, mask) if mask else None,
         sidecars=sidecars_around(files[0]),
     )
 
@@ -94,76 +91,19 @@ def of_task(runs: list[R], settings: SourceSettings, path: Path) -> list[R]:
     return [run for run in runs if (run.task or "n/a") in tasks]
 
 
-def _locate(root: Path, cell: str) -> Path:
-    """The path that a cell names, which has backslashes if it was written on Windows."""
-    path = root / Path(cell).expanduser()
-    path = path if os.path.lexists(path) else Path(str(path).replace("\\", "/"))
-    plain = Path(os.path.abspath(path))
-    # Where the manifest's folder is a link, `..` leads out of the folder that it points to.
-    return (
-        path.parent.resolve() / path.name
-        if os.path.lexists(path) and not os.path.lexists(plain)
-        else plain
-    )
-
-
 def path_name(root: Path, cell: str) -> str:
-    path = _locate(root, cell)
+    path = locate(root, cell)
     elsewhere = os.path.isabs(cell) and not path.is_relative_to(root)
     return path.as_posix() if elsewhere else relative_name(path, root)
 
 
-def _matches(root: Path, cell: str) -> list[Path]:
-    path = _locate(root, cell)
-    if os.path.lexists(path) or not any(mark in cell for mark in "*?["):
-        return [path]
-    names = glob.glob(os.path.expanduser(cell.replace("\\", "/")), root_dir=root)
-    if not names:
-        raise InputError(f"no file matches '{cell}' under {root}. Correct the pattern.")
-    return [_locate(root, name) for name in sorted(names, key=natural_key)]
-
-
-def image_files(root: Path, cell: str) -> tuple[Path, ...]:
-    """One 4D file, a series of 3D files in natural order, or a GIFTI file per hemisphere."""
-    paths = _matches(root, cell)
-    if len(paths) > 1:
-        paths = [path for path in paths if path.suffix not in (".json", ".mat")] or paths
-        # `vol*` matches both files of an Analyze pair, which are one volume.
-        matched = set(paths)
-        paths = [p for p in paths if p.suffix != ".hdr" or p.with_suffix(".img") not in matched]
-        if not all(map(is_gifti, paths)):
-            _check_series(paths, cell)
-    return tuple(paths)
-
-
-def _check_series(paths: list[Path], cell: str) -> None:
-    """Refuse a stray file, such as SPM's mean, or a missing one: later labels would shift."""
-    shapes = [re.sub(r"\d+", "#", str(path)) for path in paths]
-    usual = Counter(shapes).most_common(1)[0][0]
-    if strays := [path.name for path, shape in zip(paths, shapes, strict=True) if shape != usual]:
-        raise InputError(
-            f"'{cell}' also matches {listed(strays, 3)}, unlike the rest. Narrow the pattern."
-        )
-    numbers = zip(*(map(int, re.findall(r"\d+", str(path))) for path in paths), strict=True)
-    counters = [
-        [b - a for a, b in itertools.pairwise(column)] for column in numbers if len(set(column)) > 1
-    ]
-    if counters and all(len(set(steps)) > 1 for steps in counters):
-        step = Counter(counters[-1]).most_common(1)[0][0]
-        last = next(path for path, gap in zip(paths, counters[-1], strict=False) if gap != step)
-        raise InputError(
-            f"the numbers of '{cell}' jump after {last.name}. Restore the missing volume, "
-            "or narrow the pattern to one run."
-        )
-
-
 def event_files(root: Path, cell: str) -> Path | dict[str, Path]:
     """One table, or FSL files named after their conditions: a folder of them, or a pattern."""
-    paths = _matches(root, cell)
+    paths = matching(root, cell)
     if paths[0].is_dir():
         paths = [p for p in contents(paths[0])[1] if p.suffix.lower() in _TEXT and p.stem != "Sync"]
         names = [path.stem for path in paths]
-    elif paths == [_locate(root, cell)]:
+    elif paths == [locate(root, cell)]:
         return paths[0]
     else:  # with `run1_*.txt`, the condition is what the last star stands for
         pattern = Path(cell.replace("\\", "/")).name

@@ -17,7 +17,7 @@ from fmridecode.sources.events.reading import labelled_rows
 from fmridecode.sources.families import FAMILY_COLUMNS, family_column, with_families
 from fmridecode.sources.images import series
 from fmridecode.sources.images.duplicates import alike
-from fmridecode.sources.layouts.manifest import image_files, of_task, path_name
+from fmridecode.sources.layouts.manifest import of_task, path_name
 from fmridecode.sources.listing import Findings, RunFiles, plain_label
 from fmridecode.sources.selection import SELECTORS, select
 from fmridecode.sources.tables import Table, find_table, is_missing, read_table
@@ -105,7 +105,7 @@ def _rows(table: Table, settings: SourceSettings, findings: Findings) -> list[_R
 def _images(table: Table, numbers: Sequence[int], findings: Findings) -> dict[int, Image]:
     cells, images = table.texts("map"), {}
     indices = table.cells("index") if table.find("index") else [""] * len(cells)
-    describe = cache(lambda cell: series.describe(image_files(table.path.parent, cell))[0])
+    describe = cache(lambda cell: series.describe(series.image_files(table.path.parent, cell))[0])
     for number in numbers:
         try:
             images[number] = _picked(describe(cells[number]), indices[number])

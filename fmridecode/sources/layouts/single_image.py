@@ -8,8 +8,8 @@ from pathlib import Path
 
 from fmridecode.sources.bids_names import BidsFile, sidecars_around
 from fmridecode.sources.folders import contents
+from fmridecode.sources.images.series import image_files
 from fmridecode.sources.layouts.bids import COMPANION_SUFFIXES, companions
-from fmridecode.sources.layouts.manifest import image_files
 from fmridecode.sources.listing import RunFiles
 
 _SUBJECTS = (
