@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,26 +15,51 @@ from fmridecode.limits import MAX_TEXT_BYTES
 _POINTERS = (b"version https://git-lfs", b"/annex/objects/")
 
 
+@contextmanager
+def reading() -> Iterator[None]:
+    """A block or a function in which a path that the user may not reach is refused by name."""
+    try:
+        yield
+    except PermissionError as error:
+        path = Path(error.filename or ".")
+        # The nearest one that can be seen is the one whose permissions are in the way.
+        closed = next((each for each in (path, *path.parents) if os.path.lexists(each)), path)
+        raise InputError(
+            f"Cannot read {closed}: {error.strerror}. Check its permissions, or ask its owner."
+        ) from None
+
+
+def require_utf8(name: str | Path) -> None:
+    """Refuse a name on disk that results, which are UTF-8 text, could not record."""
+    if (readable := escaped(str(name))) != str(name):
+        raise InputError(f"The name {readable} is not UTF-8, so it cannot be recorded. Rename it.")
+
+
+def escaped(text: str) -> str:
+    """With a backslash escape for each byte of a file's name that is not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def require_content(path: Path) -> int:
     """Return the size of a file that is there, readable, and more than a pointer to its content."""
     absent = "its content was not downloaded. Fetch it with `datalad get` or `git lfs pull`."
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InputError(f"{path} is not a file. Give the path of the file itself.")
     try:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise InputError(f"{path} is not a file. Give the path of the file itself.")
-        with path.open("rb") as stream:
-            start = stream.read(256) if status.st_size < 1024 else b""
+        with reading(), path.open("rb") as stream:
+            size = os.fstat(stream.fileno()).st_size
+            start = stream.read(256) if size < 1024 else b""
+    except InputError:
+        raise
     except (OSError, ValueError) as error:
-        if isinstance(error, InputError):
-            raise
         if os.path.islink(path):
             raise InputError(f"{path} is a link to nothing: {absent}") from None
         if isinstance(error, FileNotFoundError):
             raise InputError(f"{path} does not exist. Check the path.") from None
-        raise InputError(f"Cannot read {path}: {error}. Check its permissions.") from None
+        raise InputError(f"Cannot read {path}: {error}. Check the path.") from None
     if start.startswith(_POINTERS) or (start.startswith(b"../") and b"annex/objects/" in start):
         raise InputError(f"{path} is only a git-annex or LFS pointer: {absent}")
-    return status.st_size
+    return size
 
 
 def read_text(path: Path) -> str:
