@@ -2,33 +2,35 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from isal.isal_zlib import crc32
 
 from fmridecode._runtime import resources
-from fmridecode._runtime.files import atomic
-from fmridecode._runtime.privacy import restrict
 from fmridecode._runtime.progress import log, progress
 from fmridecode._runtime.threads import one_blas_thread, ordered_map
-from fmridecode.config.settings import Settings
+from fmridecode.config.settings import CleaningSettings, Settings
 from fmridecode.errors import InputError, listed
 from fmridecode.records import Array, Grid, Image, Run
 from fmridecode.samples.cleaning import check_freedom, clean, nuisance_basis, stored_dtype
-from fmridecode.sources.images.duplicates import alike, copies_error, versions_error
+from fmridecode.sources.images.duplicates import copies_error, versions_error
 from fmridecode.sources.images.volumes import read_header
 from fmridecode.spaces.base import Space
-from fmridecode.storage.cache import Cache
-from fmridecode.storage.entries import Entry, RunFile, seal_of, sound_entry, write_entry
-from fmridecode.storage.same_scan import FEWEST_FEATURES, FEWEST_VOLUMES, same_scans
+from fmridecode.storage.cache import Cache, key_of
+from fmridecode.storage.entries import Entry
+from fmridecode.storage.same_scan import same_scans
+from fmridecode.storage.voxel_files import VoxelFiles
 from fmridecode.storage.voxels import MissingRunError
 
 # Part of every key. Raise it when the same inputs would be stored differently.
@@ -45,9 +47,19 @@ class Preparer:
         self.runs, self.space, self._settings = runs, space, settings
         self.cache = Cache.of(settings)
         self.dtype = stored_dtype(settings.standardize)
+        # Of the runs that are in the cache, and have passed the checks for copies.
         self.entries: dict[int, Entry] = {}
-        self.n_cleaned = 0
-        self._lock, self._own = threading.Lock(), threading.local()
+        self._marked: dict[Hashable, set[Any]] = defaultdict(set)
+        self._own = threading.local()
+
+    def under(self, settings: Settings) -> Preparer:
+        """A preparer with other settings, which shares the entries if they are still right."""
+        cache, cleaning = Cache.of(settings), settings.values(CleaningSettings)
+        if cache.root != self.cache.root or cleaning != self._settings.values(CleaningSettings):
+            return type(self)(self.runs, self.space, settings)
+        preparer = copy.copy(self)
+        preparer.cache, preparer._settings = cache, settings
+        return preparer
 
     @cached_property
     def paths(self) -> list[Path]:
@@ -56,6 +68,11 @@ class Preparer:
             with self._unchanged(run):
                 paths.append(self.cache.path(self._key(run)))
         return paths
+
+    @cached_property
+    def files(self) -> VoxelFiles:
+        counts = [run.n_volumes for run in self.runs]
+        return VoxelFiles.in_cache(self.paths, counts, self.dtype.str, self.space.n_columns)
 
     def prepare(self, indices: Sequence[int]) -> None:
         """Make sure that these runs are in the cache, whole, and that no two are the same."""
@@ -66,19 +83,17 @@ class Preparer:
         longest = max(self.runs[index].n_volumes for index in waiting)
         wanted = self._settings.threads or resources.default_threads()
         threads = resources.how_many_fit(longest * self.space.n_columns * 8, 0.6, wanted)
-        stop = threading.Event()
+        stop, fresh = threading.Event(), {}
         done = ordered_map(lambda i: self._ensure(i, stop), waiting, threads, ahead=len(waiting))
-        with (
-            one_blas_thread(),
-            progress(self.activity, len(waiting)) as advance,
-            closing(done),
-        ):
+        with one_blas_thread(), progress(self.activity, len(waiting)) as advance, closing(done):
             try:
-                for _ in done:
+                for index, entry in zip(waiting, done, strict=True):
+                    fresh[index] = entry
                     advance()
             finally:
                 stop.set()
-        self._report(waiting)
+        self._report(fresh)
+        self.entries |= fresh
 
     def content(self, index: int) -> str:
         return self.entries[index].content
@@ -91,52 +106,44 @@ class Preparer:
             self._own.room = ()  # a loader thread lives on
 
     def _make_room(self, waiting: Sequence[int]) -> None:
-        sizes = [run.n_volumes * self.space.n_columns * self.dtype.itemsize for run in self.runs]
-        missing = sum(sizes[index] for index in waiting if not self.paths[index].exists())
-        self.cache.make_room(missing, keep=set(self.paths))
-        if missing and sum(sizes) > self.cache.limit_bytes:
+        row_bytes = self.space.n_columns * self.dtype.itemsize
+        sizes = {self.paths[index]: self.runs[index].n_volumes * row_bytes for index in waiting}
+        self.cache.make_room(sizes, keep=lambda: set(self.paths))
+        if self.entries or all(map(os.path.exists, sizes)):
+            return
+        if (total := sum(self.files.n_volumes) * row_bytes) > self.cache.limit_bytes:
             log.warning(
                 "This study needs %.3g GB in %s, over the cache's limit of %.3g GB. It is kept "
                 "until another study needs the room; --cache-limit-gb raises the limit.",
-                sum(sizes) / 1e9, self.cache.root, self.cache.limit_bytes / 1e9,
+                total / 1e9, self.cache.root, self.cache.limit_bytes / 1e9,
             )  # fmt: skip
 
-    def _ensure(self, index: int, stop: threading.Event) -> None:
-        path = self.paths[index]
-        if (entry := sound_entry(path)) is None:
-            with self.cache.locked(path.stem), resources.memory_advice(self._advice(index)):
-                entry = sound_entry(path) or self._build(self.runs[index], path, stop)
-        if self.entries.get(index, entry).content != entry.content:
-            raise _changed(self.runs[index])
-        restrict(path, self.runs[index].files)  # it may be older than the images' permissions
-        with suppress(OSError):
-            os.utime(path)  # marks it as recently used
-        self.entries[index] = entry
-
-    def _advice(self, index: int) -> str:
-        run = self.runs[index]
-        return (
+    def _ensure(self, index: int, stop: threading.Event) -> Entry:
+        run, path = self.runs[index], self.paths[index]
+        with resources.memory_advice(
             f"Cleaning holds all of {run.name}: {run.n_volumes:,} volumes of {self.space}. "
             "Lower --threads, use a coarser --resolution or a smaller --mask, or split the run."
-        )
+        ):
+            entry = self.cache.ensure(path, lambda: self._build(run, path, stop), run.files)
+        if self.entries.get(index, entry).content != entry.content:
+            raise _changed(run)
+        return entry
 
-    def _build(self, run: Run, path: Path, stop: threading.Event) -> Entry:
+    def _build(self, run: Run, path: Path, stop: threading.Event) -> tuple[Entry, Array]:
         with self._unchanged(run):
             entry, values = self._cleaned(run, stop)
             if self._key(run) != path.stem:
                 raise _changed(run)
-        n_flat = entry.n_not_finite + entry.n_constant
-        if self._settings.standardize and n_flat == self.space.n_features:
+        if self._settings.standardize and self._is_flat(entry):
             raise InputError(
                 f"{run.bold} has no {self.space.feature_noun} that is finite and still varies "
                 "after cleaning. Check the image and mask, or leave it out with --exclude-runs."
             )
         _check(stop)
-        with atomic(path, run.files) as scratch:
-            write_entry(scratch, entry, values, seal_of(path))
-        with self._lock:
-            self.n_cleaned += 1
-        return entry
+        return entry, values
+
+    def _is_flat(self, entry: Entry) -> bool:
+        return entry.n_not_finite + entry.n_constant == self.space.n_features
 
     def _cleaned(self, run: Run, stop: threading.Event) -> tuple[Entry, Array]:
         nuisance, room = nuisance_basis(run, self._settings), self._room(run.n_volumes)
@@ -176,37 +183,34 @@ class Preparer:
             settings.high_pass and (settings.high_pass, run.tr),
         )
         regressors = b"" if confounds.values is None else confounds.values.tobytes()
-        return hashlib.sha256(repr(recipe).encode() + regressors).hexdigest()[:40]
+        return key_of(recipe, regressors)
 
-    def _report(self, fresh: Sequence[int]) -> None:
-        entries = {self.runs[index]: entry for index, entry in list(self.entries.items())}
-        for copies in alike(entries, lambda run: entries[run].content):
-            self.entries.clear()
-            flat = entries[copies[0]].n_constant + entries[copies[0]].n_not_finite
-            raise copies_error((run.name for run in copies), flat == self.space.n_features)
-        self._refuse_versions(fresh)
-        if self.space.origin == "none":  # without a mask, the background is constant by nature
-            return
-        for what, count in (("NaN or infinite", "n_not_finite"), ("constant", "n_constant")):
-            counts = {self.runs[i].name: getattr(self.entries[i], count) for i in fresh}
-            if affected := [f"{n} in {name}" for name, n in counts.items() if n]:
-                noun = self.space.feature_noun.capitalize()
-                log.warning("%ss that are %s were set to 0: %s.", noun, what, listed(affected, 3))
+    def _alike(self, marks: Mapping[Any, Hashable]) -> list[list[Any]]:
+        """Group these items with each other, and with earlier ones, that have the same mark."""
+        for item, mark in marks.items():
+            self._marked[mark].add(item)
+        groups = (self._marked[mark] for mark in dict.fromkeys(marks.values()))
+        return [sorted(group) for group in groups if len(group) > 1]
 
-    def _refuse_versions(self, fresh: Sequence[int]) -> None:
-        """Compare each subject's runs of one length, if any of them is new."""
-        runs, row = self.runs, np.dtype((self.dtype, (self.space.n_columns,)))
-        if self.space.n_features < FEWEST_FEATURES:
-            return
-        for group in alike(list(self.entries), lambda i: (runs[i].subject, runs[i].n_volumes)):
-            if (length := runs[group[0]].n_volumes) < FEWEST_VOLUMES or not set(group) & set(fresh):
-                continue
-            paths = {index: self.paths[index] for index in sorted(group)}
-            files = [RunFile(i, str(path), seal_of(path), length, row) for i, path in paths.items()]
+    def _report(self, fresh: Mapping[int, Entry]) -> None:
+        """Refuse copies and versions of one scan, and count the features that were set to 0."""
+        for copies in self._alike({index: entry.content for index, entry in fresh.items()}):
+            is_flat = any(self._is_flat(fresh[index]) for index in fresh.keys() & copies)
+            raise copies_error((self.runs[index].name for index in copies), is_flat)
+        for group in self._alike(
+            {i: (self.runs[i].subject, self.runs[i].n_volumes) for i in fresh}
+        ):
             with suppress(MissingRunError):  # another job has just taken its room in the cache
-                for pair in same_scans(files, self.space.n_features):
-                    self.entries.clear()
-                    raise versions_error(runs[index].name for index in pair)
+                for pair in same_scans(list(map(self.files.file, group)), self.space.n_features):
+                    raise versions_error(self.runs[index].name for index in pair)
+        if self.space.origin != "none":  # without a mask, the background is constant by nature
+            nouns = f"{self.space.feature_noun.capitalize()}s"
+            self._warn(f"{nouns} that are NaN or infinite", fresh, lambda entry: entry.n_not_finite)
+            self._warn(f"{nouns} that are constant", fresh, lambda entry: entry.n_constant)
+
+    def _warn(self, what: str, fresh: Mapping[int, Entry], count: Callable[[Entry], int]) -> None:
+        if affected := [f"{count(e)} in {self.runs[i].name}" for i, e in fresh.items() if count(e)]:
+            log.warning("%s were set to 0: %s.", what, listed(affected, 3))
 
     @contextmanager
     def _unchanged(self, run: Run) -> Iterator[None]:

@@ -17,7 +17,7 @@ from fmridecode.samples.cleaning import as_float
 from fmridecode.storage.entries import RunFile, read_rows
 
 # Fewer volumes or features than these can correlate so much by chance.
-FEWEST_VOLUMES, FEWEST_FEATURES = 16, 32
+_FEWEST_VOLUMES, _FEWEST_FEATURES = 16, 32
 _MOST_VOLUMES, _MOST_FEATURES = 64, 2048
 _LEAST_CORRELATION = 0.25
 # Of the variance that was there before the shared components were taken out.
@@ -26,6 +26,8 @@ _LEAST_LEFT = 1e-3
 
 def same_scans(files: Sequence[RunFile], n_features: int) -> Iterator[tuple[int, int]]:
     """The pairs of runs, all of one length, that share their noise."""
+    if files[0].n_volumes < _FEWEST_VOLUMES or n_features < _FEWEST_FEATURES:
+        return
     middle = _middle(files[0].n_volumes, n_features)
     changes = np.stack([_changes(read_rows(file, *middle)) for file in files])
     flat = changes.reshape(len(files), -1)
@@ -42,7 +44,7 @@ def excerpt(rows: Array) -> Array:
 
 def are_one_scan(first: Array, second: Array) -> bool:
     count = min(len(first), len(second))
-    if count < FEWEST_VOLUMES or first.shape[1] < FEWEST_FEATURES:
+    if count < _FEWEST_VOLUMES or first.shape[1] < _FEWEST_FEATURES:
         return False
     a, b = _changes(first[:count]), _changes(second[:count])
     return bool(np.vdot(a, b) > _LEAST_CORRELATION) and _share_noise(a, b)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -24,20 +26,36 @@ class VoxelFiles:
     """
 
     kind: Literal["cache", "store"]
+    # What the files call each run: a store may hold more runs than were chosen.
+    numbers: list[int]
     paths: list[str]
     seals: list[int]
     n_volumes: list[int]
     dtype: str
     n_columns: int
 
+    @classmethod
+    def in_cache(
+        cls, paths: Sequence[Path], n_volumes: list[int], dtype: str, n_columns: int
+    ) -> VoxelFiles:
+        numbers, seals = list(range(len(paths))), list(map(entries.seal_of, paths))
+        return cls("cache", numbers, list(map(str, paths)), seals, n_volumes, dtype, n_columns)
+
+    def file(self, run: int) -> entries.RunFile:
+        row = np.dtype((self.dtype, (self.n_columns,)))
+        return entries.RunFile(
+            self.numbers[run], self.paths[run], self.seals[run], self.n_volumes[run], row
+        )
+
     def read(self, spans: Array) -> Array:
-        row, read_rows = np.dtype((self.dtype, (self.n_columns,))), _READERS[self.kind]
+        read_rows = _READERS[self.kind]
         values = np.empty(int(span_sizes(spans).sum()), self.dtype)
         for (run, first, count, low, high), out in zip(
             spans.tolist(), pieces(spans, values), strict=True
         ):
-            file = entries.RunFile(run, self.paths[run], self.seals[run], self.n_volumes[run], row)
-            _transpose(read_rows(file, range(first, first + count), slice(low, high)), out)
+            _transpose(
+                read_rows(self.file(run), range(first, first + count), slice(low, high)), out
+            )
         return values
 
     def close(self) -> None:

@@ -7,7 +7,7 @@ each span in turn as (columns, volumes).
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
@@ -70,19 +70,6 @@ class Remembering:
             asked = np.array(new)
             self._seen.update(zip(new, pieces(asked, self._voxels.read(asked)), strict=True))
         return np.concatenate([self._seen[key].ravel() for key in keys])
-
-    def close(self) -> None:
-        self._voxels.close()
-
-
-class Renumbered:
-    """Some of the runs, under new numbers."""
-
-    def __init__(self, voxels: Voxels, originals: Sequence[int]) -> None:
-        self._voxels, self._originals = voxels, np.array(originals)
-
-    def read(self, spans: Array) -> Array:
-        return self._voxels.read(np.column_stack([self._originals[spans[:, 0]], spans[:, 1:]]))
 
     def close(self) -> None:
         self._voxels.close()

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import hashlib
-import os
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
 
-from fmridecode._runtime.files import atomic
-from fmridecode._runtime.privacy import restrict
 from fmridecode._runtime.progress import progress
 from fmridecode._runtime.threads import one_blas_thread
 from fmridecode.records import Array
@@ -22,8 +17,8 @@ from fmridecode.samples.betas import BetaRule
 from fmridecode.samples.cleaning import as_float
 from fmridecode.samples.plan import rule_of
 from fmridecode.spaces.base import Space
-from fmridecode.storage.cache import Cache
-from fmridecode.storage.entries import Entry, seal_of, sound_entry, write_entry
+from fmridecode.storage.cache import Cache, key_of
+from fmridecode.storage.entries import Entry
 from fmridecode.storage.voxel_files import VoxelFiles
 from fmridecode.storage.voxels import Repairing, Voxels
 from fmridecode.study.loaded_run import stored_rows
@@ -65,14 +60,13 @@ class Derived(VoxelSource):
         return self.base.files
 
     def key(self, index: int) -> str:
-        recipe = (_RECIPE, self.activity, self._recipe(index))
-        return hashlib.sha256(repr(recipe).encode()).hexdigest()[:40]
+        return key_of((_RECIPE, self.activity, self._recipe(index)))
 
     def contents(self, indices: Sequence[int]) -> list[str]:
         contents = self.base.contents(indices)
         if waiting := [index for index in indices if index not in self._ready]:
-            missing = sum(self.n_rows(i) for i in waiting if not self._paths[i].exists())
-            self._cache.make_room(4 * missing * self.space.n_columns, self.cached_paths())
+            sizes = {self._paths[i]: 4 * self.n_rows(i) * self.space.n_columns for i in waiting}
+            self._cache.make_room(sizes, keep=self.cached_paths)
             with one_blas_thread(), progress(self.activity, len(waiting)) as advance:
                 for index in waiting:
                     self._ensure(index)
@@ -83,29 +77,23 @@ class Derived(VoxelSource):
         return {*self._paths, *self.base.cached_paths()}
 
     def connect(self, prefetch_threads: int = 0) -> Voxels:
-        paths, counts = self._paths, list(map(self.n_rows, range(len(self.runs))))
-        seals, width = list(map(seal_of, paths)), self.space.n_columns
-        files = VoxelFiles("cache", list(map(str, paths)), seals, counts, "<f4", width)
-        return Repairing(through(files, prefetch_threads), self._ensure)
+        return Repairing(through(self._voxel_files, prefetch_threads), self._ensure)
 
     @cached_property
     def _paths(self) -> list[Path]:
         return [self._cache.path(self.key(index)) for index in range(len(self.runs))]
 
-    def _files_of(self, index: int) -> list[Path]:
-        run = self.runs[index]
-        return run.files if run.image else self.files
+    @cached_property
+    def _voxel_files(self) -> VoxelFiles:
+        counts = list(map(self.n_rows, range(len(self.runs))))
+        return VoxelFiles.in_cache(self._paths, counts, "<f4", self.space.n_columns)
 
     def _ensure(self, index: int) -> None:
-        path = self._paths[index]
-        with self._cache.locked(path.stem):
-            if sound_entry(path) is None:
-                values = np.ascontiguousarray(self._compute(index), "<f4")
-                with atomic(path, self._files_of(index)) as scratch:
-                    write_entry(scratch, Entry(path.stem, 0, 0), values, seal_of(path))
-        restrict(path, self._files_of(index))
-        with suppress(OSError):
-            os.utime(path)  # marks it as recently used
+        def make() -> tuple[Entry, Array]:
+            return Entry(path.stem, 0, 0), np.ascontiguousarray(self._compute(index), "<f4")
+
+        run, path = self.runs[index], self._paths[index]
+        self._cache.ensure(path, make, run.files if run.image else self.files)
         self._ready.add(index)
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from fmridecode._runtime import resources
 from fmridecode.config.settings import Settings
@@ -20,11 +21,10 @@ from fmridecode.spaces.base import Space
 from fmridecode.spaces.building import build_space
 from fmridecode.storage.client import Servers
 from fmridecode.storage.description import Description, StoreDescription
-from fmridecode.storage.entries import seal_of
 from fmridecode.storage.keys import Keys
 from fmridecode.storage.preparer import Preparer
 from fmridecode.storage.voxel_files import VoxelFiles
-from fmridecode.storage.voxels import Renumbered, Repairing, Voxels
+from fmridecode.storage.voxels import Repairing, Voxels
 
 
 class VoxelSource(ABC):
@@ -63,7 +63,7 @@ class VoxelSource(ABC):
     def n_rows(self, index: int) -> int:
         return self.runs[index].n_volumes
 
-    @property
+    @cached_property
     def fits_in_memory(self) -> bool:
         """Whether all the rows, even as float32, would take at most half of it."""
         n_rows = sum(map(self.n_rows, range(len(self.runs))))
@@ -71,6 +71,14 @@ class VoxelSource(ABC):
 
     def cached_paths(self) -> set[Path]:
         return set()
+
+    def under(self, settings: Settings) -> Self:
+        """A copy with other settings, which forgets all that the old ones went into."""
+        source = copy.copy(self)
+        source.settings, source.memos = settings, {}
+        for name in ("of_samples", "fits_in_memory"):
+            vars(source).pop(name, None)
+        return source
 
     @cached_property
     def of_samples(self) -> VoxelSource:
@@ -111,6 +119,11 @@ class Images(VoxelSource):
                 self._preparer = self.preparer_class(self.runs, self.space, self.settings)
             return self._preparer
 
+    def under(self, settings: Settings) -> Self:
+        source = super().under(settings)
+        source._preparer = self._preparer and self._preparer.under(settings)
+        return source
+
     def contents(self, indices: Sequence[int]) -> list[str]:
         self.preparer.prepare(indices)
         return [self.preparer.content(index) for index in indices]
@@ -126,16 +139,7 @@ class Images(VoxelSource):
         return set(self.preparer.paths)
 
     def connect(self, prefetch_threads: int = 0) -> Voxels:
-        paths = self.preparer.paths
-        files = VoxelFiles(
-            "cache",
-            list(map(str, paths)),
-            list(map(seal_of, paths)),
-            [run.n_volumes for run in self.runs],
-            self.preparer.dtype.str,
-            self.space.n_columns,
-        )
-        return Repairing(through(files, prefetch_threads), self.preparer.repair)
+        return Repairing(through(self.preparer.files, prefetch_threads), self.preparer.repair)
 
 
 class Described(VoxelSource):
@@ -177,19 +181,21 @@ class Store(Described):
         super().__init__(whole, runs, settings)
         self._files = VoxelFiles(
             "store",
-            list(map(str, shards)),
-            whole.checksums,
-            [run.n_volumes for run in whole.runs],
+            self._originals,
+            [str(shards[number]) for number in self._originals],
+            [whole.checksums[number] for number in self._originals],
+            [run.n_volumes for run in runs],
             stored_dtype(settings.standardize).str,
             whole.space.n_columns,
         )
+        self._shards = list(dict.fromkeys(shards))
 
     @property
     def files(self) -> list[Path]:
-        return list(map(Path, dict.fromkeys(self._files.paths)))
+        return self._shards
 
     def connect(self, prefetch_threads: int = 0) -> Voxels:
-        return Renumbered(through(self._files, prefetch_threads), self._originals)
+        return through(self._files, prefetch_threads)
 
 
 class Remote(Described):

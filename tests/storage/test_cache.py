@@ -3,20 +3,21 @@ import os
 import sys
 from contextlib import ExitStack
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import fmridecode as fd
-from fmridecode.storage import preparer
+from fmridecode.storage import cache
 from tests.support.processes import started
 from tests.support.studies import bids_run, noise, samples, write_image, write_table
 
 
 def n_cleaned(data="d", **options):
-    study = fd.open_study(data, cache="c", **options)
-    study.prepare()
-    return study.voxel_source.preparer.n_cleaned
+    with mock.patch.object(cache, "write_entry", wraps=cache.write_entry) as write:
+        fd.open_study(data, cache="c", **options).prepare()
+    return len(write.call_args_list)
 
 
 def entries():
@@ -110,19 +111,19 @@ def test_a_full_disk(cli, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     bids_run("d")
-    monkeypatch.setattr(preparer, "write_entry", fill)
+    monkeypatch.setattr(cache, "write_entry", fill)
     assert cli("prepare", "--data", "d", "--cache", "c").refused("full", "--cache")
     assert entries() == []
 
 
 SLOW_WRITER = """
 import sys, time, fmridecode as fd
-from fmridecode.storage import preparer
+from fmridecode.storage import cache
 def stall(path, *_):
     path.write_bytes(b"half")
     print("writing", flush=True)
     time.sleep(600)
-preparer.write_entry = stall
+cache.write_entry = stall
 fd.open_study("d", cache="c", threads=1).prepare()
 """
 
