@@ -57,7 +57,7 @@ def rule_of(settings: Settings) -> Rule:
 
 def make_plan(runs: Sequence[Run], rule: Rule, of_sources: Findings) -> Plan:
     """Cut every run. `of_sources` holds what reading the runs reported, and is left as it is."""
-    findings, noun = Findings(dropped=dict(of_sources.dropped)), rule.noun
+    findings, noun = of_sources.copy(), rule.noun
     if isinstance(runs[0], MapRun) != isinstance(rule, MapRule):
         raise InputError(f"The run {runs[0].name} cannot give {noun}s. Drop --samples.")
     named = {event.condition for run in runs for event in run.events}
@@ -76,7 +76,7 @@ def make_plan(runs: Sequence[Run], rule: Rule, of_sources: Findings) -> Plan:
         kept.append(run)
         windows += cut.windows
         events[run.name] = cut.events
-    if not named and "unlabelled_event" in of_sources.dropped and not windows:
+    if not named and "unlabelled_event" in findings.dropped and not windows:
         raise InputError(
             f"There are no {noun}s, since every label in {runs[0].events_path} and the other runs "
             "is n/a. Name the column that holds the classes with --label-column."
@@ -95,15 +95,7 @@ def make_plan(runs: Sequence[Run], rule: Rule, of_sources: Findings) -> Plan:
         doubts = [*class_warnings(classes, rule.rest), *doubts]
     for warning in filter(None, doubts):
         findings.warn(warning)
-    return Plan(
-        kept,
-        windows,
-        events,
-        classes,
-        rule,
-        findings.dropped,
-        of_sources.warnings + findings.warnings,
-    )
+    return Plan(kept, windows, events, classes, rule, findings.dropped, findings.warnings)
 
 
 def _standardizing_doubt(runs: Sequence[Run], windows: Sequence[Window], rule: Rule) -> str | None:

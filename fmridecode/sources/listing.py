@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from natsort import natsort_keygen
 
-from fmridecode.errors import Problems, condensed, listed
+from fmridecode._runtime.text import escaped
+from fmridecode.errors import Problems, condensed, counted, listed
 from fmridecode.sources.tables import Table
 
 natural_key = natsort_keygen(key=str)
+# In place of a subject, for what holds only while several subjects are taken together.
+TOGETHER = "all subjects together"
+_ORDER = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -60,12 +67,23 @@ class RunFiles:
         return self.events.path if isinstance(self.events, Table) else self.events
 
 
+class _Note(NamedTuple):
+    """A warning, a count of what was dropped for a `reason`, or both."""
+
+    order: int
+    message: str = ""
+    about: str | None = None
+    reason: str = ""
+    amount: int = 0
+    # What was dropped, if the message is to end with the total.
+    noun: str = ""
+
+
 @dataclass
 class Findings:
-    """What reading a study has to tell the user."""
+    """What reading a study has to tell the user, and which subject each part concerns."""
 
     problems: Problems = field(default_factory=Problems)
-    dropped: dict[str, int] = field(default_factory=dict)
     # The plain names of every listed subject, chosen or not, and of their family.
     families: dict[str, str] = field(default_factory=dict)
     family_tables: list[Path] = field(default_factory=list)
@@ -73,27 +91,64 @@ class Findings:
     occasions: dict[str, tuple[str | None, ...]] = field(default_factory=dict)
     # The runs whose TR nobody stated, by their names.
     timed_by_header: set[str] = field(default_factory=set)
-    _warnings: dict[str, dict[str, None]] = field(default_factory=dict)
+    # By the name of a run or of a file of maps, the subject whom a warning about it concerns.
+    owners: dict[str, str] = field(default_factory=dict)
+    # By subject. Those under `None` concern every subject.
+    _notes: dict[str | None, list[_Note]] = field(default_factory=dict)
+    _subject: str | None = None
+
+    def about(self, subject: str) -> Findings:
+        """A view of these findings, in which all that is noted concerns one subject."""
+        return replace(self, _subject=subject)
 
     def warn(self, message: str, about: object = None) -> None:
         """Note a warning. One that holds for many runs is given once, with their names."""
-        names = self._warnings.setdefault(message, {})
-        if about is not None:
-            names[str(about)] = None
+        self._add(_Note(next(_ORDER), message, None if about is None else str(about)))
 
-    def drop(self, reason: str, count: int) -> None:
+    def drop(
+        self, reason: str, count: int, warning: str = "", about: object = None, noun: str = ""
+    ) -> None:
+        """Count what was left out, and warn if any was. A `noun` ends the warning with the total."""
         if count:
-            self.dropped[reason] = self.dropped.get(reason, 0) + count
+            name = None if about is None else str(about)
+            self._add(_Note(next(_ORDER), warning, name, reason, count, noun))
 
-    def add(self, other: Findings) -> None:
-        for reason, count in other.dropped.items():
-            self.drop(reason, count)
-        self._warnings |= other._warnings
+    def of_subject(self, subject: str) -> Findings:
+        """A copy with what opening this subject alone would have given."""
+        notes = [*self._notes.get(None, ()), *self._notes.get(subject, ())]
+        return replace(self, problems=Problems(), owners={}, _notes={None: notes})
+
+    def copy(self) -> Findings:
+        return replace(self, _notes={subject: list(own) for subject, own in self._notes.items()})
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        totals: Counter[str] = Counter()
+        for note in self._in_order():
+            totals[note.reason] += note.amount
+        return dict(+totals)
 
     @property
     def warnings(self) -> list[str]:
-        noted = self._warnings.items()
-        return condensed(f"{listed(names, 3)}: {text}" if names else text for text, names in noted)
+        alike = defaultdict(list)
+        for note in self._in_order():
+            alike[note.message].append(note)
+        return condensed(_worded(notes) for message, notes in alike.items() if message)
+
+    def _add(self, note: _Note) -> None:
+        subject = self._subject or self.owners.get(note.about or "")
+        self._notes.setdefault(subject, []).append(note)
+
+    def _in_order(self) -> list[_Note]:
+        return sorted(itertools.chain(*self._notes.values()))
+
+
+def _worded(notes: list[_Note]) -> str:
+    text, noun = notes[0].message, notes[0].noun
+    if noun:
+        text = f"{text} {counted(sum(note.amount for note in notes), noun)}."
+    names = dict.fromkeys(note.about for note in notes if note.about is not None)
+    return escaped(f"{listed(names, 3)}: {text}" if names else text)
 
 
 def relative_name(path: Path, root: Path) -> str:

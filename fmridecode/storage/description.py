@@ -20,6 +20,7 @@ from pydantic import (
 from fmridecode._runtime.files import check_format
 from fmridecode.errors import InputError
 from fmridecode.records import Confounds, Event, MapRun, Run, Timing
+from fmridecode.sources.listing import Findings
 from fmridecode.spaces.base import Space
 from fmridecode.storage.space_record import from_base64, space_from, space_json, to_base64
 
@@ -114,6 +115,14 @@ class Description(BaseModel):
     warnings: list[str]
     runs: list[StoredRun]
     space: SpaceField
+
+    def findings(self) -> Findings:
+        findings = Findings()
+        for reason, count in self.dropped.items():
+            findings.drop(reason, count)
+        for warning in self.warnings:
+            findings.warn(warning)
+        return findings
 
     @classmethod
     def parse(cls, text: bytes, where: object) -> Self:

@@ -70,12 +70,10 @@ def open_store(settings: Settings, folder: Path, partial: bool = False) -> Study
     for shard in set(shards):
         require_content(shard)
     settings = adopted(settings, description, path, names_of(*BAKED) - _NARROWING)
-    findings = Findings()
-    store = Store(
-        description, _narrowed(description, settings, partial, findings), settings, shards
-    )
-    store.findings.add(findings)
-    return Study(store, make_plan(store.runs, rule_of(settings), store.findings))
+    findings = description.findings()
+    runs = _narrowed(description, settings, partial, findings)
+    store = Store(description, runs, settings, findings, shards)
+    return Study(store, make_plan(runs, rule_of(settings), findings))
 
 
 def _narrowed(

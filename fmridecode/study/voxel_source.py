@@ -145,10 +145,9 @@ class Images(VoxelSource):
 class Described(VoxelSource):
     """Runs that were cleaned elsewhere, and are known by their description."""
 
-    def __init__(self, description: Description, runs: list[Run], settings: Settings) -> None:
-        findings = Findings(dropped=dict(description.dropped))
-        for warning in description.warnings:
-            findings.warn(warning)
+    def __init__(
+        self, description: Description, runs: list[Run], settings: Settings, findings: Findings
+    ) -> None:
         super().__init__(runs, settings, findings, description.simulated)
         self._description = description
         number = {run.name: index for index, run in enumerate(description.runs)}
@@ -176,9 +175,14 @@ class Store(Described):
     """`runs` are those of the store that were chosen, with the classes that were chosen."""
 
     def __init__(
-        self, whole: StoreDescription, runs: list[Run], settings: Settings, shards: list[Path]
+        self,
+        whole: StoreDescription,
+        runs: list[Run],
+        settings: Settings,
+        findings: Findings,
+        shards: list[Path],
     ) -> None:
-        super().__init__(whole, runs, settings)
+        super().__init__(whole, runs, settings, findings)
         self._files = VoxelFiles(
             "store",
             self._originals,
@@ -202,7 +206,8 @@ class Remote(Described):
     def __init__(
         self, description: Description, settings: Settings, token: str, keys: Keys
     ) -> None:
-        super().__init__(description, [stored.run for stored in description.runs], settings)
+        runs = [stored.run for stored in description.runs]
+        super().__init__(description, runs, settings, description.findings())
         self._token, self._keys = token, keys
 
     @property

@@ -43,9 +43,8 @@ def _fsl(path: Path, condition: str, findings: Findings) -> Table:
     if table.rows and len(table.columns) == 3:
         kept = table.numbers(table.columns[2]) != 0
         # FSL marks an empty condition with the row "0 0 0", which is no event to count.
-        if weightless := int((~kept & (table.numbers("duration") != 0)).sum()):
-            findings.drop("weightless_event", weightless)
-            findings.warn("Events of weight 0 are skipped.", path)
+        weightless = int((~kept & (table.numbers("duration") != 0)).sum())
+        findings.drop("weightless_event", weightless, "Events of weight 0 are skipped.", path)
         table = table.only(kept)
     if not table.rows:
         findings.warn(f"The file is empty, so the run has no '{condition}'.", path)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import compress
 
 from fmridecode.config.settings import SourceSettings
-from fmridecode.errors import InputError, counted, did_you_mean, listed
+from fmridecode.errors import InputError, did_you_mean, listed
 from fmridecode.records import MODELLED_AS, REST, UNLABELLED, Event, Run, distinct_events
 from fmridecode.sources.listing import Findings, folded, natural_key, plain_label
 from fmridecode.sources.tables import column_key
@@ -67,16 +67,13 @@ def choose_classes(
         if settings.tasks_as_classes:
             classes = [replace(event, condition=str(run.task)) for event in classes]
         distinct = distinct_events(classes)
-        findings.drop("repeated_event", len(classes) - len(distinct))
+        findings.about(run.subject).drop("repeated_event", len(classes) - len(distinct))
         chosen.append(replace(run, events=distinct, other_events=run.other_events + others))
     return _with_target(chosen, settings.target, partial, findings) if settings.target else chosen
 
 
 def _with_target(runs: list[Run], column: str, partial: bool, findings: Findings) -> list[Run]:
-    values = Counter(event.columns.get(column) for run in runs for event in run.events)
-    if missing := values.pop(None, 0):
-        findings.drop("missing_target", missing)
-        findings.warn(f"Left out, because they have no {column}: {counted(missing, 'row')}.")
+    values = {e.columns[column] for run in runs for e in run.events if column in e.columns}
     if len(values) < (1 if partial else 2) and any(run.events for run in runs):
         others = " and the other runs" if len(runs) > 1 else ""
         raise InputError(
@@ -84,7 +81,12 @@ def _with_target(runs: list[Run], column: str, partial: bool, findings: Findings
             f"{runs[0].events_path or runs[0].name}{others}, so there is nothing to predict. "
             "Name a column that varies."
         )
-    return [_only(run, [column in event.columns for event in run.events]) for run in runs]
+    warning, chosen = f"Left out, because they have no {column}:", []
+    for run in runs:
+        kept = [column in event.columns for event in run.events]
+        findings.about(run.subject).drop("missing_target", kept.count(False), warning, noun="row")
+        chosen.append(_only(run, kept))
+    return chosen
 
 
 def _only(run: Run, kept: Sequence[bool]) -> Run:
@@ -135,11 +137,12 @@ def _where(
                 f"--where {column}={value} matches no event.{did_you_mean(value, present)} "
                 f"Choose from: {listed(sorted(present, key=natural_key))}."
             )
-    wanted = set(map(same, values))
-    chosen = [_only(run, [same(cell(run, e)) in wanted for e in run.events]) for run in runs]
-    if count := sum(len(a.events) - len(b.events) for a, b in zip(runs, chosen, strict=True)):
-        findings.drop("where", count)
-        findings.warn(f"--where {column}={','.join(values)} leaves out {counted(count, 'event')}.")
+    wanted, chosen = set(map(same, values)), []
+    warning = f"--where {column}={','.join(values)} leaves out"
+    for run in runs:
+        kept = [same(cell(run, event)) in wanted for event in run.events]
+        findings.about(run.subject).drop("where", kept.count(False), warning, noun="event")
+        chosen.append(_only(run, kept))
     return chosen
 
 

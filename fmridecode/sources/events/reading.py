@@ -118,12 +118,11 @@ def _labels(table: Table, settings: SourceSettings, usual: str) -> Sequence[str 
 def _events(table: Table, rows: Labelled, unit_s: float, findings: Findings) -> list[Event]:
     if not table.rows:
         return []
-    events = []
+    events, name = [], table.path.name
     times = [(table.numbers(name) * unit_s).tolist() for name in ("onset", "duration")]
     for index, (onset_s, duration_s, row) in enumerate(zip(*times, rows, strict=True)):
         if math.isnan(onset_s):
-            findings.drop("event_without_onset", 1)
-            findings.warn("Events whose onset is n/a are skipped.", table.path.name)
+            findings.drop("event_without_onset", 1, "Events whose onset is n/a are skipped.", name)
         elif duration_s < -_JITTER_S:
             raise table.fault(index, f"the duration {duration_s:g} is negative. Correct it.")
         elif max(abs(onset_s), duration_s) > MAX_EVENT_SECONDS:
@@ -133,9 +132,8 @@ def _events(table: Table, rows: Labelled, unit_s: float, findings: Findings) -> 
         else:
             duration_s = duration_s if duration_s > 0 else 0.0
             events.append(Event(onset_s, duration_s, *row))
-    if skipped := sum(event.condition == UNLABELLED for event in events):
-        findings.drop("unlabelled_event", skipped)
-        findings.warn("Events whose label is n/a are skipped.", table.path.name)
+    skipped = sum(event.condition == UNLABELLED for event in events)
+    findings.drop("unlabelled_event", skipped, "Events whose label is n/a are skipped.", name)
     return events
 
 

@@ -42,9 +42,11 @@ def list_bids(root: Path, settings: SourceSettings, findings: Findings) -> list[
         tasks = {dict(key)["task"] for key in acquisitions}
         for key, files in originals.items():
             if key not in acquisitions and dict(key)["task"] in tasks:
-                findings.warn("Skipped: it has no derivative.", relative_name(files[0].path, root))
+                name = relative_name(files[0].path, root)
+                findings.about(dict(key)["sub"]).warn("Skipped: it has no derivative.", name)
     runs = []
     for key, files in acquisitions.items():
+        own = findings.about(dict(key)["sub"])
         if versions := _best_variants(files, settings.space):
             run = replace(
                 _listed(versions, raw, images, settings.space),
@@ -58,9 +60,9 @@ def list_bids(root: Path, settings: SourceSettings, findings: Findings) -> list[
             runs.append(run)
             desc = versions[0].entities.get("desc", "preproc")
             if desc != "preproc" and len(versions) == 1 and "desc-" not in (settings.space or ""):
-                findings.warn(f"The images are desc-{desc}, since there is no desc-preproc.")
+                own.warn(f"The images are desc-{desc}, since there is no desc-preproc.")
         else:
-            findings.warn(f"Skipped: not in space {settings.space}.", files[0].path.name)
+            own.warn(f"Skipped: not in space {settings.space}.", files[0].path.name)
     if not runs:
         offered = {f.entities.get("space", "native") for fs in acquisitions.values() for f in fs}
         raise InputError(

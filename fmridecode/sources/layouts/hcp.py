@@ -54,7 +54,8 @@ def list_hcp(root: Path, settings: SourceSettings, findings: Findings) -> list[R
             findings.warn(f"No subject has the task {task}, so its conditions are left out.")
     for folder in sorted(set(contents(root)[0]).difference(subjects)):
         if folder.name.isdigit():
-            findings.warn(f"Skipped: the subject has no {RESULTS.as_posix()}.", folder.name)
+            skipped = f"Skipped: the subject has no {RESULTS.as_posix()}."
+            findings.about(folder.name).warn(skipped, folder.name)
     folders = [
         (subject / RESULTS / f"tfMRI_{task.upper()}_{direction}", task)
         for subject in subjects
@@ -66,17 +67,10 @@ def list_hcp(root: Path, settings: SourceSettings, findings: Findings) -> list[R
     counts = Counter(release for releases in images.values() for release in releases)
     # The release that most runs have; of several, the best registered and least processed one.
     order = sorted(counts, key=lambda name: (-counts[name], _MSM_ALL not in name, len(name)))
-    runs = (
-        _run(
-            root,
-            folder,
-            task,
-            next((images[folder][r] for r in order if r in images[folder]), None),
-            settings,
-            findings,
-        )
-        for folder, task in folders
-    )
+    runs = []
+    for folder, task in folders:
+        bold = next((images[folder][r] for r in order if r in images[folder]), None)
+        runs.append(_run(root, folder, task, bold, settings, findings))
     return [run for run in runs if run is not None]
 
 
@@ -105,7 +99,8 @@ def _run(
     settings: SourceSettings,
     findings: Findings,
 ) -> RunFiles | None:
-    direction = folder.name[-2:]
+    direction, subject = folder.name[-2:], folder.parents[2]
+    findings = findings.about(subject.name)
     evs = {p.stem: p for p in contents(folder / "EVs")[1] if p.suffix == ".txt"}
     classes = set(presets()[task].conditions if task in presets() else ())
     if direction not in DIRECTIONS and not classes & evs.keys():
@@ -127,12 +122,12 @@ def _run(
     cifti = release.startswith("_Atlas")
     return RunFiles(
         name=relative_name(bold, root),
-        subject=folder.parents[2].name,
+        subject=subject.name,
         bold=(bold,),
         events=events,
         confounds=_existing(folder / "Movement_Regressors.txt"),
         mask=None if cifti else _existing(folder / "brainmask_fs.2.nii.gz"),
-        meshes=_meshes(folder.parents[2], _MSM_ALL in release) if cifti else (),
+        meshes=_meshes(subject, _MSM_ALL in release) if cifti else (),
         usual_tr=(HCP_TR_S if direction in DIRECTIONS else _LIFESPAN_TR_S, "HCP's protocol"),
         task=task,
         run_label=direction,

@@ -18,7 +18,7 @@ from fmridecode.sources.families import FAMILY_COLUMNS, family_column, with_fami
 from fmridecode.sources.images import series
 from fmridecode.sources.images.duplicates import alike
 from fmridecode.sources.layouts.manifest import of_task, path_name
-from fmridecode.sources.listing import Findings, RunFiles, plain_label
+from fmridecode.sources.listing import TOGETHER, Findings, RunFiles, plain_label
 from fmridecode.sources.selection import SELECTORS, select
 from fmridecode.sources.tables import Table, find_table, is_missing, read_table
 
@@ -67,13 +67,14 @@ def read_maps(path: Path, settings: SourceSettings, findings: Findings, partial:
         )
         for own in members.values()
     ]
-    if skipped := sum(labels[row.number][0] == UNLABELLED for row in rows):
-        findings.drop("unlabelled_map", skipped)
-        findings.warn("Maps whose condition is n/a are skipped.", path.name)
+    for row in rows:
+        if labels[row.number][0] == UNLABELLED:
+            skipped = "Maps whose condition is n/a are skipped."
+            findings.about(row.subject).drop("unlabelled_map", 1, skipped, path.name)
     runs = choose_classes(runs, settings, frozenset(), partial, findings)
     if not (runs := [run for run in runs if run.events]):
         raise InputError(f"No map of {path} is left. Check the conditions and the selection.")
-    images = _images(table, [row.number for run in runs for row in members[run.name]], findings)
+    images = _images(table, [row for run in runs for row in members[run.name]], findings)
     maps = {run.name: tuple(images[row.number] for row in members[run.name]) for run in runs}
     return [replace(run, image=maps[run.name][0], maps=maps[run.name]) for run in runs]  # type: ignore[call-arg]
 
@@ -102,18 +103,21 @@ def _rows(table: Table, settings: SourceSettings, findings: Findings) -> list[_R
     return rows
 
 
-def _images(table: Table, numbers: Sequence[int], findings: Findings) -> dict[int, Image]:
+def _images(table: Table, rows: Sequence[_Row], findings: Findings) -> dict[int, Image]:
     cells, images = table.texts("map"), {}
     indices = table.cells("index") if table.find("index") else [""] * len(cells)
     describe = cache(lambda cell: series.describe(series.image_files(table.path.parent, cell))[0])
-    for number in numbers:
+    for number, subject in ((row.number, row.subject) for row in rows):
         try:
             images[number] = _picked(describe(cells[number]), indices[number])
         except InputError as error:
             findings.problems.add(str(table.fault(number, str(error))))
         else:
             for doubt in images[number].doubts:
-                findings.warn(doubt, cells[number])
+                findings.about(subject).warn(doubt, cells[number])
+            name = images[number].files[0].name
+            if findings.owners.setdefault(name, subject) != subject:
+                findings.owners[name] = TOGETHER
     _refuse_copies(table, images, findings)
     findings.problems.raise_any()
     return images

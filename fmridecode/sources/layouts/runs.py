@@ -25,7 +25,7 @@ from fmridecode.sources.images.series import read_series
 from fmridecode.sources.images.timing import check_events_fit, tr_and_start, volumes_cut
 from fmridecode.sources.layouts import bids, hcp, run_list
 from fmridecode.sources.layouts.manifest import list_manifest
-from fmridecode.sources.listing import Findings, RunFiles
+from fmridecode.sources.listing import TOGETHER, Findings, RunFiles
 from fmridecode.sources.registration import why_unregistered
 from fmridecode.sources.selection import by_stage, select
 
@@ -91,10 +91,12 @@ def _read_runs(
     for files in run_files:
         n_problems = findings.problems.count
         with findings.problems.collect():
-            read.append((files, _usable(read_run(files, settings, findings), settings, findings)))
+            own = findings.about(files.subject)
+            read.append((files, _usable(read_run(files, settings, own), settings, own)))
         if findings.problems.count > n_problems:
             faulty.append(files.name)
     runs = [run for _, chunks in read for run in chunks]
+    findings.owners |= {run.name: run.subject for run in runs}
     with findings.problems.collect():
         check_clocks(read)
     with findings.problems.collect():
@@ -114,14 +116,15 @@ def _read_runs(
             + (" ".join(findings.warnings) or "Check the data and the selection.")
         )
     if settings.within is None and (cause := why_unregistered(runs)):
-        findings.warn(
+        findings.about(TOGETHER).warn(
             f"The subjects are not registered to each other: {cause}. They can only be decoded "
             "alone, with --within subject, unless --space chooses a standard space."
         )
-    if any(run.confounds.path for run in runs) and settings.confounds == "auto":
-        for run in runs:
-            if run.confounds.path is None:
-                findings.warn("No confounds file, unlike other runs.", run.name)
+    with_confounds = {run.subject for run in runs if run.confounds.path}
+    for run in runs if with_confounds and settings.confounds == "auto" else ():
+        if run.confounds.path is None:
+            subject = run.subject if run.subject in with_confounds else TOGETHER
+            findings.about(subject).warn("No confounds file, unlike other runs.", run.name)
     return choose_classes(runs, settings, not_classes, partial, findings)
 
 
