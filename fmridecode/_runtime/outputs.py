@@ -13,9 +13,11 @@ from fmridecode._runtime.files import PARTIAL_PREFIX, writing
 from fmridecode._runtime.inventory import Inventory, checksum, files_in, free_aside, set_aside
 from fmridecode._runtime.privacy import OWNER_ONLY, restrict
 from fmridecode._runtime.progress import log
+from fmridecode._runtime.text import reading
 from fmridecode.errors import InputError
 
 
+@reading()
 def require_free(folder: Path, mark: str, overwrite: bool) -> None:
     """Only a folder that holds `mark`, and so is ours, may be overwritten, and only when asked."""
     ours = (folder / mark).exists()

@@ -6,11 +6,13 @@ import glob
 import os
 from pathlib import Path
 
+from fmridecode._runtime.text import reading, require_utf8
 from fmridecode.errors import InputError
 from fmridecode.limits import MAX_FOLDER_DEPTH
 from fmridecode.sources.listing import natural_key
 
 
+@reading()
 def contents(folder: Path) -> tuple[list[Path], list[Path]]:
     """The visible folders and files of a folder, in natural order. A dangling link is a file."""
     try:
@@ -23,8 +25,10 @@ def contents(folder: Path) -> tuple[list[Path], list[Path]]:
         ) from None
     folders: list[Path] = []
     files: list[Path] = []
-    for name in sorted(names, key=natural_key):
-        (folders if os.path.isdir(folder / name) else files).append(folder / name)
+    for path in (folder / name for name in sorted(names, key=natural_key)):
+        # `is_dir` raises for what the user may not reach, which could be a subject's folder.
+        is_folder = os.path.isdir(path) if path.suffix else path.is_dir()
+        (folders if is_folder else files).append(path)
     return folders, files
 
 
@@ -53,6 +57,10 @@ def locate(root: Path, cell: str) -> Path:
     """The path that a cell names, which has backslashes if it was written on Windows."""
     path = root / Path(cell).expanduser()
     path = path if os.path.lexists(path) else Path(str(path).replace("\\", "/"))
+    if not (cell.isascii() or os.path.lexists(path)):
+        in_latin_1 = root / cell.encode("cp1252", "replace").decode(errors="surrogateescape")
+        if os.path.lexists(in_latin_1):
+            require_utf8(in_latin_1)
     plain = Path(os.path.abspath(path))
     # Where the manifest's folder is a link, `..` leads out of the folder that it points to.
     return (

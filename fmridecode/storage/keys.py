@@ -13,7 +13,7 @@ import platformdirs
 import zmq
 
 from fmridecode._runtime.files import writing
-from fmridecode._runtime.text import read_text
+from fmridecode._runtime.text import read_text, reading
 from fmridecode.errors import InputError
 
 _FILES = {"server": "server.key", "client": "client.key"}
@@ -30,6 +30,7 @@ class Keys:
     path: Path
 
 
+@reading()
 def make_keys(folder: Path) -> None:
     """Write one file for the servers and one for the trainers, readable by their owner alone."""
     if any((folder / name).exists() for name in _FILES.values()):
@@ -43,6 +44,7 @@ def make_keys(folder: Path) -> None:
                 stream.write(b"\n".join([*own, peer[0], b""]))
 
 
+@reading()
 def keys_for(given: Path | None, end: str) -> Keys:
     """The given keys, or else the user's own, which their first server makes."""
     if given is not None:

@@ -35,7 +35,7 @@ def write_shard(path: Path, runs: Iterable[tuple[int, Array]]) -> list[int]:
     """Write runs, each an index and its (volumes, columns). Returns each one's CRC-32."""
     seals = []
     try:
-        with lmdb.open(str(path), subdir=False, lock=False, map_size=2**24, mode=0o600) as shard:
+        with lmdb.open(bytes(path), subdir=False, lock=False, map_size=2**24, mode=0o600) as shard:
             for run, rows in runs:
                 seals.append(crc32(rows.tobytes()))
                 room = 2 * len(rows) * (rows[0].nbytes + _PAGE_BYTES)
@@ -51,7 +51,9 @@ def write_shard(path: Path, runs: Iterable[tuple[int, Array]]) -> list[int]:
 
 
 def _open(path: str) -> Any:
-    environment = lmdb.open(path, subdir=False, readonly=True, lock=False, readahead=False)
+    environment = lmdb.open(
+        os.fsencode(path), subdir=False, readonly=True, lock=False, readahead=False
+    )
     pages = environment.info()["last_pgno"] + 1
     # Reading past the end of a memory map would kill the process.
     if os.path.getsize(path) < pages * environment.stat()["psize"]:

@@ -12,6 +12,7 @@ import nibabel as nib
 import numpy as np
 
 from fmridecode._runtime.files import stream_tsv
+from fmridecode._runtime.text import require_utf8
 from fmridecode.config.loading import load_settings
 from fmridecode.errors import InputError
 from fmridecode.sources.layouts.run_list import ENDING, ListedRun, RunList
@@ -106,7 +107,8 @@ def _is_path(value: Any) -> bool:
 
 
 def _absolute(path: Any) -> Path:
-    return Path(os.path.abspath(Path(path).expanduser()))
+    require_utf8(absolute := os.path.abspath(Path(path).expanduser()))
+    return Path(absolute)
 
 
 def _text(value: Any) -> str | None:

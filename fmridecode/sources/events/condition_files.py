@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fmridecode._runtime.text import require_utf8
 from fmridecode.errors import InputError, listed
 from fmridecode.records import Timing
 from fmridecode.sources.listing import Findings, RunFiles, natural_key, plain_label
@@ -24,6 +25,8 @@ _Rows = list[tuple[int, list[re.Match[str]]]]
 def condition_tables(
     paths: Mapping[str, Path], run: RunFiles, findings: Findings
 ) -> dict[str, Table]:
+    for path in paths.values():  # which are named for their conditions
+        require_utf8(path.name)
     rows = {path: _afni_rows(path) for path in paths.values()}
     if not _are_afni(rows):
         return {name: _fsl(path, name, findings) for name, path in paths.items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -11,13 +12,13 @@ from pathlib import Path
 import numpy as np
 
 from fmridecode._runtime.progress import log
-from fmridecode._runtime.text import read_text
+from fmridecode._runtime.text import read_text, require_utf8
 from fmridecode.errors import InputError
 from fmridecode.records import Array, Axis, Grayordinates, Image
 from fmridecode.sources.bids_names import BidsFile
 from fmridecode.sources.folders import contents
 from fmridecode.sources.images import cifti, gifti, series
-from fmridecode.sources.tables import find_table
+from fmridecode.sources.tables import find_table, is_missing
 
 _MASK_ENDING = re.compile(r"(\.(dscalar|dlabel|func|shape|label))?\.(nii|gii|img|mgz)(\.gz)?$")
 _NUMBER_COLUMNS = ("index", "id", "number", "value", "roi label", "label")
@@ -38,13 +39,14 @@ class Labels:
 
 def read_atlas(path: Path) -> Iterator[Labels]:
     """One map for a file or a pair of hemispheres; one for each mask of a folder."""
-    if not path.is_dir():
+    if not os.path.isdir(path):
         yield _labels(_image_at(path))
         return
     masks = [file for file in contents(path)[1] if _MASK_ENDING.search(file.name)]
     if not masks:
         raise InputError(f"{path} holds no masks. Put in an image per region, or give an atlas.")
     for file in masks:
+        require_utf8(file.name)
         image, values = single_map(file)
         yield Labels(
             file, image.axis, (values > 0).astype(np.int32), {1: _MASK_ENDING.sub("", file.name)}
@@ -97,7 +99,9 @@ def _joined_hemispheres(image: Image, axis: Grayordinates, values: Array) -> Lab
 
 
 def _named(values: Array, table: dict[int, str]) -> dict[int, str]:
-    names = {n: table.get(n) or str(n) for n in np.unique(values[values > 0]).tolist()}
+    """Each region's name, or its number where the table has none."""
+    numbers = np.unique(values[values > 0]).tolist()
+    names = {n: str(n) if is_missing(table.get(n, "")) else table[n] for n in numbers}
     counts = Counter(names.values())
     return {
         number: name if counts[name] == 1 else f"{name}_{number}"

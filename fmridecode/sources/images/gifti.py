@@ -84,7 +84,10 @@ def whole_hemispheres(sizes: tuple[tuple[str, int], ...]) -> Grayordinates:
 
 def label_names(path: Path) -> dict[int, str]:
     with parsing(path, "a GIFTI file"):
-        return {label.key: getattr(label, "label", "") for label in _load(path).labeltable.labels}
+        return {
+            label.key: getattr(label, "label", None) or ""
+            for label in _load(path).labeltable.labels
+        }
 
 
 def read_mesh(path: Path) -> tuple[str, Array, Array]:

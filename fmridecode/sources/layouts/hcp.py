@@ -15,6 +15,7 @@ from fmridecode.sources.listing import Findings, RunFiles, relative_name
 
 RESULTS = Path("MNINonLinear", "Results")
 DIRECTIONS = ("LR", "RL")
+_SUBJECT = re.compile(r"^\d+$|\d{6}|^sub")
 _RUN_FOLDER = re.compile(r"tfMRI_([A-Z]+)_(LR|RL|AP|PA)")
 # What the 2025 release and the Lifespan studies add to the name of an image after ICA-FIX.
 _DENOISED = r"_hp\d+_clean(?:_rclean)?(?:_tclean)?"
@@ -27,7 +28,11 @@ _LIFESPAN_TR_S = 0.8
 def subject_folders(root: Path) -> list[Path]:
     if (root / RESULTS).is_dir():
         return [root]
-    return [folder for folder in contents(root)[0] if os.path.isdir(folder / RESULTS)]
+    # A folder that the user may not enter is passed over; but `is_dir` raises for a subject's.
+    folders = (
+        f for f in contents(root)[0] if _SUBJECT.search(f.name) or os.path.isdir(f / RESULTS)
+    )
+    return [folder for folder in folders if (folder / RESULTS).is_dir()]
 
 
 def list_hcp(root: Path, settings: SourceSettings, findings: Findings) -> list[RunFiles]:

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from fmridecode._runtime.files import sha256_of
+from fmridecode._runtime.text import reading
 from fmridecode.config.settings import SourceSettings
 from fmridecode.errors import InputError, counted, listed
 from fmridecode.records import UNLABELLED, Event, Image, MapRun, Run, Timing
@@ -36,11 +37,13 @@ class _Row(RunFiles):
     number: int = 0
 
 
+@reading()
 def is_map_table(path: Path) -> bool:
     table = find_table(path, "map") if path.is_file() else None
     return table is not None and table.find("bold") is None
 
 
+@reading()
 def read_maps(path: Path, settings: SourceSettings, findings: Findings, partial: bool) -> list[Run]:
     """The maps, by the runs that they were estimated from. Only their headers are read."""
     table = read_table(path, "map", "subject")

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from fmridecode._runtime.text import require_content
+from fmridecode._runtime.text import reading, require_content, require_utf8
 from fmridecode.config.presets import presets
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, listed
@@ -38,7 +37,7 @@ _LISTERS = {
 
 
 def layout_of(data: Path) -> str:
-    if not os.path.lexists(data):
+    if not (data.exists() or data.is_symlink()):
         raise InputError(f"{data} does not exist. Give --data an HCP or BIDS folder or a manifest.")
     if not data.is_dir():
         return "lists" if data.name.endswith(run_list.ENDING) else "manifest"
@@ -52,6 +51,7 @@ def layout_of(data: Path) -> str:
     )
 
 
+@reading()
 def find_runs(
     data: Path, settings: Settings, findings: Findings, partial: bool = False
 ) -> tuple[list[Run], Settings]:
@@ -138,6 +138,7 @@ def read_run(files: RunFiles, settings: Settings, findings: Findings) -> list[Ru
     """Read one image's header and text files. An image of several chunks gives several runs."""
     if files.problem is not None:
         raise InputError(files.problem)
+    require_utf8(files.name)
     if files.unlabelled and (settings.rest or REST in settings.conditions):
         raise InputError(
             f"{files.events_path} has no file for {listed(files.unlabelled)}, whose blocks would "
