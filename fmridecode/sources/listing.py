@@ -108,7 +108,7 @@ class Findings:
     def drop(
         self, reason: str, count: int, warning: str = "", about: object = None, noun: str = ""
     ) -> None:
-        """Count what was left out, and warn if any was. A `noun` ends the warning with the total."""
+        """Count what was left out, and warn if any was. With a `noun`, the total is said too."""
         if count:
             name = None if about is None else str(about)
             self._add(_Note(next(_ORDER), warning, name, reason, count, noun))
