@@ -12,3 +12,7 @@ MAX_SERIES_BYTES = 2**35
 MAX_VOLUMES = 100_000
 MAX_IMAGE_BYTES = 2**38
 MAX_EVENT_SECONDS = 1e10
+# What a workbook or a MATLAB file, which are read whole, may hold once it is inflated.
+MAX_UNPACKED_BYTES = 256 * 2**20
+# Bytes that a GIFTI header may claim for each byte of its file, before it is read to be sure.
+MAX_UNCHECKED_RATIO = 16

@@ -7,10 +7,11 @@ import io
 import warnings
 from contextlib import closing
 from pathlib import Path
+from zipfile import ZipFile
 
+from fmridecode import limits
 from fmridecode._runtime.text import require_content
 from fmridecode.errors import InputError, listed
-from fmridecode.limits import MAX_TEXT_BYTES
 
 SPREADSHEETS = (".xlsx", ".xlsm")
 
@@ -21,7 +22,11 @@ def sheet_text(path: Path) -> str:
 
     require_content(path)
     sheets: dict[str, io.StringIO] = {}
+    n_cells = 0
     try:
+        with ZipFile(path) as archive:
+            n_bytes = sum(part.file_size for part in archive.infolist())
+        _check(n_bytes, limits.MAX_UNPACKED_BYTES, "bytes")
         with (
             warnings.catch_warnings(action="ignore"),  # about styles and the like
             closing(load_workbook(path, read_only=True, data_only=True)) as book,
@@ -29,13 +34,24 @@ def sheet_text(path: Path) -> str:
             for sheet in book.worksheets:
                 sheet.reset_dimensions()  # some programs write wrong ones
                 sheets[sheet.title] = text = io.StringIO()
-                for row in sheet.values if sheet.sheet_state == "visible" else ():
-                    csv.writer(text, delimiter="\t", lineterminator="\n").writerow(row)
-                    if text.tell() > MAX_TEXT_BYTES:
-                        raise ValueError(f"it is over the limit of {MAX_TEXT_BYTES // 2**20} MiB")
+                writer = csv.writer(text, delimiter="\t", lineterminator="\n")
+                # Rows and cells are filled in up to the last number that the file claims.
+                for number, row in enumerate(
+                    sheet.values if sheet.sheet_state == "visible" else ()
+                ):
+                    writer.writerow(row)
+                    n_cells += len(row)
+                    _check(number, limits.MAX_TABLE_ROWS, "rows")
+                    _check(n_cells, limits.MAX_TABLE_CELLS, "cells")
+                    _check(text.tell(), limits.MAX_TEXT_BYTES, "characters")
     except Exception as error:  # a workbook is a zip of XML files, each of which can be damaged
         raise InputError(f"{path} cannot be read as a workbook: {error}. Save it as CSV.") from None
     filled = {name: text.getvalue() for name, text in sheets.items() if text.getvalue().strip()}
     if len(filled) > 1:
         raise InputError(f"{path} has several sheets ({listed(filled)}). Save each on its own.")
     return "".join(filled.values())
+
+
+def _check(size: int, limit: int, what: str) -> None:
+    if size > limit:
+        raise ValueError(f"it is over the limit of {limit:,} {what}")

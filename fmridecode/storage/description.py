@@ -19,6 +19,7 @@ from pydantic import (
 
 from fmridecode._runtime.files import check_format
 from fmridecode.errors import InputError
+from fmridecode.limits import MAX_TABLE_ROWS
 from fmridecode.records import Confounds, Event, MapRun, Run, Timing
 from fmridecode.sources.listing import Findings
 from fmridecode.spaces.base import Space
@@ -64,7 +65,7 @@ class StoredRun(RunRecord):
     """With all that it takes to cut the run into samples again."""
 
     start_s: float
-    n_volumes: int
+    n_volumes: int = Field(le=MAX_TABLE_ROWS)  # a table of maps may be one run
     events: list[EventRow]
     other_events: list[EventRow]
     censored: list[int]

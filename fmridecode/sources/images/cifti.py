@@ -20,7 +20,7 @@ import numpy as np
 from fmridecode import limits
 from fmridecode.errors import InputError
 from fmridecode.records import Array, Grayordinates, Grid, Image, Regions, Structure
-from fmridecode.sources.images.checks import check_size, named_regions, parsing
+from fmridecode.sources.images.checks import check_shape, check_size, named_regions, parsing
 from fmridecode.sources.images.volumes import SIMULATED_MARK
 
 STRUCTURE_PREFIX = "CIFTI_STRUCTURE_"
@@ -160,6 +160,7 @@ def _axis(index_map: ElementTree.Element, path: Path) -> Grayordinates | Regions
         affine = _numbers(matrix, float).reshape(4, 4)
         affine[:3] *= 10.0 ** (int(matrix.attrib["MeterExponent"]) + 3)
         grid = Grid.of(volume.attrib["VolumeDimensions"].split(","), affine)
+        check_shape(path, grid.shape)
     models = sorted(index_map.iter("BrainModel"), key=lambda m: int(m.attrib["IndexOffset"]))
     structures = tuple(_structure(model, grid) for model in models)
     has_voxels = not all(structure.n_vertices for structure in structures)

@@ -16,6 +16,7 @@ import numpy as np
 
 from fmridecode._runtime.text import require_content
 from fmridecode.errors import InputError, listed
+from fmridecode.limits import MAX_UNCHECKED_RATIO
 from fmridecode.records import Array, Grayordinates, Image, Structure
 from fmridecode.sources.images.checks import check_size, parsing
 from fmridecode.sources.images.volumes import SIMULATED_MARK
@@ -27,6 +28,7 @@ SPELLINGS = {LEFT: ("CortexLeft", "L"), RIGHT: ("CortexRight", "R")}
 _SIDES = {LEFT: "L|(?i:lh|left)", RIGHT: "R|(?i:rh|right)"}
 # Few runs have as many volumes, and few meshes as few vertices.
 _MANY_VERTICES = 2500
+_MOST_AXES = 6
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,9 @@ def _top(path: Path) -> tuple[int, Mapping[str, str], dict[str, str]]:
             seen[element.tag] = element
             if element.tag == "Data":
                 break
+    # nibabel counts up to whatever number this is.
+    if (n_axes := int(seen["DataArray"].get("Dimensionality", 1))) > _MOST_AXES:
+        raise ValueError(f"it claims {n_axes:,} dimensions")
     meta = {
         (entry.findtext("Name") or "").strip(): (entry.findtext("Value") or "").strip()
         for owner in ("DataArray", "GIFTI")
@@ -134,7 +139,7 @@ def _top(path: Path) -> tuple[int, Mapping[str, str], dict[str, str]]:
 
 
 def _header(path: Path) -> _Header:
-    require_content(path)
+    size = require_content(path)
     with parsing(path, "a GIFTI file"):
         n_arrays, array, meta = _top(path)
         first, second = int(array["Dim0"]), int(array.get("Dim1", 1))
@@ -148,6 +153,10 @@ def _header(path: Path) -> _Header:
     )
     n_rows, n_vertices = (first, second) if time_first else (second, first)
     check_size(path, n_arrays * n_rows, n_vertices)
+    if 4 * (count := n_arrays * n_rows * n_vertices) > MAX_UNCHECKED_RATIO * size:
+        with parsing(path, "a GIFTI file"):  # labels and masks do compress so well
+            if sum(each.data.size for each in _load(path).darrays) < count:
+                raise ValueError(f"it does not hold the {count:,} values that its header claims")
     return _Header(path, _structure(path, meta), n_arrays * n_rows, n_vertices, time_first, meta)
 
 

@@ -16,10 +16,10 @@ from isal import igzip, isal_zlib
 from nibabel.arrayproxy import ArrayProxy
 from nibabel.openers import ImageOpener
 
-from fmridecode import limits
 from fmridecode._runtime.text import require_content
 from fmridecode.errors import InputError
 from fmridecode.records import Array, Grid, Image
+from fmridecode.sources.images.checks import check_shape, parsing
 from fmridecode.sources.images.gzip_members import ends_with_later_member, gzip_trailer
 from fmridecode.sources.matlab import read_mat
 
@@ -73,7 +73,7 @@ def read_header(path: Path) -> Header:
     if len(shape) < 3 or min(shape) < 1 or math.prod(shape[3:]) != max(shape[3:], default=1):
         raise InputError(f"{path} has the shape {shape}. Give a 4D image, or a series of 3D ones.")
     n_volumes = math.prod(shape[3:])
-    _check_limits(path, shape, proxy.dtype.itemsize)
+    check_shape(path, shape, proxy.dtype.itemsize)
     if not np.isfinite(image.affine).all() or abs(np.linalg.det(image.affine)) < 1e-12:
         raise InputError(f"{path} has no usable affine. Repair its header, or export it again.")
     affine, doubts = _placement(image, path)
@@ -175,14 +175,15 @@ def read_volume(path: Path) -> tuple[Array, Grid]:
 
 
 def _load(path: Path) -> Any:
-    with warnings.catch_warnings(), nib.imageglobals.LoggingOutputSuppressor():
-        warnings.simplefilter("ignore")
-        try:
-            return nib.load(path)
-        except Exception as error:  # nibabel raises a dozen kinds for a damaged header
-            raise InputError(
-                f"{path} is corrupt or is not an image ({error}). Copy or download it again."
-            ) from None
+    is_pair = path.name.lower().removesuffix(".gz").endswith((".hdr", ".img"))
+    if is_pair and (matrices := _spm_matrices(path)).exists() and matrices.stat().st_size:
+        read_mat(matrices)  # nibabel would read it without checking its sizes
+    with (
+        parsing(path, "an image"),
+        warnings.catch_warnings(action="ignore"),
+        nib.imageglobals.LoggingOutputSuppressor(),
+    ):
+        return nib.load(path)
 
 
 def _header_tr(image: Any) -> float:
@@ -196,20 +197,6 @@ def _header_tr(image: Any) -> float:
     return float(f"{float(zooms[3]) * _SECONDS_PER_UNIT.get(unit, 1.0):.7g}")
 
 
-def _check_limits(path: Path, shape: tuple[int, ...], item_bytes: int) -> None:
-    for size, limit, what in (
-        (max(shape[:3]), limits.MAX_AXIS_VOXELS, "voxels along an axis"),
-        (math.prod(shape[:3]), limits.MAX_VOLUME_VOXELS, "voxels in a volume"),
-        (math.prod(shape[3:]), limits.MAX_VOLUMES, "volumes"),
-        (math.prod(shape) * item_bytes, limits.MAX_IMAGE_BYTES, "bytes"),
-    ):
-        if size > limit:
-            raise InputError(
-                f"{path} claims the shape {shape}, over the limit of {limit:,} {what}. "
-                "Its header is probably corrupt; copy or export it again."
-            )
-
-
 def _check_length(header: Header) -> None:
     size = require_content(header.data_file)
     if header.data_file.suffix.lower() in (".gz", ".mgz"):
@@ -220,7 +207,10 @@ def _check_length(header: Header) -> None:
         if length != header.total_bytes % 2**32 and not _has_whole_members(header, length):
             with _opened(header) as stream:
                 _skip(stream, header.total_bytes, header)
-    elif header.data_file.suffix.lower() not in (".bz2", ".zst") and size < header.total_bytes:
+    elif header.data_file.suffix.lower() in (".bz2", ".zst"):  # which record no length
+        with _opened(header) as stream:
+            _skip(stream, header.total_bytes, header)
+    elif size < header.total_bytes:
         raise _truncated(header)
 
 
