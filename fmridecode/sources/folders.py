@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 from pathlib import Path
 
 from fmridecode._runtime.text import reading, require_utf8
@@ -11,11 +12,15 @@ from fmridecode.errors import InputError
 from fmridecode.limits import MAX_FOLDER_DEPTH
 from fmridecode.sources.listing import natural_key
 
+# The names of subjects' and sessions' folders, which are never passed over for being closed.
+HOLDS_RUNS = re.compile(r"^(sub-|ses-|func$|\d+$)|^[A-Z]*\d{6}")
+
 
 @reading()
 def contents(folder: Path) -> tuple[list[Path], list[Path]]:
     """The visible folders and files of a folder, in natural order. A dangling link is a file."""
     try:
+        os.stat(os.path.join(folder, os.curdir))  # names alone can be listed without entering
         names = [name for name in os.listdir(folder) if not name.startswith(".")]
     except (FileNotFoundError, NotADirectoryError):
         return [], []
@@ -26,8 +31,8 @@ def contents(folder: Path) -> tuple[list[Path], list[Path]]:
     folders: list[Path] = []
     files: list[Path] = []
     for path in (folder / name for name in sorted(names, key=natural_key)):
-        # `is_dir` raises for what the user may not reach, which could be a subject's folder.
-        is_folder = os.path.isdir(path) if path.suffix else path.is_dir()
+        # Unlike `isdir`, `is_dir` raises for a link to where the user may not go.
+        is_folder = path.is_dir() if HOLDS_RUNS.search(path.name) else os.path.isdir(path)
         (folders if is_folder else files).append(path)
     return folders, files
 

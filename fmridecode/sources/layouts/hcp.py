@@ -10,12 +10,11 @@ from pathlib import Path
 from fmridecode.config.presets import HCP_TR_S, hcp_tasks, presets
 from fmridecode.config.settings import SourceSettings
 from fmridecode.errors import InputError, listed
-from fmridecode.sources.folders import contents
+from fmridecode.sources.folders import HOLDS_RUNS, contents
 from fmridecode.sources.listing import Findings, RunFiles, relative_name
 
 RESULTS = Path("MNINonLinear", "Results")
 DIRECTIONS = ("LR", "RL")
-_SUBJECT = re.compile(r"^\d+$|\d{6}|^sub")
 _RUN_FOLDER = re.compile(r"tfMRI_([A-Z]+)_(LR|RL|AP|PA)")
 # What the 2025 release and the Lifespan studies add to the name of an image after ICA-FIX.
 _DENOISED = r"_hp\d+_clean(?:_rclean)?(?:_tclean)?"
@@ -30,7 +29,7 @@ def subject_folders(root: Path) -> list[Path]:
         return [root]
     # A folder that the user may not enter is passed over; but `is_dir` raises for a subject's.
     folders = (
-        f for f in contents(root)[0] if _SUBJECT.search(f.name) or os.path.isdir(f / RESULTS)
+        f for f in contents(root)[0] if HOLDS_RUNS.search(f.name) or os.path.isdir(f / RESULTS)
     )
     return [folder for folder in folders if (folder / RESULTS).is_dir()]
 
