@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,13 @@ _LEAST_OF_PEAK = 0.5
 # The usual limit of a variance inflation factor.
 _MOST_VIF = 10.0
 _ROUNDING = 1e-8
+_BETAS_AT_ONCE = 128
+
+Groups = Sequence[Sequence[int]]
+# Given groups of events, the sum of each group's regressors, cleaned as the run was.
+Cleaned = Callable[[Groups], Array]
+# Some betas' weights, as (betas, kept volumes), and whether the design determines each.
+Estimates = Iterator[tuple[Array, Array]]
 
 
 @dataclass(frozen=True)
@@ -28,15 +36,19 @@ class DesignMatrix:
     """All of a run's events, and for each beta the numbers of those that it is of."""
 
     events: list[Event]
-    # (volumes, events)
-    regressors: Array
+    # Sparse, of (volumes, events).
+    regressors: Any
     betas: list[list[int]]
     dropped: Counter[str]
 
-    def summed(self, groups: Sequence[Sequence[int]]) -> Array:
-        return np.column_stack([self.regressors[:, group].sum(axis=1) for group in groups])
+    def summed(self, groups: Groups) -> Array:
+        sums = np.zeros((self.regressors.shape[0], len(groups)))
+        entries = self.regressors[:, [number for group in groups for number in group]].tocoo()
+        group_of = np.repeat(np.arange(len(groups)), list(map(len, groups)))
+        np.add.at(sums, (entries.row, group_of[entries.col]), entries.data)
+        return sums
 
-    def by_condition(self, apart: Sequence[int] = ()) -> list[list[int]]:
+    def by_condition(self, apart: frozenset[int] = frozenset()) -> list[list[int]]:
         groups: dict[str, list[int]] = {}
         for number, event in enumerate(self.events):
             if number not in apart:
@@ -62,48 +74,53 @@ class BetaRule(Rule):
 
     def design(self, run: Run) -> DesignMatrix:
         events = merged([*run.events, *run.other_events], self.merge_gap_s)
-        classes, timing = {event.condition for event in run.events}, run.timing
-        values = hrf.regressors(events, timing.start_s + np.arange(run.n_volumes) * run.tr)
-        # The peak that a scan without ends would have seen.
-        firsts = np.floor((np.array([e.onset_s for e in events]) - timing.start_s) / run.tr)
-        volumes = firsts + np.arange(2 + hrf.LENGTH_S // 2 // run.tr)[:, None]
-        least = _LEAST_OF_PEAK * hrf.regressors(events, timing.start_s + volumes * run.tr).max(0)
-        scanned, usable = (v.max(axis=0) > least for v in (values, values[kept_volumes(run)]))
+        classes = {event.condition for event in run.events}
+        values = hrf.regressors(events, run.timing.start_s + np.arange(run.n_volumes) * run.tr)
+        entries = values.tocoo()
+        high = entries.data > _LEAST_OF_PEAK * hrf.peaks(events, run.timing)[entries.col]
+        scanned = set(entries.col[high].tolist())
+        usable = set(entries.col[high & kept_volumes(run)[entries.row]].tolist())
         chosen = [number for number, event in enumerate(events) if event.condition in classes]
         dropped = Counter(
-            "response_censored" if scanned[i] else "response_outside_run"
+            "response_censored" if i in scanned else "response_outside_run"
             for i in chosen
-            if not usable[i]
+            if i not in usable
         )
-        return DesignMatrix(events, values, [[i] for i in chosen if usable[i]], dropped)
+        return DesignMatrix(events, values, [[i] for i in chosen if i in usable], dropped)
 
-    def weights(self, run: Run) -> Array:
-        """(betas, volumes), with 0 at censored volumes."""
-        return self._solved(run)[0]
+    def weights(self, run: Run) -> Iterator[Array]:
+        """(betas, volumes) with 0 at censored volumes, a few betas at a time."""
+        return (weights for weights, _ in self._solved(run))
 
-    def estimate(self, design: DesignMatrix) -> tuple[Array, Array]:
-        """For cleaned regressors: the weights, and whether the design determines each beta."""
+    def estimate(self, design: DesignMatrix, cleaned: Cleaned) -> Estimates:
         raise NotImplementedError
 
-    def _solved(self, run: Run) -> tuple[Array, Array]:
-        """The weights, and each beta's variance inflation factor (VIF)."""
+    def _solved(self, run: Run) -> Iterator[tuple[Array, Array]]:
+        """Some betas' weights, and each one's variance inflation factor (VIF)."""
         if run.confounds.columns and run.confounds.values is None:
             raise InputError(
                 f"Betas need the confounds that were removed from {run.name}, which a store of "
                 "format 1 does not hold. Export it again, or use the original data."
             )
         design, kept = self.design(run), kept_volumes(run)
-        alone = design.summed(design.betas)[kept].var(axis=0) * kept.sum()
-        cleaned = design.regressors[kept]
-        sizes = np.linalg.norm(cleaned, axis=0)
-        nuisance_basis(run, self.cleaning).remove(cleaned)
-        cleaned[:, np.linalg.norm(cleaned, axis=0) <= _ROUNDING * sizes] = 0
-        weights = np.zeros((len(design.betas), run.n_volumes))
-        weights[:, kept], determined = self.estimate(replace(design, regressors=cleaned))
-        return weights, np.where(determined, (weights**2).sum(axis=1) * alone, np.inf)
+        nuisance, done = nuisance_basis(run, self.cleaning), 0
+
+        def cleaned(groups: Groups) -> Array:
+            sums = design.summed(groups)[kept]
+            sizes = np.linalg.norm(sums, axis=0)
+            nuisance.remove(sums)
+            sums[:, np.linalg.norm(sums, axis=0) <= _ROUNDING * sizes] = 0
+            return sums
+
+        for on_kept, determined in self.estimate(design, cleaned):
+            betas, done = design.betas[done : done + len(on_kept)], done + len(on_kept)
+            alone = design.summed(betas)[kept].var(axis=0) * kept.sum()
+            weights = np.zeros((len(betas), run.n_volumes))
+            weights[:, kept] = on_kept
+            yield weights, np.where(determined, (on_kept**2).sum(axis=1) * alone, np.inf)
 
     def doubts(self, runs: Sequence[Run], windows: Sequence[Window]) -> Iterator[str | None]:
-        factors = {run.name: self._solved(run)[1] for run in runs}
+        factors = {run.name: np.hstack([vif for _, vif in self._solved(run)]) for run in runs}
         every = np.concatenate(list(factors.values()))
         if count := int(np.isinf(every).sum()):
             where = listed((name for name, own in factors.items() if np.isinf(own).any()), 3)
@@ -136,14 +153,15 @@ class BetaRule(Rule):
     def like_samples(self, run: Run, series: Array) -> Array:
         """The betas of a series, without the confounds, which would remove motion from itself."""
         confounds = replace(run.confounds, columns=(), values=None)
-        return self.weights(replace(run, confounds=confounds)) @ series
+        parts = self.weights(replace(run, confounds=confounds))
+        return np.concatenate([weights @ series for weights in parts])
 
 
 class LeastSquaresAll(BetaRule):
-    def estimate(self, design: DesignMatrix) -> tuple[Array, Array]:
-        weights, determined = _least_squares(design.regressors)
+    def estimate(self, design: DesignMatrix, cleaned: Cleaned) -> Estimates:
+        weights, determined = _least_squares(cleaned([[i] for i in range(len(design.events))]))
         own = [number for (number,) in design.betas]
-        return weights[own], determined[own]
+        yield weights[own], determined[own]
 
     @property
     def _remedy(self) -> str:
@@ -154,25 +172,27 @@ class LeastSquaresAll(BetaRule):
 
 
 class LeastSquaresSeparate(BetaRule):
-    def estimate(self, design: DesignMatrix) -> tuple[Array, Array]:
-        """Least squares separate (Mumford et al., 2012), with one pseudo-inverse for all events.
+    def estimate(self, design: DesignMatrix, cleaned: Cleaned) -> Estimates:
+        """Least squares separate (LSS), with one pseudo-inverse for all events.
 
         An event's model spans the same space as the conditions' sums and the event itself. So its
         beta is its condition's, corrected by the part of it that the sums cannot fit.
         """
         groups = design.by_condition() if self.uses_labels else [list(range(len(design.events)))]
         group_of = {number: index for index, group in enumerate(groups) for number in group}
-        condition = [group_of[number] for (number,) in design.betas]
-        sums, own = design.summed(groups), design.summed(design.betas)
+        sums = cleaned(groups)
         inverse = _least_squares(sums)[0]
-        shares = inverse @ own
-        residuals = own - sums @ shares
-        energy = (residuals**2).sum(axis=0)
-        energy[energy <= _ROUNDING**2 * (own**2).sum(axis=0)] = np.inf
-        gains = (1 - shares[condition, np.arange(len(condition))]) / energy
-        weights = inverse[condition] + (residuals * gains).T
-        answers = [np.einsum("bt,tb->b", weights, x) for x in (own, sums[:, condition])]
-        return weights, np.isclose(answers[0], 1) & np.isclose(answers[1], 1)
+        for start in range(0, len(design.betas), _BETAS_AT_ONCE):
+            betas = design.betas[start : start + _BETAS_AT_ONCE]
+            own, condition = cleaned(betas), [group_of[number] for (number,) in betas]
+            shares = inverse @ own
+            residuals = own - sums @ shares
+            energy = (residuals**2).sum(axis=0)
+            energy[energy <= _ROUNDING**2 * (own**2).sum(axis=0)] = np.inf
+            gains = (1 - shares[condition, np.arange(len(condition))]) / energy
+            weights = inverse[condition] + (residuals * gains).T
+            answers = [np.einsum("bt,tb->b", weights, x) for x in (own, sums[:, condition])]
+            yield weights, np.isclose(answers[0], 1) & np.isclose(answers[1], 1)
 
     def __str__(self) -> str:
         return " by LSS"
@@ -189,10 +209,10 @@ class Runwise(BetaRule):
         betas = [group for name, group in groups.items() if name in seen]
         return replace(design, betas=betas, dropped=Counter(condition_unseen=len(lost)))
 
-    def estimate(self, design: DesignMatrix) -> tuple[Array, Array]:
-        others = design.by_condition(apart=[number for own in design.betas for number in own])
-        weights, determined = _least_squares(design.summed(design.betas + others))
-        return weights[: len(design.betas)], determined[: len(design.betas)]
+    def estimate(self, design: DesignMatrix, cleaned: Cleaned) -> Estimates:
+        others = design.by_condition(apart=frozenset().union(*design.betas))
+        weights, determined = _least_squares(cleaned(design.betas + others))
+        yield weights[: len(design.betas)], determined[: len(design.betas)]
 
     def __str__(self) -> str:
         return ", one per condition and run"

@@ -115,14 +115,16 @@ class Betas(Derived):
         return self.base.key(index), model, run.timing, events
 
     def _compute(self, index: int) -> Array:
-        weights = self._rule.weights(self.runs[index]).astype(np.float32)
         rows = stored_rows(self.base, index)
-        betas = np.empty((len(weights), rows.shape[1]), np.float32)
-        for start in range(0, rows.shape[1], _COLUMNS_AT_ONCE):
-            part = as_float(rows[:, start : start + _COLUMNS_AT_ONCE])
-            # The weights sum to 0, so a baseline that cleaning kept would only cost digits.
-            part -= part[np.abs(weights).sum(axis=0).argmax()]
-            betas[:, start : start + _COLUMNS_AT_ONCE] = weights @ part
+        betas, done = np.empty((self.n_rows(index), rows.shape[1]), np.float32), 0
+        for exact in self._rule.weights(self.runs[index]):
+            weights, out = exact.astype(np.float32), betas[done : done + len(exact)]
+            for start in range(0, rows.shape[1], _COLUMNS_AT_ONCE):
+                part = as_float(rows[:, start : start + _COLUMNS_AT_ONCE])
+                # The weights sum to 0, so a baseline that cleaning kept would only cost digits.
+                part -= part[np.abs(weights).sum(axis=0).argmax()]
+                out[:, start : start + _COLUMNS_AT_ONCE] = weights @ part
+            done += len(weights)
         return betas
 
 

@@ -1,7 +1,9 @@
 """GLM betas, beside nilearn's design matrices and numpy's least squares."""
 
+import tracemalloc
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import nibabel as nib
 import numpy as np
@@ -11,7 +13,7 @@ from nilearn.glm.first_level import FirstLevelModel, compute_regressor
 
 import fmridecode as fd
 from fmridecode.records import Event
-from fmridecode.samples import hrf
+from fmridecode.samples import betas, hrf
 from tests.support.studies import (
     NO_EVIDENCE,
     SHAPE,
@@ -39,7 +41,7 @@ def test_the_hrf_is_spms():
     ours = hrf.regressors([Event(3.3, 40, "a"), Event(5, 1, "a"), Event(7, 0, "a")], times)
     expected = [regressor([(3.3, 40)], times), regressor([(5, 1)], times)]
     expected.append(regressor([(6.75, 0.5)], times) / 0.5)
-    np.testing.assert_allclose(ours.T, expected, atol=2e-3)
+    np.testing.assert_allclose(ours.toarray().T, expected, atol=2e-3)
 
 
 @pytest.fixture
@@ -243,3 +245,32 @@ def test_a_result_of_betas(cli):
     assert "window" not in page.lower() and "delay" not in page
     bold = next(Path("d").rglob("*_bold.nii.gz"))
     assert cli("predict", result.folder, bold).refused("lsa", "evaluate")
+
+
+def long_run(n_events):
+    """A run of three regions, with an event every 8 s."""
+    np.save(f"{n_events}.npy", noise(1, 4 * n_events + 16, shape=(3,)).T)
+    events = [(8 * i, 2, "abb"[i % 3]) for i in range(n_events)]
+    row = {"bold": f"{n_events}.npy", "events": write_events(f"{n_events}.tsv", events)}
+    return write_manifest(f"m{n_events}.tsv", {**row, "subject": 1, "tr": 2})
+
+
+def test_lss_grows_with_the_events_and_not_with_their_square():
+    points, peaks = [], []
+    for n_events in (10, 200, 800):  # the first only imports
+        data = long_run(n_events)
+        with mock.patch.object(hrf, "_integral", wraps=hrf._integral) as integral:
+            tracemalloc.start()
+            fd.open_study(data, samples="lss").prepare()
+            peaks.append(tracemalloc.get_traced_memory()[1])
+            tracemalloc.stop()
+        points.append(sum(np.size(call.args[0]) for call in integral.call_args_list))
+    assert points[2] < 5 * points[1]
+    assert peaks[2] < 6 * peaks[1]
+
+
+def test_lss_gives_the_same_betas_in_any_number_of_parts(monkeypatch):
+    whole = fd.open_study(long_run(20), samples="lss", cache="a").arrays()[0]
+    monkeypatch.setattr(betas, "_BETAS_AT_ONCE", 3)
+    parts = fd.open_study("m20.tsv", samples="lss", cache="b").arrays()[0]
+    np.testing.assert_allclose(parts, whole, atol=1e-5)
