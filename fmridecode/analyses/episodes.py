@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,23 +40,32 @@ def find_episodes(
 
 def overlap_scores(detected: Sequence[Event], true: Sequence[Event]) -> dict[str, Any]:
     """Each true event's best intersection over union with an episode of its class; 0 if missed."""
-    table = np.array([[_iou(event, episode) for episode in detected] for event in true])
-    table = table.reshape(len(true), len(detected))
-    best = table.max(axis=1, initial=0)
+    best, overlaps_an_event = np.zeros(len(true)), set()
+    for i, j in _overlapping(true, detected):
+        a, b = true[i], detected[j]
+        if (shared_s := min(a.end_s, b.end_s) - max(a.onset_s, b.onset_s)) > 0:
+            best[i] = max(best[i], shared_s / (a.duration_s + b.duration_s - shared_s))
+            overlaps_an_event.add(j)
     return {
         "mean_iou": float(best.mean()) if len(true) else None,
         "n_true": len(true),
         "n_found": int((best >= 0.5).sum()),
         "n_detected": len(detected),
-        "n_false": int((table.max(axis=0, initial=0) == 0).sum()),
+        "n_false": len(detected) - len(overlaps_an_event),
     }
 
 
-def _iou(a: Event, b: Event) -> float:
-    shared = min(a.end_s, b.end_s) - max(a.onset_s, b.onset_s)
-    if a.condition != b.condition or shared <= 0:
-        return 0.0
-    return shared / (a.duration_s + b.duration_s - shared)
+def _overlapping(first: Sequence[Event], second: Sequence[Event]) -> Iterator[tuple[int, int]]:
+    """Sweep through the onsets, and pair each event with the other side's that are under way."""
+    sides = (first, second)
+    onsets = sorted((e.onset_s, side, i) for side in (0, 1) for i, e in enumerate(sides[side]))
+    begun: dict[tuple[int, str], list[int]] = defaultdict(list)
+    for onset_s, side, i in onsets:
+        condition = sides[side][i].condition
+        others = begun[1 - side, condition]
+        others[:] = [j for j in others if sides[1 - side][j].end_s > onset_s]
+        yield from ((j, i) if side else (i, j) for j in others)
+        begun[side, condition].append(i)
 
 
 def _best_path(support: Array, switch_cost: float) -> list[int]:
