@@ -22,10 +22,11 @@ from fmridecode.storage.voxels import MissingRunError, span_sizes
 
 _CONNECT_S = 4.0
 _SILENCE_MS = 8000
+# For a server that is alive, but whose disk is stuck. A large answer gets longer.
 _ANSWER_S = 600.0
 _RETRY_AFTER_S = 60.0
 _VALUES_PER_REQUEST = 2**22
-_SPANS_PER_REQUEST = 4096
+_SPANS_PER_REQUEST = 1024
 _REFUSED = (
     zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
     | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
@@ -55,7 +56,7 @@ class _Connection:
         self._poller.register(self._monitor, zmq.POLLIN)
         self._address, self._connected = address, False
 
-    def ask(self, frames: list[Any], closed: threading.Event) -> list[Any]:
+    def ask(self, frames: list[Any], closed: threading.Event, limit_s: float) -> list[Any]:
         if not self._connected:
             self._socket.connect(self._address)
         self._socket.send_multipart(frames, zmq.NOBLOCK)
@@ -73,7 +74,7 @@ class _Connection:
             elif self._socket in ready:
                 self._connected = True
                 return [frame.buffer for frame in self._socket.recv_multipart(copy=False)]
-            elif time.monotonic() - started > (_ANSWER_S if self._connected else _CONNECT_S):
+            elif time.monotonic() - started > (limit_s if self._connected else _CONNECT_S):
                 raise LostError("it does not answer")
         raise FeedError("The flow was closed while it was being read.")
 
@@ -96,7 +97,7 @@ class Client:
         self._borrowed = 0
 
     def ask(
-        self, address: str, header: dict[str, Any], array: Array | None = None
+        self, address: str, header: dict[str, Any], array: Array | None = None, n_bytes: int = 0
     ) -> tuple[dict[str, Any], Array]:
         with self._state:
             if self._closed.is_set():
@@ -104,9 +105,11 @@ class Client:
             idle = self._idle[address]
             connection = idle.pop() if idle else _Connection(self._context, address, self._keys)
             self._borrowed += 1
-        answered = False
+        # The slowest link that the heartbeats allow carries one frame in each silence.
+        answered, limit_s = False, _ANSWER_S + n_bytes / wire.FRAME_BYTES * _SILENCE_MS / 1000
         try:
-            reply, values = wire.decode(connection.ask(wire.encode(header, array), self._closed))
+            frames = connection.ask(wire.encode(header, array), self._closed, limit_s)
+            reply, values = wire.decode(frames)
             answered = True
         except (wire.FrameError, zmq.ZMQError) as error:
             raise LostError(f"the exchange failed ({error})") from None
@@ -124,15 +127,16 @@ class Client:
         return reply, values
 
     def voxels(self, address: str, token: str, spans: Array) -> Array:
-        """Ask in parts, so that a slow network still delivers something between heartbeats."""
+        """Ask in parts, which keeps each request and each answer small."""
         step = max(1, min(_SPANS_PER_REQUEST, _VALUES_PER_REQUEST // int(span_sizes(spans).max())))
         parts = []
         for start in range(0, len(spans), step):
             asked = spans[start : start + step].astype("<i8")
-            reply, values = self.ask(address, {"ask": "voxels", "token": token}, asked)
+            size = int(span_sizes(asked).sum())
+            reply, values = self.ask(address, {"ask": "voxels", "token": token}, asked, 4 * size)
             if reply.get("missing") in asked[:, 0].tolist():
                 raise MissingRunError(reply["missing"])
-            if values.size != span_sizes(asked).sum() or values.dtype.str not in ("<i2", "<f4"):
+            if values.size != size or values.dtype.str not in ("<i2", "<f4"):
                 raise LostError("its answer does not fit the request")
             parts.append(values)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -150,7 +154,7 @@ class Client:
 class Servers:
     """Voxels from several servers of one study. When one is lost, the others take its share."""
 
-    def __init__(self, addresses: Sequence[str], token: str, keys: Keys | None) -> None:
+    def __init__(self, addresses: Sequence[str], token: str, keys: Keys) -> None:
         self._addresses, self._token = list(addresses), token
         self._client = Client(keys)
         self._turn = itertools.count()

@@ -66,8 +66,11 @@ def serve(
         replies = stack.enter_context(context.socket(zmq.PULL))
         replies.bind(_REPLIES)
         jobs: queue.SimpleQueue[list[Any] | None] = queue.SimpleQueue()
+        is_remote = keys is not None  # only the prefetch process, on this machine, has no keys
         for _ in range(threads):
-            threading.Thread(target=_work, args=(offer, context, jobs), daemon=True).start()
+            threading.Thread(
+                target=_work, args=(offer, context, jobs, is_remote), daemon=True
+            ).start()
             stack.callback(jobs.put, None)
         on_ready(front.getsockopt_string(zmq.LAST_ENDPOINT))
         busy = 0
@@ -97,11 +100,15 @@ def _admit_only(key: bytes, gate: zmq.Socket[bytes]) -> None:
     gate.send_multipart([version, number, status, b"", b"", b""])
 
 
-def _work(offer: Offer, context: Any, jobs: queue.SimpleQueue[list[Any] | None]) -> None:
+def _work(
+    offer: Offer, context: Any, jobs: queue.SimpleQueue[list[Any] | None], is_remote: bool
+) -> None:
     with suppress(zmq.ZMQError), context.socket(zmq.PUSH) as replies:
         replies.connect(_REPLIES)
         while (frames := jobs.get()) is not None:
-            replies.send_multipart([frames[0], *_answer(offer, frames[1:])], copy=False)
+            answer = _answer(offer, frames[1:])
+            answer = wire.in_small_frames(answer) if is_remote else answer
+            replies.send_multipart([frames[0], *answer], copy=False)
 
 
 def _answer(offer: Offer, frames: list[bytes]) -> list[Any]:

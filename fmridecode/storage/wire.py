@@ -10,10 +10,12 @@ import numpy as np
 
 from fmridecode.records import Array
 
-PROTOCOL = 1
+PROTOCOL = 2
 MAX_HEADER_BYTES = 4096
 MAX_REQUEST_BYTES = 2**20
 MAX_REPLY_BYTES = 2**30
+# ZMQ takes only a whole frame for a sign of life, so over a network an array travels in many.
+FRAME_BYTES = 2**15
 _DTYPES = ("<i2", "<f4", "<i8", "|u1")
 
 
@@ -29,9 +31,15 @@ def encode(header: dict[str, Any], array: Array | None = None) -> list[Any]:
     return [json.dumps(header).encode(), np.ascontiguousarray(array).reshape(-1)]
 
 
+def in_small_frames(frames: list[Any]) -> list[Any]:
+    header, *arrays = frames
+    data = memoryview(arrays[0]).cast("B") if arrays else memoryview(b"")
+    return [header, *(data[at : at + FRAME_BYTES] for at in range(0, len(data), FRAME_BYTES))]
+
+
 def decode(frames: Sequence[Any]) -> tuple[dict[str, Any], Array]:
     """The header and the flat array, which is empty if the message has none."""
-    if len(frames) not in (1, 2) or len(frames[0]) > MAX_HEADER_BYTES:
+    if not frames or len(frames[0]) > MAX_HEADER_BYTES:
         raise FrameError("a message is one short header and at most one array")
     try:
         header = json.loads(bytes(frames[0]))
@@ -44,6 +52,7 @@ def decode(frames: Sequence[Any]) -> tuple[dict[str, Any], Array]:
     dtype, size = header.get("dtype"), header.get("size")
     if dtype not in _DTYPES or type(size) is not int:
         raise FrameError("the array has no known type or size")
-    if size * np.dtype(dtype).itemsize != len(frames[1]):
+    data = frames[1] if len(frames) == 2 else bytearray().join(frames[1:])
+    if size * np.dtype(dtype).itemsize != len(data):
         raise FrameError("the array is not as long as its header says")
-    return header, np.frombuffer(frames[1], dtype)
+    return header, np.frombuffer(data, dtype)

@@ -4,6 +4,7 @@ import pickle
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from fmridecode.storage import wire
 from fmridecode.storage.client import Client, LostError
 from fmridecode.storage.keys import keys_for, read_keys
 from tests.support.processes import ROOT, serving
-from tests.support.studies import bids_run, samples
+from tests.support.studies import bids_run, noise, samples
 
 
 @pytest.fixture
@@ -108,7 +109,7 @@ def test_bad_frames_are_refused_and_the_server_goes_on(local):
             [0, 0, 1, 0, 2**40],
             [0, 0, 1],
         )
-        lying = json.dumps({"protocol": 1, **good, "dtype": "|O", "size": 1}).encode()
+        lying = json.dumps({"protocol": wire.PROTOCOL, **good, "dtype": "|O", "size": 1}).encode()
         messages = [
             [b""],
             [b"[" * 4000],
@@ -130,6 +131,19 @@ def test_bad_frames_are_refused_and_the_server_goes_on(local):
             client.ask(address, good, np.zeros(wire.MAX_REQUEST_BYTES, np.int64))
         assert np.array_equal(samples(fd.open_study(address), shuffle=True), local)
     assert not Path("unpickled").exists()
+
+
+def test_a_large_answer_comes_in_frames_that_each_show_the_server_alive():
+    """On a slow link, one frame that took longer than the heartbeats allow would end the feed."""
+    bids_run("wide", data=noise(0, shape=(30, 30, 10)))
+    with (
+        serving("--data", "wide") as (_, address),
+        mock.patch.object(wire, "decode", wraps=wire.decode) as decode,
+    ):
+        remote = fd.open_study(address).arrays()[0]
+    sizes = [len(frame) for call in decode.call_args_list for frame in call.args[0]]
+    assert max(sizes) == wire.FRAME_BYTES < sum(sizes) / 4
+    assert np.array_equal(remote, fd.open_study("wide").arrays()[0])
 
 
 def test_speed_measures_and_draws_a_remote_flow(simulated, cli):
