@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,16 +14,18 @@ from fmridecode._runtime.files import write_json
 from fmridecode._runtime.outputs import replacing, require_free
 from fmridecode._runtime.progress import progress
 from fmridecode._runtime.text import require_content
-from fmridecode.config.loading import validated
+from fmridecode.config.loading import flag, validated
 from fmridecode.config.settings import Settings, WindowSettings, names_of
 from fmridecode.errors import InputError
-from fmridecode.records import Array, Run
+from fmridecode.records import MODELLED_AS, UNLABELLED, Array, Event, MapRun, Run
 from fmridecode.samples.cleaning import stored_dtype
 from fmridecode.samples.plan import make_plan, rule_of
 from fmridecode.sources.events.labels import choose_classes
+from fmridecode.sources.events.reading import labelled_rows
 from fmridecode.sources.listing import Findings
 from fmridecode.sources.registration import require_registered
 from fmridecode.sources.selection import SELECTORS, select
+from fmridecode.sources.tables import Table, column_key
 from fmridecode.storage.description import Description, StoreDescription
 from fmridecode.storage.shards import write_shard
 from fmridecode.study.descriptions import BAKED, adopted, describe
@@ -31,7 +36,9 @@ from fmridecode.study.voxel_source import Store
 STORE_FILE = "store.json"
 # Release 1.1 kept this warning in a store whose few, large groups it had taken for families.
 _TOOK_DIAGNOSES = "is taken for families, so a model"
-_NARROWING = {*SELECTORS, "conditions", "where", "rename"}
+_EXPORTED = "exported condition"
+_RELABELLING = ("target", "label_column", "tasks_as_classes")
+_NARROWING = {*SELECTORS, "conditions", "where", "rename", *_RELABELLING}
 
 
 def export(study: Study, folder: Path, shard_bytes: int, overwrite: bool = False) -> int:
@@ -82,12 +89,7 @@ def _narrowed(
     """The choices that the store was exported with are in it already, and are not made twice."""
     ours, theirs = settings.model_dump(include=_NARROWING), validated(store.settings)
     new = {name: value for name, value in ours.items() if value != getattr(theirs, name)}
-    stale = theirs.rename or (ours["conditions"] and "conditions" not in new)
-    if new.get("rename") and stale:
-        raise InputError(
-            f"{settings.data} was exported with its own --rename or --conditions, which a new "
-            "--rename would contradict. Export it again without them."
-        )
+    _refuse_contradictions(new, theirs, store, settings.data)
     for name in (name for name in new if name.startswith("exclude_")):
         new[name] = [label for label in new[name] if label not in getattr(theirs, name)]
     if not (runs := select([stored.run for stored in store.runs], new)):
@@ -95,4 +97,59 @@ def _narrowed(
     if any(_TOOK_DIAGNOSES in warning for warning in store.warnings):
         runs = [replace(run, group=None) for run in runs]
         findings.warn("The store's column `group` is no longer taken for families.")
+    if new.get("tasks_as_classes") and not all(run.task for run in runs):
+        raise InputError(
+            f"--tasks-as-classes needs a task for each run, and {settings.data} lacks one."
+        )
+    if new.get("target") or new.get("label_column"):
+        runs = _relabelled(runs, settings.replace(label_column=new.get("label_column")), theirs)
     return choose_classes(runs, validated(new), frozenset(), partial, findings)
+
+
+def _refuse_contradictions(
+    new: Mapping[str, Any], theirs: Settings, store: Description, where: object
+) -> None:
+    """Refuse a new choice that needs what an exported one has renamed or left out."""
+    in_the_way = {
+        "rename": ["rename"] if "conditions" in new else ["rename", "conditions"],
+        "label_column": ["rename", "conditions", "tasks_as_classes"],
+        "target": ["target"] if "missing_target" in store.dropped else [],
+        "tasks_as_classes": ["tasks_as_classes"],
+    }
+    for option in new.keys() & in_the_way:
+        if exported := [flag(name) for name in in_the_way[option] if getattr(theirs, name)]:
+            raise InputError(
+                f"{where} was exported with its own {' and '.join(exported)}, which a new "
+                f"{flag(option)} would contradict. Export it again without."
+            )
+
+
+def _relabelled(runs: list[Run], settings: Settings, theirs: Settings) -> list[Run]:
+    """Label the events by the columns that they kept, as if their tables were read again."""
+    known = {name for run in runs for e in run.events + run.other_events for name in e.columns}
+    relabelled = []
+    for run in runs:
+        # An event that had no label may have one now, unless the export chose its conditions.
+        again = {
+            event: None
+            for event in run.other_events
+            if event.condition == UNLABELLED
+            and not (MODELLED_AS in event.columns or theirs.conditions)
+        }
+        events = sorted([*run.events, *again], key=lambda event: event.onset_s)
+        records = [{_EXPORTED: event.condition, **event.columns} for event in events]
+        times = () if isinstance(run, MapRun) else ("onset", "duration")  # maps keep their own
+        for record, event in zip(records, events, strict=True):
+            record.update(zip(times, map(repr, run.times_of(event)), strict=False))
+        # A column that is n/a throughout one run is known from the others.
+        names = {column_key(name): name for name in itertools.chain(sorted(known), *records)}
+        rows = [[record.get(name, "") for name in names.values()] for record in records]
+        where = Path(f"{settings.data} (the events of {run.name})")
+        table = Table(where, list(names.values()), list(enumerate(rows, 1)))
+        labels = labelled_rows(table, settings, _EXPORTED, without=(_EXPORTED, *times))
+        fresh = (
+            Event(e.onset_s, e.duration_s, *new) for e, new in zip(events, labels, strict=True)
+        )
+        others = (e for e in run.other_events if MODELLED_AS in e.columns or e not in again)
+        relabelled.append(replace(run, events=tuple(fresh), other_events=tuple(others)))
+    return relabelled
