@@ -186,6 +186,11 @@ class Cache:
         return FileLock(locks / f"{key}.lock")
 
 
+def is_made_here(path: Path) -> bool:
+    """Whether the file is of a simulated study, or was given in memory, and lies in a cache."""
+    return any(f"{kind}.fmridecode" in path.parts for kind in _MADE_HERE)
+
+
 def key_of(recipe: object, more: bytes = b"") -> str:
     """An entry's name: a digest of all that it is made from."""
     return hashlib.sha256(repr(recipe).encode() + more).hexdigest()[:40]

@@ -27,7 +27,7 @@ from fmridecode.samples.cleaning import check_freedom, clean, nuisance_basis, st
 from fmridecode.sources.images.duplicates import copies_error, versions_error
 from fmridecode.sources.images.volumes import read_header
 from fmridecode.spaces.base import Space
-from fmridecode.storage.cache import Cache, key_of
+from fmridecode.storage.cache import Cache, is_made_here, key_of
 from fmridecode.storage.entries import Entry
 from fmridecode.storage.same_scan import same_scans
 from fmridecode.storage.voxel_files import VoxelFiles
@@ -253,4 +253,6 @@ def _identity(path: Path) -> tuple[object, ...]:
     with path.open("rb") as stream:
         stream.seek(max(0, status.st_size - _END_BYTES))
         end = crc32(stream.read())
-    return os.path.realpath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, end
+    # Making a cache read-only moves the change time of the images that it holds itself.
+    changed_ns = 0 if is_made_here(path) else status.st_ctime_ns
+    return os.path.realpath(path), status.st_size, status.st_mtime_ns, changed_ns, end
