@@ -57,6 +57,7 @@ def make_study(
         ...     bold=[run.bold for run in runs],
         ...     events=[run.events_path for run in runs],
         ...     subjects=[run.subject for run in runs],
+        ...     conditions=["lh", "rh"],
         ... )
     """
     options["confounds"] = options.pop("strategy", None)
