@@ -60,7 +60,7 @@ def replacing(
             edited = earlier.delete_untouched()
             if keep_edits:
                 checksums = _beside_edits(fresh, checksums, earlier, edited)
-            stale = edited if earlier.path.exists() else _matching(folder, unlisted)
+            stale = edited if earlier.path.exists() or not unlisted else files_in(folder, *unlisted)
             Inventory(fresh, writer).save(checksums)
             restrict(fresh, sources)
             if is_new and not folder.exists():
@@ -69,10 +69,6 @@ def replacing(
                 _merge(fresh, earlier, [] if keep_edits else stale)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _matching(folder: Path, patterns: Sequence[str]) -> list[str]:
-    return files_in(folder, *patterns) if patterns else []
 
 
 def _beside_edits(

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -65,6 +65,9 @@ class BetaRule(Rule):
 
     noun = "beta"
     has_delay = False
+    method: ClassVar[str]
+    # For a design that is collinear.
+    _remedy: ClassVar[str] = "Check the events' times, --high-pass and --confounds."
 
     def cut(self, run: Run) -> Cut:
         design = self.design(run)
@@ -137,9 +140,8 @@ class BetaRule(Rule):
                 f"{every[high].max():,.0f}), and so are noisy. {self._remedy}"
             )
 
-    @property
-    def _remedy(self) -> str:
-        return "Check the events' times, --high-pass and --confounds."
+    def __str__(self) -> str:
+        return self.method
 
     def advice(self, run: Run) -> str:
         return (
@@ -158,20 +160,18 @@ class BetaRule(Rule):
 
 
 class LeastSquaresAll(BetaRule):
+    method = " by LSA"
+    _remedy = "--samples lss suits close events better."
+
     def estimate(self, design: DesignMatrix, cleaned: Cleaned) -> Estimates:
         weights, determined = _least_squares(cleaned([[i] for i in range(len(design.events))]))
         own = [number for (number,) in design.betas]
         yield weights[own], determined[own]
 
-    @property
-    def _remedy(self) -> str:
-        return "--samples lss suits close events better."
-
-    def __str__(self) -> str:
-        return " by LSA"
-
 
 class LeastSquaresSeparate(BetaRule):
+    method = " by LSS"
+
     def estimate(self, design: DesignMatrix, cleaned: Cleaned) -> Estimates:
         """Least squares separate (LSS), with one pseudo-inverse for all events.
 
@@ -194,11 +194,10 @@ class LeastSquaresSeparate(BetaRule):
             answers = [np.einsum("bt,tb->b", weights, x) for x in (own, sums[:, condition])]
             yield weights, np.isclose(answers[0], 1) & np.isclose(answers[1], 1)
 
-    def __str__(self) -> str:
-        return " by LSS"
-
 
 class Runwise(BetaRule):
+    method = ", one per condition and run"
+
     def design(self, run: Run) -> DesignMatrix:
         """One beta per condition. An event that could not be estimated alone still adds to it."""
         design, groups = super().design(run), dict[str, list[int]]()
@@ -213,9 +212,6 @@ class Runwise(BetaRule):
         others = design.by_condition(apart=frozenset().union(*design.betas))
         weights, determined = _least_squares(cleaned(design.betas + others))
         yield weights[: len(design.betas)], determined[: len(design.betas)]
-
-    def __str__(self) -> str:
-        return ", one per condition and run"
 
 
 BETA_RULES = {"lss": LeastSquaresSeparate, "lsa": LeastSquaresAll, "runwise": Runwise}

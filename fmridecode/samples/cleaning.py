@@ -31,12 +31,6 @@ _SAFE_SQUARES = (1e-20, 1e30)
 
 
 @dataclass(frozen=True)
-class Cleaned:
-    n_not_finite: int
-    n_constant: int
-
-
-@dataclass(frozen=True)
 class Nuisance:
     """All that cleaning removes from the volumes that are not censored."""
 
@@ -136,10 +130,11 @@ def check_freedom(run: Run, nuisance: Nuisance) -> None:
 
 def clean(
     raw: Array, run: Run, settings: CleaningSettings, nuisance: Nuisance, n_brain: int, out: Array
-) -> Cleaned:
+) -> tuple[int, int]:
     """Clean float32 (volumes, voxels) into `out`, whose rows may be the starts of `raw`'s own.
 
-    Censored volumes are left out of the fit, and become 0.
+    Censored volumes are left out of the fit, and become 0. Returns how many of the first `n_brain`
+    voxels are not finite, and how many are constant.
     """
     rows = kept_volumes(run) if run.confounds.censored else slice(None)
     not_finite, constant = np.zeros((2, raw.shape[1]), dtype=bool)
@@ -168,7 +163,7 @@ def clean(
             _check_size(part, run)
         out[rows, columns] = part
     out[list(run.confounds.censored)] = 0
-    return Cleaned(int(not_finite[:n_brain].sum()), int(constant[:n_brain].sum()))
+    return int(not_finite[:n_brain].sum()), int(constant[:n_brain].sum())
 
 
 def _centred(signal: Array) -> tuple[Array, Array, Array]:

@@ -47,7 +47,29 @@ class Rule:
     )
 
     def cut(self, run: Run) -> Cut:
-        return cut_run(run, self)
+        events = class_events(run, self.merge_gap_s)
+        if self.rest:
+            labelled = merged([*run.events, *run.other_events], self.merge_gap_s)
+            events = _in_order([*events, *_rest(labelled, run.timing, self)])
+        cut = Cut(events)
+        censored, block = run.confounds.censored, self.block
+        for number, event in enumerate(events):
+            span = covered(event, run.timing, self.delay_s)
+            count = len(span) // block or int(self.keep_short)
+            # Only the windows inside the run are listed, however long the event claims to be.
+            inside = range(
+                max(0, -(span.start // block)), min(count, (run.n_volumes - span.start) // block)
+            )
+            cut.dropped["outside_run"] += count - len(inside)
+            for first in (span.start + index * block for index in inside):
+                if censored.isdisjoint(range(first, first + block)):
+                    leeway = _leeway(first, block, span, run)
+                    cut.windows.append(
+                        Window(run.name, number, event.condition, first, block, leeway)
+                    )
+                else:
+                    cut.dropped["censored"] += 1
+        return cut
 
     @property
     def stated_delay_s(self) -> float | None:
@@ -93,30 +115,6 @@ class Cut:
     events: list[Event]
     windows: list[Window] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)
-
-
-def cut_run(run: Run, rule: Rule) -> Cut:
-    events = class_events(run, rule.merge_gap_s)
-    if rule.rest:
-        labelled = merged([*run.events, *run.other_events], rule.merge_gap_s)
-        events = _in_order([*events, *_rest(labelled, run.timing, rule)])
-    cut = Cut(events)
-    censored, block = run.confounds.censored, rule.block
-    for number, event in enumerate(events):
-        span = covered(event, run.timing, rule.delay_s)
-        count = len(span) // block or int(rule.keep_short)
-        # Only the windows inside the run are listed, however long the event claims to be.
-        inside = range(
-            max(0, -(span.start // block)), min(count, (run.n_volumes - span.start) // block)
-        )
-        cut.dropped["outside_run"] += count - len(inside)
-        for first in (span.start + index * block for index in inside):
-            if censored.isdisjoint(range(first, first + block)):
-                leeway = _leeway(first, block, span, run)
-                cut.windows.append(Window(run.name, number, event.condition, first, block, leeway))
-            else:
-                cut.dropped["censored"] += 1
-    return cut
 
 
 def covered(event: Event, timing: Timing, delay_s: float) -> range:

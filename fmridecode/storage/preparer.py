@@ -151,18 +151,16 @@ class Preparer:
         # Strips leave the room free. A run that fills it is cleaned where it lies, row by row.
         values = room.ravel().view(self.dtype)[: room.size].reshape(room.shape)
         step, start = 1 + self.space.n_features // 256, 0
-        marks, n_not_finite, n_constant = [], 0, 0
+        marks, n_zeroed = [], np.zeros(2, int)
         for raw in self.space.strips(run.series, self._settings.smooth, lambda: _check(stop), room):
             if raw is room:
                 values = room.view(self.dtype)[:, : room.shape[1]]
             n_brain, out = self.space.n_features - start, values[:, start : start + raw.shape[1]]
             marks.append(raw[:, -start % step : n_brain : step].copy())
-            cleaned = clean(raw, run, self._settings, nuisance, n_brain, out)
-            n_not_finite += cleaned.n_not_finite
-            n_constant += cleaned.n_constant
+            n_zeroed += clean(raw, run, self._settings, nuisance, n_brain, out)
             start += raw.shape[1]
         content = hashlib.sha256(np.hstack(marks).tobytes()).hexdigest()
-        return Entry(content, n_not_finite, n_constant), values
+        return Entry(content, *n_zeroed.tolist()), values
 
     def _room(self, n_volumes: int) -> Array:
         """This thread's memory for a run. Fresh pages would cost as much as the cleaning does."""

@@ -1,11 +1,11 @@
 from hypothesis import given, settings, strategies as st
 
 from fmridecode.records import Confounds, Event, Run, Timing
-from fmridecode.samples.windows import Rule, cut_run, merged
+from fmridecode.samples.windows import Rule, merged
 
 
 def starts(events, rule, timing):
-    return [w.first_volume for w in cut_run(Run("r", "s", timing, tuple(events)), rule).windows]
+    return [w.first_volume for w in rule.cut(Run("r", "s", timing, tuple(events))).windows]
 
 
 def test_the_manuals_example():
@@ -49,7 +49,7 @@ def test_the_rule_against_whole_milliseconds(tr, start, delay, block, events, ce
         tuple(Event(onset / 1000, duration / 1000, "a") for onset, duration in events),
         confounds=Confounds(censored=censored),
     )
-    cut = cut_run(run, Rule(delay / 1000, block))
+    cut = Rule(delay / 1000, block).cut(run)
     assert [(w.event, w.first_volume) for w in cut.windows] == expected
     assert cut.dropped.total() == dropped
     for window in cut.windows:

@@ -32,14 +32,14 @@ def read_events(
     files: RunFiles, timing: Timing, settings: SourceSettings, findings: Findings
 ) -> list[Stretch]:
     source, unit = files.events or {}, files.onset_unit
+
+    def events_in(table: Table, settings: SourceSettings, name: str | None = None) -> list[Event]:
+        unit_s = {"scans": timing.tr_s, "ms": 1e-3}.get(unit or "secs", 1.0)
+        return _events(table, labelled_rows(table, settings, name=name), unit_s, findings)
+
     if isinstance(source, Path) and source.suffix.lower() == ".mat":
         table, unit = spm_table(source, timing, unit)
-        events = _events(
-            table,
-            labelled_rows(table, settings.model_copy(update={"label_column": None})),
-            _seconds(unit, timing),
-            findings,
-        )
+        events = events_in(table, settings.model_copy(update={"label_column": None}))
     elif isinstance(source, Path | Table):
         table = _table(source, settings.label_column)
         if not table.find("onset") and settings.target:
@@ -50,16 +50,11 @@ def read_events(
         if not table.find("onset"):
             return read_volume_labels(table, timing, settings.label_column, findings)
         table = own_rows(table, files, timing, settings.label_column, findings)
-        events = _events(table, labelled_rows(table, settings), _seconds(unit, timing), findings)
+        events = events_in(table, settings)
         check_one_design(events, files, timing, settings.where)
     else:
-        events = [
-            event
-            for name, table in condition_tables(source, files, findings).items()
-            for event in _events(
-                table, labelled_rows(table, settings, name=name), _seconds(unit, timing), findings
-            )
-        ]
+        tables = condition_tables(source, files, findings).items()
+        events = [event for name, table in tables for event in events_in(table, settings, name)]
     _check_unit(events, timing, files.events_path, findings)
     events.sort(key=lambda event: (event.onset_s, event.duration_s, event.condition))
     return [Stretch(events, 0, timing.n_volumes)]
@@ -70,10 +65,6 @@ def _table(source: Path | Table, label_column: str | None) -> Table:
         return source
     timed = None if is_bare_list(source) else find_table(source, "onset")
     return timed or label_table(source, label_column)
-
-
-def _seconds(unit: str | None, timing: Timing) -> float:
-    return {"scans": timing.tr_s, "ms": 1e-3}.get(unit or "secs", 1.0)
 
 
 def labelled_rows(

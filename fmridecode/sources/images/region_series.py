@@ -15,27 +15,18 @@ from fmridecode.sources.images.checks import check_size, named_regions, parsing
 from fmridecode.sources.listing import Findings
 from fmridecode.sources.tables import Table, is_missing, read_numeric
 
-TABLE_SUFFIXES = (".tsv", ".csv", ".txt", ".1d")
+SUFFIXES = (".npy", ".tsv", ".csv", ".txt", ".1d")
 _TRANSPOSE = "Transpose it, to a row per volume and a column per region."
 _NOT_REGIONS = ("", "time", "volume", "index")
 
 
-def describe_table(files: tuple[Path, ...]) -> tuple[Image, float]:
-    regions, values = _table(files[0])
+def describe(files: tuple[Path, ...]) -> tuple[Image, float]:
+    regions, values = _read(files[0])
     return Image(files, regions, len(values)), 0.0
 
 
-def table_blocks(image: Image) -> Iterator[Array]:
-    yield _table(image.files[0])[1][image.first_volume :][: image.n_volumes]
-
-
-def describe_array(files: tuple[Path, ...]) -> tuple[Image, float]:
-    n_rows, n_columns = _array(files[0]).shape
-    return Image(files, Regions.numbered(n_columns), n_rows), 0.0
-
-
-def array_blocks(image: Image) -> Iterator[Array]:
-    yield np.array(_array(image.files[0])[image.first_volume :][: image.n_volumes])
+def blocks(image: Image) -> Iterator[Array]:
+    yield np.array(_read(image.files[0])[1][image.first_volume :][: image.n_volumes])
 
 
 def check_upright(
@@ -57,7 +48,11 @@ def check_upright(
         findings.warn(f"{shape}, {doubt}", image.files[0].name)
 
 
-def _array(path: Path) -> Array:
+def _read(path: Path) -> tuple[Regions, Array]:
+    return _array(path) if path.suffix.lower() == ".npy" else _table(path)
+
+
+def _array(path: Path) -> tuple[Regions, Array]:
     """Mapped, which reads only the header and can never unpickle."""
     with parsing(path, "a NumPy array of numbers"):
         array = np.lib.format.open_memmap(path, mode="r")
@@ -66,8 +61,9 @@ def _array(path: Path) -> Array:
             f"{path} holds {array.dtype} of the shape {array.shape}. Give real numbers, as volumes "
             "by regions; save a brain volume as NIfTI, which has its affine."
         )
-    check_size(path, *np.atleast_2d(array).shape)
-    return np.atleast_2d(array)
+    rows = np.atleast_2d(array)
+    check_size(path, *rows.shape)
+    return Regions.numbered(rows.shape[1]), rows
 
 
 def _table(path: Path) -> tuple[Regions, Array]:

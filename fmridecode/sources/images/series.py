@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Protocol
 
 import numpy as np
 
@@ -19,20 +19,14 @@ from fmridecode.sources.folders import matching
 from fmridecode.sources.images import cifti, gifti, region_series, volumes
 
 
-class Reader(NamedTuple):
-    """A file format. Its rows are volumes or maps, and its columns the image's `axis`."""
+class Reader(Protocol):
+    """The module of a file format. Rows are volumes or maps, and columns the image's `axis`."""
 
-    # What the files hold, from their headers where they have any, and their TR or 0.
-    describe: Callable[[tuple[Path, ...]], tuple[Image, float]]
-    # The image's rows in order, as read-only (rows, columns) arrays of the size that is cheapest.
-    blocks: Callable[[Image], Iterator[Array]]
+    def describe(self, files: tuple[Path, ...]) -> tuple[Image, float]:
+        """What the files hold, from their headers where they have any, and their TR or 0."""
 
-
-_VOLUMES = Reader(volumes.describe, lambda image: (row[None] for row in volumes.volumes(image)))
-_CIFTI = Reader(cifti.describe, cifti.blocks)
-_GIFTI = Reader(gifti.describe, gifti.blocks)
-_TABLE = Reader(region_series.describe_table, region_series.table_blocks)
-_ARRAY = Reader(region_series.describe_array, region_series.array_blocks)
+    def blocks(self, image: Image) -> Iterator[Array]:
+        """The rows in order, as read-only (rows, columns) arrays of the size that is cheapest."""
 
 
 def image_files(root: Path, cell: str) -> tuple[Path, ...]:
@@ -72,7 +66,7 @@ def _check_series(paths: list[Path], cell: str) -> None:
 def describe(files: tuple[Path, ...]) -> tuple[Image, float]:
     """A run or a file of maps, checked against the size limits, with its header's TR or 0."""
     reader = _reader(files[0])
-    if len(files) > 1 and reader not in (_VOLUMES, _GIFTI):
+    if len(files) > 1 and reader not in (volumes, gifti):
         raise InputError(
             f"{listed(files, 3)} are matched together, but each is whole by itself. "
             "Narrow the pattern to one file."
@@ -107,9 +101,7 @@ def first_row(image: Image) -> Array:
 def _reader(path: Path) -> Reader:
     require_content(path)
     if gifti.is_gifti(path):
-        return _GIFTI
-    if path.suffix.lower() == ".npy":
-        return _ARRAY
-    if path.suffix.lower() in region_series.TABLE_SUFFIXES:
-        return _TABLE
-    return _CIFTI if cifti.is_cifti(path) else _VOLUMES
+        return gifti
+    if path.suffix.lower() in region_series.SUFFIXES:
+        return region_series
+    return cifti if cifti.is_cifti(path) else volumes

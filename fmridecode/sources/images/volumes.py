@@ -164,6 +164,10 @@ def volumes(image: Image, count: int | None = None) -> Iterator[Array]:
             yield from _stream(read_header(path), 0, 1)
 
 
+def blocks(image: Image) -> Iterator[Array]:
+    return (volume[None] for volume in volumes(image))
+
+
 def read_volume(path: Path) -> tuple[Array, Grid]:
     """A single volume, such as a mask, flat with x fastest."""
     header = read_header(path)
@@ -198,20 +202,19 @@ def _header_tr(image: Any) -> float:
 
 
 def _check_length(header: Header) -> None:
-    size = require_content(header.data_file)
-    if header.data_file.suffix.lower() in (".gz", ".mgz"):
-        if not size >= 18 or size * _BEST_DEFLATE_RATIO < header.total_bytes:
+    size, suffix = require_content(header.data_file), header.data_file.suffix.lower()
+    must_read = suffix in (".bz2", ".zst")  # which record no length
+    if suffix in (".gz", ".mgz"):
+        if size < 18 or size * _BEST_DEFLATE_RATIO < header.total_bytes:
             raise _truncated(header)
         # Another length is legal too, after a footer, so then read to be sure.
         length = gzip_trailer(header.data_file)[1]
-        if length != header.total_bytes % 2**32 and not _has_whole_members(header, length):
-            with _opened(header) as stream:
-                _skip(stream, header.total_bytes, header)
-    elif header.data_file.suffix.lower() in (".bz2", ".zst"):  # which record no length
+        must_read = length != header.total_bytes % 2**32 and not _has_whole_members(header, length)
+    elif size < header.total_bytes and not must_read:
+        raise _truncated(header)
+    if must_read:
         with _opened(header) as stream:
             _skip(stream, header.total_bytes, header)
-    elif size < header.total_bytes:
-        raise _truncated(header)
 
 
 def _has_whole_members(header: Header, last_length: int) -> bool:
