@@ -14,7 +14,7 @@ import pandas as pd
 
 import fmridecode as fd
 from benchmarks.measuring import table
-from fmridecode.analyses.delay_check import default_delay
+from fmridecode.analyses.evidence.delay_check import default_delay
 from fmridecode.inference.metrics import paired_differences, score
 from fmridecode.samples.plan import USUAL_DELAY_S
 from fmridecode.targets.classes import Classes

@@ -68,7 +68,7 @@ def clean_and_pass(data: str, mask: str) -> dict[str, float]:
 
 
 def inspect(data: str) -> dict[str, float]:
-    from fmridecode.workflows.inspect import describe
+    from fmridecode.preparation.inspect import describe
 
     open_study, process = fd.open_study, psutil.Process()
     started, before = time.perf_counter(), process.io_counters().read_chars

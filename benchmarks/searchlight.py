@@ -20,13 +20,13 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from benchmarks.measuring import run, table
-from fmridecode.analyses.local.design import Design
-from fmridecode.analyses.local.engine import decode_blocks
-from fmridecode.analyses.local.inference import flipped, maximum_statistic
-from fmridecode.analyses.local.ridge import BatchedRidge
+from fmridecode.analyses.neighbourhoods.engine import BlockDecoder
+from fmridecode.analyses.neighbourhoods.labellings import FoldedLabels
+from fmridecode.analyses.neighbourhoods.ridge import BatchedRidge
 from fmridecode.config.settings import SplitSettings
+from fmridecode.inference.corrections import maximum_statistic
 from fmridecode.inference.folds import make_split
-from fmridecode.inference.group_tests import sign_flips
+from fmridecode.inference.group_tests import sign_flip_null
 from fmridecode.records import Array
 from fmridecode.samples.base import ArraySamples
 from fmridecode.spaces.regions import flat_space
@@ -121,17 +121,18 @@ def false_alarms(count: int) -> dict[str, float]:
         samples = ArraySamples(values, frame, flat_space(40), Classes(("a", "b", "c")))
         nulls: list[Array] = []
         for number, (rows, own) in enumerate(zip(rows_of, folds, strict=True)):
-            design = Design.of(samples.take(rows), own, 0 * rows, 99, 7 * study + number)
-            (block,) = decode_blocks(BatchedRidge(design, None, True), members, [0], 1)
+            labels = FoldedLabels.of(samples.take(rows), own, 0 * rows, 7 * study + number)
+            ridge = BatchedRidge(labels.permuted(range(99)), None, True)
+            block = BlockDecoder(labels.samples, members).decode(ridge, 0, 1, keep_scores=False)
             nulls.append(block.null.astype(np.float32))
         gains = np.stack([null[:, 0] for null in nulls[:6]], axis=1) - 1 / 3
         for name, null in {
             "one subject, permutations": nulls[0],
             "within subjects, permutations": np.mean(nulls[:6], axis=0),
-            "within subjects, sign flips": next(flipped(gains, sign_flips(6, 0))),
+            "within subjects, sign flips": next(sign_flip_null(gains, 0))[0],
             "across subjects, permutations": nulls[6],
         }.items():
-            alarms.setdefault(name, []).append(maximum_statistic([null])[1].min() <= 0.05)
+            alarms.setdefault(name, []).append(maximum_statistic([[null]]).p_fwe.min() <= 0.05)
     return {name: float(np.mean(found)) for name, found in alarms.items()}
 
 

@@ -3,13 +3,21 @@
 import dataclasses
 
 # What only the package's own layers call.
+_OF_RESULTS = {
+    *("read", "legacy", "metrics_class", "record_class", "record_file", "feature_spaces"),
+    *("has_table", "table", "title", "table_title", "template", "verdict", "test_details"),
+    *("cautions", "remarks", "score_table", "table_note", "exhibits", "methods", "page_values"),
+    *("write_report", "space"),
+}
 INTERNAL = {
     "Flow": {"batch_ids", "endless", "stream"},
     "LoadedRun": {"of", "voxel_source", "series"},
-    "Result": {"decoder", "delay_s", "has_x_fastest", "unseen_by", "space", "target"},
+    "LocalResult": _OF_RESULTS - {"space"} | {"noun", "has_group_scores"},
+    "Result": _OF_RESULTS | {"of", "decoder", "delay_s", "unseen_by", "target"},
     "Study": {
         *("contents", "make_split", "private_files", "recut", "relatives", "restated", "samples"),
-        *("sides", "space", "take", "target", "under", "with_windows"),
+        *("sides", "space", "take", "target", "under", "with_plan", "with_windows"),
+        "checksums",
     },
     "Window": {"leeway"},
 }

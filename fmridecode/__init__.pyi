@@ -1,4 +1,14 @@
 # The public names. `__init__.py` imports each on first use, and type checkers read them here.
+from .analyses.catalogue import open_local as open_local, open_result as open_result
+from .analyses.decoding import train as train
+from .analyses.decoding.result import Result as Result
+from .analyses.neighbourhoods.result import LocalResult as LocalResult
+from .analyses.regions import rois as rois
+from .analyses.searchlight import searchlight as searchlight
+from .analyses.trained_models.compare import compare as compare
+from .analyses.trained_models.evaluate import Evaluation as Evaluation, evaluate as evaluate
+from .analyses.trained_models.explain import explain as explain
+from .analyses.trained_models.predict import Decoding as Decoding, predict as predict
 from .config.settings import Augment as Augment
 from .errors import (
     FeedError as FeedError,
@@ -9,9 +19,8 @@ from .errors import (
 )
 from .flow.batches import Flow as Flow
 from .nets import build_model as build_model
+from .preparation.simulate import simulate as simulate
 from .records import Event as Event, Window as Window
-from .results.local import LocalResult as LocalResult, open_local as open_local
-from .results.result import Result as Result, open_result as open_result
 from .study.from_lists import make_study as make_study
 from .study.lab_scripts import (
     data_pipe as data_pipe,
@@ -21,12 +30,5 @@ from .study.linear_path import add_linear_path as add_linear_path
 from .study.loaded_run import LoadedRun as LoadedRun
 from .study.opening import open_study as open_study
 from .study.study import Study as Study
-from .workflows.compare import compare as compare
-from .workflows.evaluate import Evaluation as Evaluation, evaluate as evaluate
-from .workflows.explain import explain as explain
-from .workflows.local import rois as rois, searchlight as searchlight
-from .workflows.predict import Decoding as Decoding, predict as predict
-from .workflows.simulate import simulate as simulate
-from .workflows.train import train as train
 
 __version__: str

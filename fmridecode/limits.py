@@ -12,6 +12,11 @@ MAX_SERIES_BYTES = 2**35
 MAX_VOLUMES = 100_000
 MAX_IMAGE_BYTES = 2**38
 MAX_EVENT_SECONDS = 1e10
+MAX_PERMUTATIONS = 1_000_000
+# Combinations of the lists under [tune].
+MAX_CANDIDATES = 10_000
+# Pairs of a searchlight's centre and one of its members.
+MAX_NEIGHBOURS = 2**29
 # What a workbook or a MATLAB file, which are read whole, may hold once it is inflated.
 MAX_UNPACKED_BYTES = 256 * 2**20
 # Bytes that a GIFTI header may claim for each byte of its file, before it is read to be sure.

@@ -13,18 +13,15 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from fmridecode.analyses import decoding
+from fmridecode.analyses.decoding.result import Result
+from fmridecode.analyses.trained_models import evaluate as evaluation, predict as prediction
 from fmridecode.config.loading import load_settings
-from fmridecode.jobs.running import run_job
-from fmridecode.results.result import Result, open_result
+from fmridecode.preparation import prepare as preparation
 from fmridecode.sources.listing import natural_key
 from fmridecode.storage.cache import Cache
 from fmridecode.study.from_lists import cached_manifest
 from fmridecode.study.opening import PathLike
-from fmridecode.workflows import (
-    evaluate as evaluation,
-    predict as prediction,
-    prepare as preparation,
-)
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -62,17 +59,20 @@ def prepare(spark: SparkSession, runs: DataFrame, **options: Any) -> None:
 
     Raises:
         InputError: A run or a setting is at fault.
+
+    Example:
+        >>> fd.spark.prepare(spark, runs)
     """
-    preparation.prepare(load_settings(data=_manifest(runs, options), **options), spark=spark)
+    preparation.prepare(load_settings(data=_manifest(runs, options), **options), spark)
 
 
 def train(spark: SparkSession, runs: DataFrame, **options: Any) -> Frames:
-    """Train and test a net in a barrier stage of `workers` tasks.
+    """Train and test a decoder. A net trains in a barrier stage of `workers` tasks.
 
     Args:
         spark: The session.
         runs: A manifest's columns, with paths that every executor can read.
-        **options: The settings of `fmridecode.train`, with `trust_network=True`.
+        **options: The settings of `fmridecode.train`, with `trust_network=True` for a net.
 
     Returns:
         The metrics, predictions and history.
@@ -80,9 +80,11 @@ def train(spark: SparkSession, runs: DataFrame, **options: Any) -> Frames:
     Raises:
         InputError: A run or a setting is at fault.
         TrainingError: Training could not go on.
+
+    Example:
+        >>> fd.spark.train(spark, runs, model="ridge", out="on-spark").metrics.count()
     """
-    settings = load_settings(data=_manifest(runs, options), strategy="spark", **options)
-    result = run_job(settings, spark=spark)
+    result = decoding.train(_manifest(runs, options), spark=spark, **options)
     tables = (_metrics(result.metrics), result.predictions, result.history)
     return Frames(result.folder, *(_frame(spark, table) for table in tables))
 
@@ -103,10 +105,13 @@ def evaluate(
 
     Raises:
         InputError: A run or a setting is at fault.
+
+    Example:
+        >>> fd.spark.evaluate(spark, "lda", runs).predictions.count()
     """
-    found = evaluation.evaluate(result, _manifest(runs, options), spark=spark, **options)
+    scored = evaluation.evaluate(result, _manifest(runs, options), spark=spark, **options)
     return Frames(
-        found.folder, _frame(spark, _metrics(found.metrics)), _frame(spark, found.predictions)
+        scored.folder, _frame(spark, _metrics(scored.metrics)), _frame(spark, scored.predictions)
     )
 
 
@@ -126,10 +131,13 @@ def predict(
 
     Raises:
         InputError: A run or a setting is at fault.
+
+    Example:
+        >>> fd.spark.predict(spark, "lda", runs.limit(1)).count()
     """
     known = [name for name in ("bold", "confounds", "tr") if name in runs.columns]
     rows = [row.asDict() for row in runs.select(*known).collect()]
-    decoded = prediction.predict_many(open_result(result), rows, options, spark)
+    decoded = prediction.predict_many(result, rows, options, spark)
     tables = [d.probabilities.assign(run=row["bold"]) for d, row in zip(decoded, rows, strict=True)]
     return _frame(spark, pd.concat(tables))
 

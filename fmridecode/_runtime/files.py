@@ -12,6 +12,7 @@ import re
 import secrets
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -23,6 +24,9 @@ PARTIAL_PREFIX = ".partial-"
 _LONGEST_NAME_BYTES = 229
 _FORMULA = re.compile(r"'*[=+\-@]")
 _NUMBERS = re.compile(r"\[\n([-+.,e\d\s]+)\]")
+_tsv_writer = partial(csv.writer, delimiter="\t", lineterminator="\n")
+# Windows takes these for devices, whatever their ending.
+_DEVICE = r"^(?=(?i:con|prn|aux|nul|com\d|lpt\d) *(\.|$))."
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
@@ -62,32 +66,38 @@ def atomic(path: Path, sources: Collection[Path] = ()) -> Iterator[Path]:
 
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def write_json(path: Path, content: Any) -> None:
     """Indented, but with each list of numbers on one line."""
     text = json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False)
-    text = _NUMBERS.sub(lambda found: f"[{' '.join(found[1].split())}]", text)
+    text = _NUMBERS.sub(lambda match: f"[{' '.join(match[1].split())}]", text)
     write_text(path, text + "\n")
 
 
 def write_tsv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    write_cells(path, header, (map(cell_text, row) for row in rows))
+
+
+def write_cells(path: Path, header: Sequence[str], rows: Iterable[Iterable[str]]) -> None:
+    """Rows that have been through `cell_text`."""
     with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as stream:
-        stream_tsv(stream, header, rows)
+        _tsv_writer(stream).writerows(itertools.chain([map(cell_text, header)], rows))
 
 
 def stream_tsv(stream: TextIO, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    writer = csv.writer(stream, delimiter="\t", lineterminator="\n")
-    writer.writerow(map(_cell, header))
-    writer.writerows(map(_cell, row) for row in rows)
+    _tsv_writer(stream).writerows(map(cell_text, row) for row in itertools.chain([header], rows))
 
 
-def _cell(value: Any) -> str:
+def cell_text(value: Any) -> str:
     if value is None or value != value:
         return "n/a"
+    if isinstance(value, float):
+        # A large value, such as a timestamp, may vary only in its last digits.
+        return f"{value:.8g}" if abs(value) < 1e5 else f"{value:.15g}"
     if not isinstance(value, str):
-        return f"{value:.8g}" if isinstance(value, float) else str(value)
+        return str(value)
     # A spreadsheet would run this cell as a formula; an apostrophe keeps it text.
     return f"'{value}" if _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
 
@@ -97,22 +107,26 @@ def unguarded(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def file_name(text: str) -> str:
-    """A user's label as a file name: distinct for distinct labels, and inside its folder."""
+def file_name(text: str, stands_alone: bool = False) -> str:
+    """A user's label as a file name: distinct for distinct labels, and inside its folder.
+
+    One that `stands_alone` has nothing before it, and only an ending after it.
+    """
     unsafe = r'[\x00-\x1f<>:"/\\|?*%]|^[.\-]|[. ]$'
-    name = re.sub(unsafe, lambda found: f"%{ord(found[0]):02X}", text)
-    if len(name.encode()) <= _LONGEST_NAME_BYTES:
+    unsafe += f"|{_DEVICE}" if stands_alone else ""
+    name = re.sub(unsafe, lambda match: f"%{ord(match[0]):02X}", text)
+    if len(os.fsencode(name)) <= _LONGEST_NAME_BYTES:
         return name
-    return f"{name[:40]}-{hashlib.sha256(text.encode()).hexdigest()[:12]}"
+    return f"{name[:40]}-{hashlib.sha256(os.fsencode(text)).hexdigest()[:12]}"
 
 
-def check_format(found: Any, known: int, where: object) -> None:
+def check_format(version: Any, known: int, where: object) -> None:
     """Refuse stored data whose format version this release does not know."""
-    if type(found) is not int or found < 1:
+    if type(version) is not int or version < 1:
         raise InputError(f"{where} has no valid format version. Write it again with fmridecode.")
-    if found > known:
+    if version > known:
         raise InputError(
-            f"{where} has format version {found}, and this release reads up to {known}. "
+            f"{where} has format version {version}, and this release reads up to {known}. "
             "Upgrade fmridecode to open it."
         )
 

@@ -54,6 +54,10 @@ class Inventory:
         is_plain_file = path.is_file() and not path.is_symlink()
         return is_plain_file and name in self.checksums and self.checksums[name] == checksum(path)
 
+    def is_cut_short(self, name: str) -> bool:
+        size = str(self.checksums.get(name, "")).partition("-")[0]
+        return size.isdecimal() and (self.folder / name).stat().st_size < int(size)
+
     def save(self, checksums: dict[str, str]) -> None:
         write_json(self.path, dict(sorted(checksums.items())))
 

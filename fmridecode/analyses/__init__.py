@@ -1,1 +1,1 @@
-"""What makes an accuracy believable: baselines, controls, the audit, the delay and maps."""
+"""One package for each question, and those that the questions share."""

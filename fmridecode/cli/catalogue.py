@@ -10,28 +10,30 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
+from fmridecode.analyses.catalogue import QUESTIONS
 from fmridecode.cli.help import Sectioned
 
 # Each command's module in this package, and its line in the list.
 _COMMANDS = {
-    "train": ("modelling", "Train and test a decoder, from a data folder to a result folder."),
+    **{name: ("questions", question.summary) for name, question in QUESTIONS.items()},
     "inspect": ("data", "Show what was found and how it will be cut, from headers and text files."),
     "simulate": ("data", "Write a simulated study, with its true maps."),
     "prepare": ("data", "Clean the runs into the cache, ahead of training."),
     "evaluate": (
-        "modelling",
+        "trained_models",
         "Score a trained model on labelled runs; by default, its own test runs.",
     ),
     "predict": (
-        "modelling",
+        "trained_models",
         "Decode unlabelled runs: each volume's probabilities, and the episodes.",
     ),
-    "explain": ("modelling", "Write a brain map per class, and add the maps to the report."),
-    "compare": ("modelling", "Compare results that were tested on the same samples, pair by pair."),
-    "report": ("modelling", "Build a result's page, figures and methods again."),
-    "models": ("modelling", "List the built-in networks and their sizes."),
-    "rois": ("local", "Fit a decoder to each region of an atlas, and test the group."),
-    "searchlight": ("local", "Fit a decoder around every voxel or vertex, and map the scores."),
+    "explain": ("trained_models", "Write a brain map per class, and add the maps to the report."),
+    "compare": (
+        "trained_models",
+        "Compare results that were tested on the same samples, pair by pair.",
+    ),
+    "report": ("questions", "Build a result's page, figures and methods again."),
+    "models": ("trained_models", "List the built-in networks and their sizes."),
     "export": ("data", "Write the cleaned study as an LMDB store, which --data then takes."),
     "serve": ("data", "Clean the study, then serve it to 'train --from' until Ctrl-C."),
     "keys": ("data", "Make the CURVE keys that a feed between machines needs."),
@@ -65,6 +67,7 @@ class _OnDemand(Mapping[str, Any]):
 def _built(name: str) -> Any:
     module, summary = _COMMANDS[name]
     alone = typer.Typer(add_completion=False, rich_markup_mode=None)
-    function = getattr(import_module(f"fmridecode.cli.{module}"), name)
-    alone.command(cls=Sectioned, short_help=summary)(function)
+    commands = import_module(f"fmridecode.cli.{module}")
+    function = commands.command_for(name) if name in QUESTIONS else getattr(commands, name)
+    alone.command(name, cls=Sectioned, short_help=summary)(function)
     return typer.main.get_command(alone)

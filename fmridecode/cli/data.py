@@ -56,8 +56,8 @@ def inspect(
     \b
     Example: fmridecode inspect --data bids --task objects --plot runs.png
     """
-    from fmridecode.workflows import inspect
-    from fmridecode.workflows.prepare import open_for_feeding
+    from fmridecode.preparation import inspect
+    from fmridecode.preparation.prepare import open_for_feeding
 
     study = open_for_feeding(_settings(options))
     if windows is not None:
@@ -77,7 +77,7 @@ def simulate(folder: Destination = None, **options: Any) -> None:
     \b
     Example: fmridecode simulate --out simulated --subjects 6 --resolution 6
     """
-    from fmridecode.workflows.simulate import simulate
+    from fmridecode.preparation.simulate import simulate
 
     folder = simulate(_destination(folder, options.pop("out")), **opt.given(options))
     say(
@@ -86,22 +86,17 @@ def simulate(folder: Destination = None, **options: Any) -> None:
     )
 
 
-@opt.taking(STUDY, SPARK, "from_model")
-def prepare(
-    shard: Annotated[
-        str | None, typer.Option(metavar="I/N", help="Clean only share I of N, from 1.")
-    ] = None,
-    **options: Any,
-) -> None:
+@opt.taking(STUDY, SPARK, "from_model", "shard")
+def prepare(**options: Any) -> None:
     """Clean the runs into the cache, ahead of training.
 
     \b
     Example: fmridecode prepare --data hcp --task motor --resolution 4
     """
+    from fmridecode.preparation.prepare import prepare
     from fmridecode.storage.cache import Cache
-    from fmridecode.workflows.prepare import prepare
 
-    study = prepare(_settings(options), shard)
+    study = prepare(_settings(options))
     say(f"{_runs(study)} ready in {Cache.of(study.settings).root}")
     say(f"Each has {study.space}.")
 
@@ -121,10 +116,10 @@ def export(
     \b
     Example: fmridecode export --data hcp --task motor --out motor-store
     """
+    from fmridecode.preparation.prepare import open_for_feeding
     from fmridecode.samples.betas import BETA_RULES
     from fmridecode.study.export import export
     from fmridecode.study.export_betas import export_betas
-    from fmridecode.workflows.prepare import open_for_feeding
 
     folder = _destination(folder, options["out"])
     study = open_for_feeding(_settings(options))
@@ -153,8 +148,8 @@ def serve(
     \b
     Example: fmridecode serve --data hcp --task motor --bind tcp://0.0.0.0:5555 --keys keys
     """
+    from fmridecode.preparation.prepare import open_for_serving
     from fmridecode.study.remote import serve_study
-    from fmridecode.workflows.prepare import open_for_serving
 
     address = bind if port is None else f"{bind.rpartition(':')[0]}:{port}"
     study = open_for_serving(_settings(options))
@@ -174,14 +169,14 @@ def speed(
     \b
     Example: fmridecode speed --from tcp://127.0.0.1:5555 --show batch.png
     """
-    from fmridecode.workflows.prepare import open_for_feeding
-    from fmridecode.workflows.speed import measure
+    from fmridecode.preparation.prepare import open_for_feeding
+    from fmridecode.preparation.speed import measure
 
     study = open_for_feeding(_settings(options))
     samples, megabytes = measure(study, seconds, show)
     say(
-        f"{samples:,.0f} {'simulated ' * study.simulated}samples/s, {megabytes:,.1f} MB/s as "
-        "float32 batches"
+        f"{samples:,.0f} {'simulated ' if study.simulated else ''}samples/s, "
+        f"{megabytes:,.1f} MB/s as float32 batches"
     )
 
 
@@ -217,18 +212,18 @@ def cache(
 
     if action not in ("show", "clear"):
         raise InputError(f"The cache can 'show' or 'clear', not '{action}'.")
-    found = Cache.of(_settings(options))
+    cache = Cache.of(_settings(options))
     if action == "clear":
-        found.clear()
-    sizes = [size for _, size in found.entries()]
-    say(f"Cache: {found.root}")
+        cache.clear()
+    sizes = [size for _, size in cache.entries()]
+    say(f"Cache: {cache.root}")
     say(
         f"{len(sizes)} cleaned runs take {sum(sizes) / 1e9:.3g} GB of at most "
-        f"{found.limit_bytes / 1e9:g} GB."
+        f"{cache.limit_bytes / 1e9:g} GB."
     )
     say(
         "Simulated studies, and images that were given in memory, take "
-        f"{found.other_bytes() / 1e9:.3g} GB."
+        f"{cache.other_bytes() / 1e9:.3g} GB."
     )
-    if action == "clear" and found.other_bytes():
+    if action == "clear" and cache.other_bytes():
         say("Those files were kept, since nothing shows that they are as fmridecode wrote them.")

@@ -14,6 +14,7 @@ import typer
 from fmridecode import __version__
 from fmridecode._runtime.progress import announced, printable
 from fmridecode._runtime.signals import Terminated, on_sigterm, terminate
+from fmridecode._runtime.text import reading
 from fmridecode.cli.catalogue import Catalogue
 from fmridecode.errors import FmridecodeError, InputError
 
@@ -54,7 +55,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label that a terminal cannot show is no fault
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with announced(), on_sigterm(terminate):
+        with announced(), on_sigterm(terminate), reading():
             app(prog_name="fmridecode")
     except FmridecodeError as error:
         _leave(f"Error: {error}", 2 if isinstance(error, InputError) else 1)
@@ -62,7 +63,7 @@ def main() -> None:
         general = "Use a coarser --resolution, a smaller --mask, or fewer runs."
         _leave(f"Error: out of memory. {getattr(error, '__notes__', [general])[0]}", 1)
     except Terminated:
-        _leave("Stopped by SIGTERM. Training continues from its checkpoint with --resume.", 143)
+        _leave("Stopped by SIGTERM.", 143)
 
 
 def _tune_process() -> None:

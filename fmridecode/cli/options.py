@@ -30,17 +30,17 @@ def taking(*choices: Choice) -> Callable[[F], F]:
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
-    found = {name: value for name, value in options.items() if value is not None and value != []}
-    if "servers" in found:
-        found["servers"] = ",".join(found["servers"])
-    return found
+    stated = {name: value for name, value in options.items() if value is not None and value != []}
+    if "servers" in stated:
+        stated["servers"] = ",".join(stated["servers"])
+    return stated
 
 
 def _parameter(option: Option) -> inspect.Parameter:
     # Values stay text here, so that flags and files are checked by one set of rules.
     kind = (list[str] if option.repeats else str if option.metavar else bool) | None
     default = {"true": "on", "false": ""}.get(option.default, option.default)
-    text = option.help + " May be repeated." * option.repeats
+    text = option.help + (" May be repeated." if option.repeats else "")
     info = typer.Option(
         option.spelling,
         metavar=option.metavar,

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fmridecode._runtime.progress import log, printable
+from fmridecode._runtime.progress import printable
 from fmridecode.errors import counted, listed
 
 _MOST_ROWS = 60
@@ -33,10 +32,10 @@ def where(folder: Path) -> None:
         say(f"Report:  {folder / 'report.html'}")
 
 
-def study_summary(found: Mapping[str, Any]) -> None:
+def study_summary(study: Mapping[str, Any]) -> None:
     from fmridecode.report.wording import exclusions
 
-    runs, samples = found["runs"], f"{found['sample_noun'].capitalize()}s"
+    runs, samples = study["runs"], f"{study['sample_noun'].capitalize()}s"
     is_series = runs[0]["tr"] is not None
     cells = {
         "Subject": lambda run: run["subject"],
@@ -52,36 +51,20 @@ def study_summary(found: Mapping[str, Any]) -> None:
     if len(runs) > _MOST_ROWS:
         say(f"... and {len(runs) - _MOST_ROWS} more; --json lists them all.")
     say()
-    table(("Condition" if found["target"] else "Class", samples), found["windows"].items())
-    kind = "simulated run" if found["simulated"] else "run"
+    table(("Condition" if study["target"] else "Class", samples), study["windows"].items())
+    kind = "simulated run" if study["simulated"] else "run"
     subjects = counted(len({run["subject"] for run in runs}), "subject")
     say(f"\nFound {counted(len(runs), kind)} of {subjects}.")
-    say(f"Space: {found['space']}.")
-    how = f" ({found['samples']})" * is_series
-    if found["hrf_delay"] is not None:
+    say(f"Space: {study['space']}.")
+    how = f" ({study['samples']})" if is_series else ""
+    if study["hrf_delay"] is not None:
         how = (
-            f" of {counted(found['block'], 'volume')}, {found['hrf_delay']:g} s after their events"
+            f" of {counted(study['block'], 'volume')}, {study['hrf_delay']:g} s after their events"
         )
-    say(f"{samples}: {sum(found['windows'].values())}{how}.")
-    if found["target"]:
-        say(f"Target: {found['target']}.")
+    say(f"{samples}: {sum(study['windows'].values())}{how}.")
+    if study["target"]:
+        say(f"Target: {study['target']}.")
     if is_series:
         columns = dict.fromkeys(column for run in runs for column in run["confound_columns"])
         say(f"Confounds: {listed(columns, 12)}.")
-    say(f"Dropped: {'; '.join(exclusions(found['dropped'])) or 'none'}.")
-
-
-def result_summary(result: Any) -> None:
-    from fmridecode.report import verdict
-
-    metrics = result.metrics
-    for warning in verdict.warnings(result):
-        log.warning("%s", warning)
-    say()
-    table(*verdict.score_table(result))
-    say("\n" + "\n".join(verdict.verdict(result) + verdict.permutation_sentences(result)))
-    if metrics["data_wait_share"] is not None:
-        say(f"Training waited for data {metrics['data_wait_share']:.0%} of the time.")
-    where(result.folder)
-    if not (result.folder / "maps").exists():
-        say(f"For brain maps: fmridecode explain {shlex.quote(str(result.folder))}")
+    say(f"Dropped: {'; '.join(exclusions(study['dropped'])) or 'none'}.")

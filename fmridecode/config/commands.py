@@ -7,13 +7,13 @@ import textwrap
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias, TypeVar
 
-from fmridecode.config.panels import DATA, EVIDENCE, EXECUTION, MODEL, Option, Panel, options_of
+from fmridecode.config.panels import DATA, EXECUTION, Option, Panel, options_of
 from fmridecode.config.settings import (
+    OPTIONS,
     CacheSettings,
     CleaningSettings,
     FeedSettings,
     Group,
-    Settings,
     SourceSettings,
     WindowSettings,
 )
@@ -24,7 +24,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 Choice: TypeAlias = "str | type[Group] | Panel | Option | tuple[Choice, ...]"
 
 SETTINGS_HEADING = "Settings, which are keywords:"
-_SETTINGS = {option.name: option for option in options_of(Settings)}
 
 CONFIG = Option("config", "FILE", "A TOML file of settings. Those given here override it.")
 OUT = (
@@ -37,7 +36,8 @@ OWN_LAYERS = Option(
 STUDY = (CONFIG, SourceSettings, WindowSettings, CleaningSettings, CacheSettings)
 SPARK = ("strategy", "workers", "master")
 
-TRAIN = (CONFIG, Settings)
+# What the runner gives every question.
+RUNNING = (FeedSettings, SPARK, OUT, "resume", "shard", "report")
 EXPLAIN = (
     DATA,
     ("conditions", "where", "rename", "label_column", "hrf_delay", "merge_gap", "tr"),
@@ -52,36 +52,6 @@ PREDICT = (
     Option("events", "FILE", "True events, only to score the detected episodes."),
     ("tr", "motion_format", CacheSettings, OWN_LAYERS, OUT),
 )
-_LOCAL = (
-    STUDY,
-    ("split", "folds", "train_on", "test_on", "within", "seed"),
-    Option("model", "NAME", "ridge, which is fast, or lda, svm or logistic.", "ridge", MODEL.title),
-    Option(
-        "alpha",
-        "A",
-        "Ridge's penalty, as in scikit-learn.",
-        "from the data's scale, without labels",
-        MODEL.title,
-    ),
-    (FeedSettings, SPARK, OUT, "resume", "report"),
-)
-
-
-def _permutations(default: str) -> Option:
-    text = "Permute the labels this often. With 0, --within subject flips the subjects' signs."
-    return Option("permutations", "N", text, default, EVIDENCE.title)
-
-
-ROIS = (
-    Option("atlas", "ATLAS", "A label image, dlabel, label.gii or folder of masks."),
-    _LOCAL,
-    _permutations("1000 for ridge, else 0"),
-)
-SEARCHLIGHT = (
-    Option("radius", "MM", "The radius of a sphere, or of a disc along the surface."),
-    _LOCAL,
-    _permutations("0"),
-)
 
 
 def chosen_options(*choices: Choice) -> list[Option]:
@@ -90,11 +60,15 @@ def chosen_options(*choices: Choice) -> list[Option]:
     return sorted(options.values(), key=lambda option: option.panel == EXECUTION.title)
 
 
-def listing(*choices: Choice, but: tuple[str, ...] = ()) -> Callable[[F], F]:
+def names_taken(*choices: Choice) -> set[str]:
+    return {option.name for option in _options(choices)}
+
+
+def listing(*choices: Choice) -> Callable[[F], F]:
     """End a function's docstring with the settings that it takes as keywords."""
 
     def decorate(function: F) -> F:
-        left_out = {*inspect.signature(function).parameters, *but}
+        left_out = inspect.signature(function).parameters
         panels: dict[str, list[str]] = {"": []}
         for option in chosen_options(*choices):
             if option.name not in left_out:
@@ -120,11 +94,11 @@ def _entry(option: Option) -> str:
 def _options(choice: Choice) -> Iterator[Option]:
     match choice:
         case str():
-            yield _SETTINGS[choice]
+            yield OPTIONS[choice]
         case Option():
             yield choice
         case Panel():
-            yield from (option for option in _SETTINGS.values() if option.panel == choice.title)
+            yield from (option for option in OPTIONS.values() if option.panel == choice.title)
         case tuple():
             for each in choice:
                 yield from _options(each)

@@ -12,10 +12,13 @@ import tomli_w
 from pydantic import ValidationError
 
 from fmridecode._runtime.text import read_text
-from fmridecode.config.migration import migrated
+from fmridecode.config.applicability import check_kind_of_sample
+from fmridecode.config.migration import format_of_result, migrated
 from fmridecode.config.models import ModelFile
-from fmridecode.config.sample_kinds import IDLE, check_applicable
-from fmridecode.config.settings import PATHS, FeedSettings, Group, Settings
+from fmridecode.config.panels import flag
+from fmridecode.config.relocation import relocated
+from fmridecode.config.settings import PATHS, FeedSettings, Group, Settings, idle_values
+from fmridecode.config.values import as_path
 from fmridecode.errors import InputError, did_you_mean
 
 G = TypeVar("G", bound=Group)
@@ -34,7 +37,7 @@ def load_settings(config: str | os.PathLike[str] | None = None, **flags: Any) ->
 
 def validated(values: Mapping[str, Any], where: object = None) -> Settings:
     settings = checked(Settings, values, where)
-    check_applicable(settings)
+    check_kind_of_sample(settings)
     return settings
 
 
@@ -52,23 +55,28 @@ def checked(group: type[G], values: Mapping[str, Any], where: object = None) -> 
 def to_toml(settings: Settings) -> str:
     """Everything that repeats a run. Where it was written, and on what machine, is left out."""
     values = settings.outcome() | (settings.values(FeedSettings) if settings.servers else {})
-    values = {name: value for name, value in values.items() if name not in IDLE[settings.samples]}
+    idle = idle_values(settings.samples)
+    values = {name: value for name, value in values.items() if name not in idle}
     values["tune"] = {name: choices for name, choices in values["tune"].items() if choices}
     unset = "".join(f"# {name} is not set\n" for name, value in values.items() if value is None)
     return unset + "\n" + tomli_w.dumps({k: v for k, v in values.items() if v is not None})
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def differences(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:
-    """Name each of our settings that has another value among theirs."""
-    return [
+def require_same(
+    ours: Mapping[str, Any],
+    theirs: Mapping[str, Any],
+    fixed: Collection[str],
+    conflict: str,
+    fix: str,
+) -> None:
+    """Refuse if a `fixed` setting differs. `conflict` begins the message, and `fix` ends it."""
+    changed = [
         f"{name} ({flag(name)}) is {value!r} here and {theirs[name]!r} there"
         for name, value in ours.items()
-        if name in theirs and theirs[name] != value
+        if name in fixed and name in theirs and theirs[name] != value
     ]
+    if changed:
+        raise InputError(f"{conflict}: {'; '.join(changed)}. {fix}")
 
 
 def inherit(
@@ -76,14 +84,12 @@ def inherit(
 ) -> Settings:
     """What we stated, over the settings of a store, a server, a model or an earlier job.
 
-    Those that they have `fixed` can only be repeated. If one differs, `conflict` begins the
-    message and `fix` ends it.
+    Those that they have `fixed` can only be repeated.
     """
     given = ours.given()
-    if changed := differences({k: v for k, v in given.items() if k in fixed}, theirs):
-        raise InputError(f"{conflict}: {'; '.join(changed)}. {fix}")
+    require_same(given, theirs, fixed, conflict, fix)
     if given.get("samples", kind := theirs.get("samples", "windows")) != kind:
-        idle = {*IDLE[kind], *IDLE[ours.samples]}
+        idle = idle_values(kind) | idle_values(ours.samples)
         theirs = {name: value for name, value in theirs.items() if name not in idle}
     return validated({**theirs, **given})
 
@@ -93,11 +99,13 @@ def _read(path: Path) -> dict[str, Any]:
         content = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from None
-    values = migrated({name.replace("-", "_"): value for name, value in content.items()}, path)
+    values = {name.replace("-", "_"): value for name, value in content.items()}
     for name in PATHS & values.keys():
         values[name] = _beside(path, values[name])
     if isinstance(model := values.get("model"), str) and ModelFile.parse(model):
         values["model"] = str(_beside(path, model))
+    if version := format_of_result(path):
+        values = relocated(migrated(values, version), path.parent)
     checked(Settings, values, path)
     return values
 
@@ -105,7 +113,7 @@ def _read(path: Path) -> dict[str, Any]:
 def _beside(file: Path, value: Any) -> Any:
     if isinstance(value, list):
         return [_beside(file, each) for each in value]
-    return file.parent / Path(value).expanduser() if isinstance(value, str) else value
+    return file.parent / as_path(value) if isinstance(value, str) else value
 
 
 def _describe(fault: Mapping[str, Any], group: type[Group]) -> str:
@@ -116,4 +124,4 @@ def _describe(fault: Mapping[str, Any], group: type[Group]) -> str:
         known = table.model_fields
         return f"There is no setting '{unknown}'.{did_you_mean(unknown, known)}"
     reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    return f"The setting {name} ({flag(name)}) cannot be {fault['input']!r}: {reason}."
+    return f"The setting {name} ({flag(name)}) cannot be {fault['input']!r:.200}: {reason}."

@@ -12,9 +12,9 @@ from fmridecode.errors import InputError
 _IDLE_WEIGHT_DECAY = 1e-4
 
 
-def migrated(values: dict[str, Any], path: Path) -> dict[str, Any]:
-    """The values of a settings file, brought up to date if it is that of an earlier result."""
-    if _format_of_result(path) not in (1, 2):
+def migrated(values: dict[str, Any], version: object) -> dict[str, Any]:
+    """The settings of a result of this format, brought up to date."""
+    if version not in (1, 2):
         return values
     values = dict(values)
     if values.get("model") == "resnet":
@@ -24,10 +24,11 @@ def migrated(values: dict[str, Any], path: Path) -> dict[str, Any]:
     return values
 
 
-def _format_of_result(path: Path) -> object:
+def format_of_result(path: Path) -> object:
+    """The format of the result whose settings this file holds, or `None` if it is no result's."""
     if path.name != "config.toml":
         return None
     try:
         return read_json(path.with_name("metrics.json")).get("format_version")
-    except InputError:  # it is no result's
+    except InputError:
         return None

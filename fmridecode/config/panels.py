@@ -1,4 +1,4 @@
-"""How a setting is presented: its flag, its help, and the heading that it stands under."""
+"""What a setting declares: its flag, its help, its heading, and where it applies."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel, Field
+
+from fmridecode.config.needs import Need
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,14 @@ class Option:
     panel: str = ""
     flag: str | None = None
     repeats: bool = False
+    needs: Need | None = None
+    # Whether it is refused, and not only warned of, where it can have no effect.
+    essential: bool = False
+    # The kinds of sample that it applies to, if not all; and its value for the others.
+    kinds: tuple[str, ...] = ()
+    off: Any = None
+    # Whether it makes or joins classes, which a continuous target does not have.
+    labels_classes: bool = False
 
     @property
     def spelling(self) -> str:
@@ -40,23 +50,27 @@ class Panel:
         metavar: str | None,
         help: str,
         usual: str | None = None,
-        *,
-        flag: str | None = None,
-        repeats: bool = False,
+        **more: Any,
     ) -> Any:
-        """`usual` says what happens when the setting is left out, if its default does not."""
+        """`usual` says what happens when the setting is left out, if its default does not.
+
+        `more` are further fields of `Option`.
+        """
         shown = _in_words(default) if usual is None else usual
-        extra: dict[str, Any] = {"metavar": metavar, "default": shown, "panel": self.title}
-        extra |= {"flag": flag, "repeats": repeats}
+        extra = {"metavar": metavar, "default": shown, "panel": self.title, "off": default} | more
         return Field(default, description=help, json_schema_extra=extra)
 
 
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
 def options_of(group: type[BaseModel]) -> list[Option]:
-    found = []
+    options = []
     for name, field in group.model_fields.items():
         extra: Any = field.json_schema_extra
-        found.append(Option(name, help=str(field.description), **extra))
-    return found
+        options.append(Option(name, help=str(field.description), **extra))
+    return options
 
 
 def _in_words(default: Any) -> str:

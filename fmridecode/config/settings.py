@@ -1,20 +1,19 @@
 """Every setting, declared once. Those that change results are apart from the rest.
 
-Flags, `--help` and the tables of docs/settings.md derive from these declarations.
+Flags, `--help`, the tables of docs/settings.md and the warnings about options that have no effect
+all derive from these declarations.
 """
 
 from __future__ import annotations
 
 import itertools
-import os
-import re
+import math
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeFloat,
@@ -24,90 +23,39 @@ from pydantic import (
     model_validator,
 )
 
-from fmridecode.config.models import ModelFile, traits_of
-from fmridecode.config.panels import CLEANING, DATA, EVIDENCE, EXECUTION, LABELS, MODEL, SPLIT
-from fmridecode.config.sample_kinds import IDLE
+from fmridecode.config import needs
+from fmridecode.config.models import traits_of
+from fmridecode.config.panels import (
+    CLEANING,
+    DATA,
+    EVIDENCE,
+    EXECUTION,
+    LABELS,
+    MODEL,
+    SPLIT,
+    options_of,
+)
+from fmridecode.config.values import (
+    AnyCase,
+    Filters,
+    Joined,
+    Location,
+    Locations,
+    ModelName,
+    Names,
+    Renames,
+    Shard,
+    Share,
+    split_names,
+)
+from fmridecode.limits import MAX_CANDIDATES, MAX_PERMUTATIONS
 
 _MODELS_OWN = "the model's own"
+# The kinds of sample that are made from time series.
+_SERIES = ("windows", "lss", "lsa", "runwise")
 
-
-def _names(value: Any) -> Any:
-    if isinstance(value, str):
-        value = value.split(",")
-    elif isinstance(value, int | float):
-        value = [value]
-    if not hasattr(value, "__iter__"):
-        return value
-    return [str(name).strip() for name in value if str(name).strip()]
-
-
-def _several(value: Any) -> Any:
-    return [value] if isinstance(value, str | os.PathLike) else value
-
-
-def _joined(value: Any) -> Any:
-    return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
-
-
-# A plus that joins two labels, unlike those of CS+ and +$5.
-_PLUS = re.compile(r"\s\+\s|(?<=[^+\s])\s*\+\s*(?=[^+\s])")
-
-
-def _renames(value: Any) -> Any:
-    """Accept `left = lh + lf`, several of those, or a table of new names to old ones."""
-    if isinstance(value, str):
-        value = [value]
-    if isinstance(value, list | tuple):
-        rules = [rule.partition("=") for text in value for rule in str(text).split(",")]
-        if not all(new.strip() and old.strip() for new, _, old in rules):
-            raise ValueError("write each rule as NEW=OLD+OLD, such as left=lh+lf")
-        merged: dict[str, list[str]] = {}
-        for new, _, old in rules:
-            merged.setdefault(new.strip(), []).extend(_PLUS.split(old))
-        return merged
-    if isinstance(value, dict):
-        return {
-            new: _PLUS.split(old) if isinstance(old, str) else old for new, old in value.items()
-        }
-    return value
-
-
-def _filters(value: Any) -> Any:
-    """Accept `phase=cue,probe`, several of those, or a table of columns to their values."""
-    if isinstance(value, str):
-        value = [value]
-    if isinstance(value, list | tuple):
-        rules = [str(text).partition("=")[::2] for text in value]
-    elif isinstance(value, dict):
-        rules = list(value.items())
-    else:
-        return value
-    merged: dict[str, list[str]] = {}
-    for column, kept in rules:
-        if not (str(column).strip() and _names(kept)):
-            raise ValueError("write each as COLUMN=A,B, such as phase=cue,probe")
-        merged.setdefault(str(column).strip(), []).extend(_names(kept))
-    return merged
-
-
-def _lower(value: Any) -> Any:
-    return value.lower() if isinstance(value, str) else value
-
-
-def _absolute(path: Path) -> Path:
-    # Links are not followed: a DataLad file is known by the name of its link.
-    return Path(os.path.abspath(path.expanduser()))
-
-
-def _model(text: str) -> str:
-    file = ModelFile.parse(text)
-    return str(ModelFile(_absolute(file.path), file.function)) if file else text.lower()
-
-
-Names = Annotated[list[str], BeforeValidator(_names)]
-Location = Annotated[Path, AfterValidator(_absolute)]
-Share = Annotated[float, Field(ge=0, lt=1)]
-AnyCase = BeforeValidator(_lower)
+G = TypeVar("G", bound="Group")
+T = TypeVar("T")
 
 
 class Group(BaseModel):
@@ -131,13 +79,15 @@ class SourceSettings(Group):
         "DIR",
         "fMRIPrep output to take images and confounds from; the data's own folder for raw images.",
         "that in the data's derivatives/",
+        kinds=_SERIES,
     )
     space: str | None = DATA(
         None,
         "NAME",
         "Which version of each image, as in fsLR, fsaverage, T1w or MNI152NLin6Asym:res-2.",
+        kinds=_SERIES,
     )
-    task: Annotated[str, BeforeValidator(_joined), AnyCase] | None = DATA(
+    task: Annotated[Joined, AnyCase] | None = DATA(
         None,
         "NAME",
         "The task; several with commas. For HCP, 'all' is the 21-state problem.",
@@ -156,25 +106,30 @@ class SourceSettings(Group):
         "such a table in the data's folder",
     )
     conditions: Names = LABELS([], "A,B", "The classes.", "every condition")
-    where: Annotated[dict[str, Names], BeforeValidator(_filters)] = LABELS(
+    where: Filters = LABELS(
         {},
         "COLUMN=A,B",
         "Keep only the events with one of these values in that column.",
         repeats=True,
     )
-    rename: Annotated[dict[str, Names], BeforeValidator(_renames)] = LABELS(
-        {}, "NEW=A+B", "Rename or merge conditions.", repeats=True
-    )
+    rename: Renames = LABELS({}, "NEW=A+B", "Rename or merge conditions.", repeats=True)
     label_column: str | None = LABELS(None, "NAME", "The events' column of classes.", "trial_type")
-    target: str | None = LABELS(None, "COLUMN", "Regress on this continuous column of the events.")
-    tasks_as_classes: bool = LABELS(False, None, "Decode the task rather than its conditions.")
+    target: str | None = LABELS(
+        None,
+        "COLUMN",
+        "Regress on this continuous column of the events.",
+        kinds=("windows", "lss", "lsa", "maps"),
+    )
+    tasks_as_classes: bool = LABELS(
+        False, None, "Decode the task rather than its conditions.", labels_classes=True
+    )
     tr: PositiveFloat | None = LABELS(
-        None, "SECONDS", "The repetition time.", "from the sidecar or the header"
+        None, "SECONDS", "The repetition time.", "from the sidecar or the header", kinds=_SERIES
     )
 
     @property
     def tasks(self) -> list[str]:
-        return list(dict.fromkeys(_names(self.task or "")))
+        return list(dict.fromkeys(split_names(self.task or "")))
 
 
 class WindowSettings(Group):
@@ -187,41 +142,68 @@ class WindowSettings(Group):
         "windows, or maps for a table of maps",
     )
     standardize_within: Annotated[Literal["run", "subject"], AnyCase] | None = LABELS(
-        None, "run|subject", "Z-score each feature among that unit's maps or betas, without labels."
+        None,
+        "run|subject",
+        "Z-score each feature among that unit's maps or betas, without labels.",
+        kinds=("lss", "lsa", "runwise", "maps"),
     )
     hrf_delay: Annotated[float, Field(ge=-60, le=60)] | Literal["auto"] = LABELS(
         5.0,
         "SECONDS",
         "How far the signal lags the events, or 'auto'.",
         "5, or 0 where the training runs show that the onsets are shifted already",
+        kinds=("windows",),
+        off=0.0,
     )
-    block: PositiveInt = LABELS(1, "N", "Volumes per window.", "8 for HCP, else 1")
+    block: PositiveInt = LABELS(
+        1, "N", "Volumes per window.", "8 for HCP, else 1", kinds=("windows",)
+    )
     merge_gap: NonNegativeFloat | None = LABELS(
-        None, "SECONDS", "Join events of one condition that are at most this far apart."
+        None,
+        "SECONDS",
+        "Join events of one condition that are at most this far apart.",
+        kinds=_SERIES,
+        labels_classes=True,
     )
-    rest: bool = LABELS(False, None, "Make unlabelled time a class.")
+    rest: bool = LABELS(
+        False, None, "Make unlabelled time a class.", kinds=("windows",), labels_classes=True
+    )
 
 
 class CleaningSettings(Group):
     """What changes the values of a run's voxels."""
 
-    confounds: Annotated[str, BeforeValidator(_joined)] = CLEANING(
+    confounds: Joined = CLEANING(
         "auto",
         "SPEC",
         "none, motion6, motion12, motion24, wm_csf, global, compcor, high_pass, or columns and "
         "patterns; join with commas.",
         "auto, which is motion6 where there is a file",
+        kinds=_SERIES,
+        off="none",
     )
     scrub: PositiveFloat | None = CLEANING(
-        None, "MM", "Censor volumes whose framewise displacement is above this."
+        None, "MM", "Censor volumes whose framewise displacement is above this.", kinds=_SERIES
     )
-    non_steady: bool = CLEANING(True, None, "Censor fMRIPrep's non-steady-state volumes.")
+    non_steady: bool = CLEANING(
+        True, None, "Censor fMRIPrep's non-steady-state volumes.", kinds=_SERIES, off=False
+    )
     motion_format: Annotated[Literal["fsl", "spm", "hcp", "afni"], AnyCase] | None = CLEANING(
-        None, "NAME", "The layout of motion files: fsl, spm, hcp or afni.", "by the file's name"
+        None,
+        "NAME",
+        "The layout of motion files: fsl, spm, hcp or afni.",
+        "by the file's name",
+        kinds=_SERIES,
     )
-    high_pass: PositiveFloat | None = CLEANING(None, "HZ", "Remove cosines below this frequency.")
-    detrend: bool = CLEANING(True, None, "Remove each run's linear trend.")
-    standardize: bool = CLEANING(True, None, "Z-score each voxel in each run.")
+    high_pass: PositiveFloat | None = CLEANING(
+        None, "HZ", "Remove cosines below this frequency.", kinds=_SERIES
+    )
+    detrend: bool = CLEANING(
+        True, None, "Remove each run's linear trend.", kinds=_SERIES, off=False
+    )
+    standardize: bool = CLEANING(
+        True, None, "Z-score each voxel in each run.", kinds=_SERIES, off=False
+    )
     mask: Location | None = CLEANING(
         None, "FILE", "The voxels to use.", "the supplied or a computed brain mask"
     )
@@ -231,7 +213,7 @@ class CleaningSettings(Group):
     smooth: Annotated[float, Field(ge=0, le=100)] = CLEANING(
         0.0, "FWHM", "Smooth with a Gaussian of this width in mm; on a surface, along it.", ""
     )
-    mesh: Annotated[list[Location], BeforeValidator(_several)] = CLEANING(
+    mesh: Locations = CLEANING(
         [],
         "FILE",
         "The surface for distances and pictures; once per hemisphere.",
@@ -261,24 +243,27 @@ class SplitSettings(Group):
         "Cross-validate, testing every run exactly once; 'all' leaves one unit out at a time. "
         "Folds by run are consecutive runs. There are no more folds than subjects to split by.",
     )
-    train_on: Annotated[dict[str, Names], BeforeValidator(_filters)] = SPLIT(
+    train_on: Filters = SPLIT(
         {},
         "COLUMN=A,B",
         "Cross-decode: learn only from samples with these values, of subject, session, run, task "
         "or any column of the events or maps.",
         repeats=True,
     )
-    test_on: Annotated[dict[str, Names], BeforeValidator(_filters)] = SPLIT(
+    test_on: Filters = SPLIT(
         {},
         "COLUMN=A,B",
         "Cross-decode: test only these samples. A side that is not named is all the rest.",
         repeats=True,
     )
     test_share: Annotated[float, Field(gt=0, lt=1)] = SPLIT(
-        0.2, "SHARE", "The test's share, without --folds."
+        0.2, "SHARE", "The test's share, without --folds.", needs=needs.ONE_SPLIT
     )
     validation_share: Share = SPLIT(
-        0.15, "SHARE", "Validation's share of the rest. With none, a net follows a fixed schedule."
+        0.15,
+        "SHARE",
+        "Validation's share of the rest. With none, a net follows a fixed schedule.",
+        needs=needs.NET,
     )
     seed: Annotated[int, Field(ge=0, lt=2**31)] = SPLIT(
         0, "N", "The seed of the split, the order and the weights."
@@ -298,12 +283,16 @@ class WithinSettings(Group):
     )
 
 
-class LocalSettings(Group):
+class NeighbourhoodSettings(Group):
     atlas: Location | None = MODEL(
-        None, "ATLAS", "The regions of 'rois', which has it as --atlas.", flag=""
+        None, "ATLAS", "The regions of 'rois', which has it as --atlas.", flag="", essential=True
     )
     radius: Annotated[float, Field(gt=0, le=100)] | None = MODEL(
-        None, "MM", "The radius of 'searchlight', which has it as --radius.", flag=""
+        None,
+        "MM",
+        "The radius of 'searchlight', which has it as --radius.",
+        flag="",
+        essential=True,
     )
 
 
@@ -325,45 +314,67 @@ class Augment(Group):
 
 class NetSettings(Group):
     cnn: Annotated[Literal["2d", "3d"], AnyCase] = MODEL(
-        "3d", "2d|3d", "Axial slices or whole blocks."
+        "3d", "2d|3d", "Axial slices or whole blocks.", needs=needs.NET
     )
-    model: Annotated[str, AfterValidator(_model)] = MODEL(
+    model: ModelName = MODEL(
         "default",
         "NAME",
         "lda, svm, ridge, logistic, a net from 'fmridecode models', or FILE.py:FUNCTION.",
     )
     alpha: PositiveFloat | None = MODEL(
-        None, "A", "Ridge's penalty, as in scikit-learn.", "tuned inside the training runs"
+        None,
+        "A",
+        "Ridge's penalty, as in scikit-learn.",
+        "tuned inside the training runs",
+        needs=needs.RIDGE,
+        essential=True,
     )
-    width: PositiveInt | None = MODEL(None, "N", "Filters in the first layer.", _MODELS_OWN)
+    width: PositiveInt | None = MODEL(
+        None, "N", "Filters in the first layer.", _MODELS_OWN, needs=needs.NET
+    )
     depth: PositiveInt | None = MODEL(
-        None, "N", "Layers, stages or modules, by the model.", _MODELS_OWN
+        None, "N", "Layers, stages or modules, by the model.", _MODELS_OWN, needs=needs.NET
     )
-    dropout: Share | None = MODEL(None, "RATE", "The dropout rate.", _MODELS_OWN)
-    time_filters: PositiveInt | None = MODEL(None, "N", "Filters over time.", _MODELS_OWN, flag="")
+    dropout: Share | None = MODEL(None, "RATE", "The dropout rate.", _MODELS_OWN, needs=needs.NET)
+    time_filters: PositiveInt | None = MODEL(
+        None, "N", "Filters over time.", _MODELS_OWN, flag="", needs=needs.NET
+    )
 
 
 class FitSettings(Group):
-    epochs: PositiveInt = MODEL(20, "N", "The most epochs.")
-    batch_size: PositiveInt = MODEL(32, "N", "Samples per step, over all devices.")
+    epochs: PositiveInt = MODEL(20, "N", "The most epochs.", needs=needs.NET)
+    batch_size: PositiveInt = MODEL(32, "N", "Samples per step, over all devices.", needs=needs.NET)
     patience: PositiveInt = MODEL(
-        5, "N", "Stop after this many epochs without gain in validation loss, and keep the best."
+        5,
+        "N",
+        "Stop after this many epochs without gain in validation loss, and keep the best.",
+        needs=needs.EARLY_STOPPING,
     )
     optimizer: Annotated[Literal["adam", "sgd", "rmsprop"], AnyCase] = MODEL(
-        "adam", "NAME", "adam, sgd (momentum 0.9) or rmsprop.", flag=""
+        "adam", "NAME", "adam, sgd (momentum 0.9) or rmsprop.", flag="", needs=needs.NET
     )
-    learning_rate: PositiveFloat = MODEL(1e-3, "RATE", "The first learning rate.")
+    learning_rate: PositiveFloat = MODEL(1e-3, "RATE", "The first learning rate.", needs=needs.NET)
     schedule: Annotated[Literal["constant", "piecewise", "cosine", "plateau"], AnyCase] = MODEL(
         "cosine",
         "NAME",
         "cosine, constant, piecewise, or plateau (after two epochs without gain).",
         flag="",
+        needs=needs.NET,
     )
     decay_epochs: list[PositiveInt] = MODEL(
-        [], "A,B", "When the piecewise schedule drops.", "½ and ¾ of the epochs", flag=""
+        [],
+        "A,B",
+        "When the piecewise schedule drops.",
+        "½ and ¾ of the epochs",
+        flag="",
+        needs=needs.PIECEWISE,
     )
     decay_factor: Annotated[float, Field(gt=0, lt=1)] = MODEL(
-        0.3, "FACTOR", "How far the piecewise and plateau schedules drop.", flag=""
+        0.3,
+        "FACTOR",
+        "How far the piecewise and plateau schedules drop.",
+        flag="",
+        needs=needs.DROPPING_RATE,
     )
     weight_decay: NonNegativeFloat | None = MODEL(
         None,
@@ -371,30 +382,52 @@ class FitSettings(Group):
         "An L2 penalty: the loss gains this much of the kernels' sum of squares.",
         "0.0001 for hcp, else 0",
         flag="",
+        needs=needs.NET,
     )
-    label_smoothing: Share = MODEL(0.0, "SHARE", "Label smoothing.", flag="")
-    class_weights: bool = MODEL(True, None, "Make every class count the same.", flag="")
+    label_smoothing: Share = MODEL(
+        0.0, "SHARE", "Label smoothing.", flag="", needs=needs.NET_OF_CLASSES
+    )
+    class_weights: bool = MODEL(
+        True, None, "Make every class count the same.", flag="", needs=needs.CLASSES
+    )
     augment: Augment = MODEL(
         Augment(),
         "TABLE",
         "A table of 'noise' (standard deviations), 'scale' (a share), 'shift_voxels' and "
         "'jitter_volumes' (within the event). There is no flip, which would swap left and right.",
         flag="",
+        needs=needs.NET,
     )
     mixed_precision: bool = MODEL(
-        False, None, "Compute in bfloat16, or in float16 on a GPU that lacks it.", flag=""
+        False,
+        None,
+        "Compute in bfloat16, or in float16 on a GPU that lacks it.",
+        flag="",
+        needs=needs.NET,
     )
-    from_model: Location | None = MODEL(None, "RESULT", "Start from a trained model, on its grid.")
+    from_model: Location | None = MODEL(
+        None, "RESULT", "Start from a trained model, on its grid.", essential=True
+    )
     freeze: Literal["none", "body"] = MODEL(
-        "none", "body", "Train only the head of that model.", ""
+        "none",
+        "body",
+        "Train only the head of that model.",
+        "",
+        needs=needs.TRAINED_MODEL,
+        essential=True,
     )
     fine_tune_epochs: NonNegativeInt = MODEL(
-        0, "N", "Then train all of it for this long, at a tenth of the rate."
+        0,
+        "N",
+        "Then train all of it for this long, at a tenth of the rate.",
+        needs=needs.FROZEN_BODY,
+        essential=True,
     )
     refit: bool = MODEL(
         False,
         None,
         "After testing, fit one more model to all the data, for 'predict' and --from-model.",
+        essential=True,
     )
 
 
@@ -422,6 +455,12 @@ class Tune(Group):
     block: list[PositiveInt] = []
     smooth: list[Annotated[float, Field(ge=0, le=100)]] = []
 
+    @model_validator(mode="after")
+    def _within_the_limit(self) -> Self:
+        if (count := math.prod(map(len, self.lists().values()))) > MAX_CANDIDATES:
+            raise ValueError(f"its {count:,} combinations are over the limit of {MAX_CANDIDATES:,}")
+        return self
+
     def lists(self) -> dict[str, list[Any]]:
         return {name: list(dict.fromkeys(values)) for name, values in self if values}
 
@@ -441,6 +480,7 @@ class TuneSettings(Group):
         "Lists for 'learning_rate', 'width', 'depth', 'dropout', 'hrf_delay', 'block' or 'smooth', "
         "chosen among inside each fold's training runs.",
         flag="",
+        essential=True,
     )
 
 
@@ -453,7 +493,7 @@ class EvidenceSettings(Group):
         "A,B",
         "Any of motion, outside_brain and time, or none.",
     )
-    permutations: NonNegativeInt = EVIDENCE(
+    permutations: Annotated[int, Field(ge=0, le=MAX_PERMUTATIONS)] = EVIDENCE(
         0, "N", "Run a permutation test with this many permutations."
     )
     alignment: bool = EVIDENCE(True, None, "Check that the labels line up with the signal.")
@@ -483,6 +523,7 @@ class FeedSettings(Group):
         "DIR",
         "The folder from 'fmridecode keys', which any address but loopback needs.",
         "your own, made once",
+        needs=needs.SERVERS,
     )
 
 
@@ -506,7 +547,9 @@ class ExecutionSettings(CacheSettings, FeedSettings):
     strategy: Literal["single", "mirrored", "multi-worker", "parameter-server", "spark"] = (
         EXECUTION("single", "NAME", "single, mirrored, multi-worker, parameter-server or spark.")
     )
-    workers: PositiveInt | None = EXECUTION(None, "N", "Devices, local processes or Spark tasks.")
+    workers: Annotated[int, Field(ge=1, le=4096)] | None = EXECUTION(
+        None, "N", "Devices, local processes or Spark tasks.", needs=needs.STRATEGY, essential=True
+    )
     trust_network: bool = EXECUTION(
         False,
         None,
@@ -514,14 +557,31 @@ class ExecutionSettings(CacheSettings, FeedSettings):
         "the code of whoever reaches them.",
         flag="--trust-network",
     )
-    master: str | None = EXECUTION(None, "URL", "Spark's master.", "local")
-    fold: PositiveInt | None = EXECUTION(None, "K", "Train only this fold, as one job of an array.")
+    master: str | None = EXECUTION(
+        None, "URL", "Spark's master.", "local", needs=needs.SPARK_STRATEGY
+    )
+    shard: Shard | None = EXECUTION(
+        None, "I/N", "Do only share I of N, from 1, as one job of an array.", essential=True
+    )
+    fold: PositiveInt | None = EXECUTION(
+        None, "K", "Train only this fold, as one job of an array.", essential=True
+    )
+
+    @property
+    def is_part_of_an_array(self) -> bool:
+        return self.fold is not None or self.shard is not None
+
+    def own_share(self, items: Sequence[T]) -> Sequence[T]:
+        """The consecutive items that fall to `shard`; without one, all of them."""
+        index, count = map(int, (self.shard or "1/1").split("/"))
+        start, stop = (math.ceil(len(items) * edge / count) for edge in (index - 1, index))
+        return items[start:stop]
 
 
 class Settings(
     ExecutionSettings,
     EvidenceSettings,
-    LocalSettings,
+    NeighbourhoodSettings,
     TuneSettings,
     FitSettings,
     NetSettings,
@@ -538,11 +598,15 @@ class Settings(
     def _with_idle(cls, values: Any) -> Any:
         """The defaults are for windows. Other samples have no delay, and maps no cleaning."""
         kind = str(values.get("samples")).lower()
-        return values if kind == "windows" else {**IDLE.get(kind, {}), **values}
+        return {**idle_values(kind), **values} if kind in (*_SERIES[1:], "maps") else values
 
     def values(self, *groups: type[Group]) -> dict[str, Any]:
         """The settings of some groups, as JSON types."""
         return self.model_dump(mode="json", include=names_of(*groups))
+
+    def group(self, kind: type[G], **changes: Any) -> G:
+        """One group, for a step that needs no more."""
+        return kind(**self.values(kind) | changes)
 
     def given(self) -> dict[str, Any]:
         """The settings that were stated rather than left to their defaults, as JSON types."""
@@ -552,17 +616,21 @@ class Settings(
         """The settings that can change a result, as JSON types."""
         return self.model_dump(mode="json", exclude=set(ExecutionSettings.model_fields))
 
-    def replace(self, **changes: Any) -> Settings:
-        return self.model_copy(update=changes)
+    def replace(self, **changes: Any) -> Self:
+        """With these stated too. Their values are checked like a user's."""
+        return type(self)(**self.given() | changes)
 
-    def unstated(self, name: str) -> Settings:
-        """The same values, with this one counting as a default."""
-        return Settings.model_construct(self.model_fields_set - {name}, **vars(self))
-
-    def or_else(self, **defaults: Any) -> Settings:
+    def or_else(self, **defaults: Any) -> Self:
         """Fill in the settings that the user left out."""
-        given = self.model_fields_set
-        return self.replace(**{k: v for k, v in defaults.items() if k not in given})
+        return type(self)(**defaults | self.given())
+
+
+OPTIONS = {option.name: option for option in options_of(Settings)}
+
+
+def idle_values(kind: str) -> dict[str, Any]:
+    """The settings that mean nothing for a kind of sample, each with the value that is "off"."""
+    return {o.name: o.off for o in OPTIONS.values() if o.kinds and kind not in o.kinds}
 
 
 def names_of(*groups: type[Group]) -> set[str]:

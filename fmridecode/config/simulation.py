@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from fmridecode.config.panels import Panel
-from fmridecode.config.settings import AnyCase, Group
+from fmridecode.config.settings import Group
+from fmridecode.config.values import AnyCase
 
 STUDY = Panel("The study")
 

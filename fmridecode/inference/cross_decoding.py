@@ -63,7 +63,10 @@ def cross_text(settings: SplitSettings) -> str:
 def _matching(
     table: pd.DataFrame, runs: Sequence[Run], filters: Filters, flag: str, partial: bool
 ) -> Array:
-    found, names = np.ones(len(table), bool), {column_key(name): name for name in table.columns}
+    is_matched, names = (
+        np.ones(len(table), bool),
+        {column_key(name): name for name in table.columns},
+    )
     names["group"] = names.get("event_group", "group")  # the data's own comes before families
     for column, values in filters.items():
         if (name := names.get(column_key(column))) is None:
@@ -81,5 +84,5 @@ def _matching(
                 f"{flag} {column}={absent[0]} matches no sample. "
                 f"Choose from: {listed(spellings[0].unique())}."
             )
-        found &= np.isin(cells, list(wanted)).any(axis=0)
-    return found
+        is_matched &= np.isin(cells, list(wanted)).any(axis=0)
+    return is_matched

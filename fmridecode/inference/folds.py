@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -52,8 +51,12 @@ class Fold:
 
     def shared(self, units: pd.Series) -> list[str]:
         """The units (subjects, say) that are in more than one part, given each row's unit."""
-        parts = [set(units.iloc[rows].dropna()) for rows in self.parts.values()]
-        return sorted({unit for a, b in itertools.combinations(parts, 2) for unit in a & b})
+        codes, names = units.factorize()
+        # A unit that is unknown has the code -1, and is not counted.
+        sizes = [
+            np.bincount(codes[rows] + 1, minlength=len(names) + 1) for rows in self.parts.values()
+        ]
+        return sorted(names[np.count_nonzero(sizes, axis=0)[1:] > 1])
 
     def check_disjoint(self, table: pd.DataFrame, by: str) -> None:
         for kind in UNITS[UNITS.index(by) :]:
@@ -117,10 +120,9 @@ def _by_unit(table: pd.DataFrame, labels: Array, settings: SplitSettings, sides:
             )
     else:
         tests = [list(tested)]
-        notes += [f"The two sides share no {by}, so there is only one fold."] * isinstance(
-            settings.folds, int
-        )
-    folds = []
+        if isinstance(settings.folds, int):
+            notes.append(f"The two sides share no {by}, so there is only one fold.")
+    folds, units = [], table[list(UNITS)].astype("category")
     for number, test in enumerate(tests, 1):
         rest = sorted(held.keys() - set(test))
         rest = [rest[i] for i in random.permutation(len(rest))]
@@ -130,8 +132,8 @@ def _by_unit(table: pd.DataFrame, labels: Array, settings: SplitSettings, sides:
         train = set(rest) - set(validation)
         _check_classes(number, set().union(*map(held.__getitem__, train)), held, by)
         parts = ((train, sides.train), (validation, sides.train), (test, sides.test))
-        folds.append(Fold(number, *(np.flatnonzero(table[by].isin(u) & on) for u, on in parts)))
-        folds[-1].check_disjoint(table, by)
+        folds.append(Fold(number, *(np.flatnonzero(units[by].isin(u) & on) for u, on in parts)))
+        folds[-1].check_disjoint(units, by)
     return Split(by, folds, notes)
 
 
@@ -158,11 +160,12 @@ def _test_units(
         n_folds = min(n_folds, len(tested))
     if len(tested) < (n_folds or 1) or len(held) < 2:
         other = {"group": "finer groups", "subject": "--split run", "run": "--split time"}[by]
-        found = len(tested) if len(held) > 1 else 1
+        count = len(tested) if len(held) > 1 else 1
+        fixes = ["fewer --folds"] if count > 1 else []
+        fixes += ["more runs", other] if by == "run" else [other]
         raise InputError(
             f"Splitting by {by} needs at least {max(n_folds or 2, 2)} {by}s, and the study has "
-            f"{found}. Use {'fewer --folds, or ' * (found > 1)}{'more runs, or ' * (by == 'run')}"
-            f"{other}."
+            f"{count}. Use {', or '.join(fixes)}."
         )
     _check_spread(held, tested, by)
     order = _stratified_order(table, tested, by, random, consecutive=bool(n_folds))
@@ -186,6 +189,8 @@ def _by_time(
 ) -> Split:
     if settings.folds == "all":
         raise InputError("--split time has no unit to leave out. Give --folds a number.")
+    if (settings.folds or 0) > len(table):
+        raise InputError(f"There are only {len(table):,} samples to test. Use fewer --folds.")
     runs, folds = table["run"].factorize()[0], []
     parts = stretches(runs, spans, settings.folds or USUAL_FOLDS, settings.validation_share)
     for number, (train, validation, test) in enumerate(parts, 1):

@@ -57,15 +57,15 @@ def paired_differences(
     ours: pd.DataFrame, theirs: pd.DataFrame, target: Target, families: Families
 ) -> dict[str, tuple[float, list[float] | None]]:
     """For each measure, ours less theirs on the same samples, and its interval."""
-    test, found = _Test(ours, target, families), {}
+    test, differences = _Test(ours, target, families), {}
     first, second = test.estimates(ours), test.estimates(theirs)
     for name, measure in target.measures.items():
         whole, units, events = (a - b for a, b in zip(first[name], second[name], strict=True))
         # Decoders that happen to agree are no proof of equality: count one more disagreement.
         doubt = test.trials.get(name, np.inf) ** -2
         interval, span = test.interval(whole, units, events, doubt), np.ptp(measure.range)
-        found[name] = whole, interval and np.clip(interval, -span, span).tolist()
-    return found
+        differences[name] = whole, interval and np.clip(interval, -span, span).tolist()
+    return differences
 
 
 def outcome(interval: list[float] | None) -> str:

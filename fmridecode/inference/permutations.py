@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -49,9 +50,11 @@ class Shuffler:
                 return cls(scheme, y[first], blocks, units)
         return None
 
-    def shuffles(self, count: int, seed: int) -> Iterator[Array]:
+    def shuffles(self, count: int, seed: int, start: int = 0) -> Iterator[Array]:
+        """`count` permutations of the seed's sequence, from number `start` on."""
         random = np.random.default_rng([seed, 20])
         back = np.argsort(np.argsort(self._blocks, kind="stable"))
+        random.bit_generator.advance(start * len(back))  # type: ignore[attr-defined]
         for _ in range(count):
             moved = np.lexsort((random.random(len(back)), self._blocks))[back]
             yield self._labels[moved][self._units]
@@ -78,15 +81,15 @@ def fixed_test(
     y, answers = (target.encode(predictions[name]) for name in ("true", "predicted"))
     if (shuffler := Shuffler.of(predictions, y)) is None:
         return None
-    tallies = [_tally(target, y, answers)]
+    scores = np.empty(count + 1)
     with progress("Permutations without retraining", count) as advance:
-        for labels in shuffler.shuffles(count, seed):
-            tallies.append(_tally(target, labels, answers))
+        for number, labels in enumerate(itertools.chain([y], shuffler.shuffles(count, seed))):
+            scores[number] = target.measure(_tally(target, labels, answers, y))[target.metric]
             advance()
-    found, factor = target.measure(np.array(tallies))[target.metric], variance_factor(predictions)
+    factor = variance_factor(predictions)
     # Without retraining, this null lacks the spread that folds get from training on each other.
-    null = found[1:].mean() + (found[1:] - found[1:].mean()) * np.sqrt(factor)
-    return PermutationTest(shuffler.scheme, float(found[0]), null, approximate=factor > 1)
+    null = scores[1:].mean() + (scores[1:] - scores[1:].mean()) * np.sqrt(factor)
+    return PermutationTest(shuffler.scheme, float(scores[0]), null, approximate=factor > 1)
 
 
 def retrained_test(
@@ -107,14 +110,17 @@ def retrained_test(
             if (retrainer := decoders[fold.number].retrainer(*parts)) is None:
                 return None
             train, test = fold.known[retrainer.train], fold.test[retrainer.test]
-            tallies = [_tally(target, samples.y[test], retrainer.scores(samples.y[train]))]
+            tallies = [
+                _tally(target, samples.y[test], retrainer.scores(samples.y[train]), samples.y)
+            ]
             for y in shuffler.shuffles(count, seed):
-                tallies.append(_tally(target, y[test], retrainer.scores(y[train])))
+                tallies.append(_tally(target, y[test], retrainer.scores(y[train]), y))
                 advance()
             totals = totals + np.array(tallies)
-    found = target.measure(totals)[target.metric]
-    return PermutationTest(shuffler.scheme, float(found[0]), found[1:])
+    scores = target.measure(totals)[target.metric]
+    return PermutationTest(shuffler.scheme, float(scores[0]), scores[1:])
 
 
-def _tally(target: Target, y: Array, answers: Array) -> Array:
-    return target.tally(y, answers, np.zeros(len(y), int))[0]
+def _tally(target: Target, y: Array, answers: Array, all_labels: Array) -> Array:
+    """The tallies of different folds add up only if they have one origin."""
+    return target.tally(y, answers, np.zeros(len(y), int), target.origin(all_labels))[0]

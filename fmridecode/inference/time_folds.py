@@ -45,11 +45,11 @@ def stretches(
 
 def touching(runs: Array, spans: Array, chosen: Array) -> Array:
     """The rows whose spans overlap the time from a run's first chosen row to its last."""
-    found = np.zeros(len(runs), bool)
+    touches = np.zeros(len(runs), bool)
     for run in np.unique(runs[chosen]):
         own = spans[chosen & (runs == run)]
-        found |= (runs == run) & (spans[:, 0] < own.max()) & (spans[:, 1] > own.min())
-    return found
+        touches |= (runs == run) & (spans[:, 0] < own.max()) & (spans[:, 1] > own.min())
+    return touches
 
 
 def _places(runs: Array, spans: Array, among: Array) -> Array:

@@ -1,1 +1,1 @@
-"""Figures and the page."""
+"""The page, and the charts and paragraphs that know no analysis."""

@@ -96,8 +96,10 @@ def _surface(space: SurfaceSpace, values: Array, scale: Scale) -> Figure:
 def _bars(space: RegionSpace, values: Array, scale: Scale) -> Figure:
     strongest = np.argsort(-np.abs(values))[: min(_MOST_BARS, np.isfinite(values).sum())]
     strongest = strongest[np.argsort(-values[strongest])]
-    which = f", in the strongest {len(strongest)} of {len(values):,}" * (
-        len(strongest) < len(values)
+    which = (
+        f", in the strongest {len(strongest)} of {len(values):,}"
+        if len(strongest) < len(values)
+        else ""
     )
     figure, axes = _rows([space.names[index] for index in strongest], scale.label + which)
     bars = values[strongest]

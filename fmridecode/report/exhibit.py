@@ -28,20 +28,21 @@ class Exhibit:
     caption: str
     table: pd.DataFrame
     draw: Callable[[pd.DataFrame], Figure]
-    simulated: bool = False
+    # Whether the page gives it its whole width, just below the verdict.
+    is_wide: bool = False
 
-    def figure(self) -> Figure:
+    def figure(self, simulated: bool) -> Figure:
         figure = self.draw(self.table)
-        if self.simulated:
+        if simulated:
             figure.text(0.995, 0.005, "simulated", ha="right", va="bottom", size=8, color=GREY)
         return figure
 
-    def save(self, folder: Path, name: str) -> str:
+    def save(self, folder: Path, name: str, simulated: bool) -> str:
         """Write NAME.svg and NAME.tsv, and return the former as an address that holds it."""
         save_table(folder / f"{name}.tsv", self.table)
         with warnings.catch_warnings(), matplotlib.rc_context(_SVG):
             warnings.filterwarnings("ignore", "Glyph")  # a browser has fonts of its own
-            figure = self.figure()
+            figure = self.figure(simulated)
             with atomic(folder / f"{name}.svg") as scratch:
                 figure.savefig(scratch, dpi=_RASTER_DPI, metadata={"Date": None})
                 content = scratch.read_bytes()

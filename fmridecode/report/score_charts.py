@@ -39,7 +39,7 @@ def forest_figure(table: pd.DataFrame, label: str, chance: float) -> Figure:
         axes.plot([row.low, row.high], [height] * 2, color="black", lw=1.5, solid_capstyle="butt")
         marker = "D" if row.score >= low else "<"
         axes.plot(max(row.score, low), height, marker, ms=6, mfc=colour, mec="black", clip_on=False)
-        spread = f" [{row.low:.3f}, {row.high:.3f}]" * bool(np.isfinite(row.low))
+        spread = f" [{row.low:.3f}, {row.high:.3f}]" if np.isfinite(row.low) else ""
         text = f"{row.score:.3f}{spread}".replace("-", "−")
         axes.text(1.03, height, text, transform=axes.get_yaxis_transform(), va="center", size=9)
     axes.axvline(chance, color=GREY, linestyle="--", linewidth=1)

@@ -25,7 +25,7 @@ def runs_figure(study: Study) -> Figure:
         _draw_run(axes, study.runs[index], study)
     rows[-1].set_xlabel("Time (s). Grey shading is outside the scan; × marks a censored volume.")
     rule = study.plan.rule
-    shown = f"{len(picks)} of {len(study.runs)} {'simulated ' * study.simulated}runs"
+    shown = f"{len(picks)} of {len(study.runs)} {'simulated ' if study.simulated else ''}runs"
     figure.suptitle(f"{shown}, delay {rule.delay_s:g} s, block {rule.block}", x=0.01, ha="left")
     handles = [Patch(**patch(index)) for index in range(len(study.classes))]
     class_legend(figure, handles, study.classes)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fmridecode.config.models import CLASSICAL
-from fmridecode.config.settings import Settings
+from fmridecode.config.settings import SourceSettings, SplitSettings
 from fmridecode.sources.families import is_hcp
 from fmridecode.targets.classes import Classes
 from fmridecode.targets.continuous import Continuous
@@ -22,6 +22,20 @@ NAMES = CLASSICAL | {
     "outside_brain": "voxels outside the brain",
     "time": "time in the run",
     "permutation": "the permutation test",
+}
+# By the kind of target, and then by name.
+LINEAR_DECODERS = {
+    "classes": {
+        "lda": "linear discriminant analysis with covariance shrinkage (LDA; Friedman, 1989)",
+        "svm": "a linear support vector machine (SVM; one versus the rest, squared hinge loss; "
+        "Cortes and Vapnik, 1995)",
+        "ridge": "a ridge classifier (Hoerl and Kennard, 1970)",
+        "logistic": "L2-regularised multinomial logistic regression",
+    },
+    "continuous": {
+        "svm": "linear support vector regression (squared ε-insensitive loss)",
+        "ridge": "ridge regression (Hoerl and Kennard, 1970)",
+    },
 }
 MEASURES = Classes.measures | Continuous.measures
 # What a split keeps whole, and what an interval is taken over.
@@ -51,7 +65,7 @@ _SMALL = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", 
 
 
 def plural(unit: str) -> str:
-    return _UNITS.get(unit, ("", f"{unit}{'e' * unit.endswith('s')}s"))[1]
+    return _UNITS.get(unit, ("", f"{unit}{'e' if unit.endswith('s') else ''}s"))[1]
 
 
 def singular(unit: str) -> str:
@@ -101,7 +115,7 @@ def selection(filters: dict[str, list[str]]) -> str:
     return " and ".join(f"{column} = {joined(kept, 'or')}" for column, kept in filters.items())
 
 
-def cross_sides(settings: Settings) -> str:
+def cross_sides(settings: SplitSettings) -> str:
     train, test = (
         f"samples with {selection(side)}" if side else "all other samples"
         for side in (settings.train_on, settings.test_on)
@@ -116,18 +130,18 @@ def family_sentences(runs: Sequence[Mapping[str, Any]], split_by: str) -> list[s
     return []
 
 
-def study_name(settings: Settings, otherwise: str) -> str:
+def study_name(settings: SourceSettings, simulated: bool) -> str:
     """By its folder; or by its file, with that file's folder, since many are called runs.tsv."""
     data, task = settings.data, settings.task
     name = data and (f"{data.parent.name}/{data.name}" if data.suffix else data.name)
     if name and task and task.lower() not in name.lower():
         return f"{name}, {task} task"
-    return name or (f"{task} task" if task else otherwise)
+    return name or (f"{task} task" if task else "simulated study" if simulated else "study")
 
 
 def cells(table: pd.DataFrame) -> tuple[list[str], list[list[str]]]:
     """A table of clusters or regions as text, without the columns that are empty."""
-    table = table.replace("n/a", None).dropna(axis=1, how="all") if len(table) else table
+    table = table.dropna(axis=1, how="all") if len(table) else table
     header = [
         _HEADINGS.get(name) or sentence_case(name.replace("_", " ")) for name in table.columns
     ]

@@ -1,1 +1,1 @@
-"""The result folder, read and written."""
+"""The result folder: its typed records, its tables, and the migration of older formats."""

@@ -1,124 +1,96 @@
-"""What study.json and an unfinished job's files hold. The defaults are what format 1 means."""
+"""The typed records that every result holds. A question's own records extend them."""
 
 from __future__ import annotations
 
 import platform
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib import metadata
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, computed_field
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from fmridecode import __version__
-from fmridecode._runtime.files import sha256_of
-from fmridecode.records import Run
+from fmridecode.errors import InputError
+from fmridecode.spaces.base import Space
 from fmridecode.storage.description import RunRecord
+from fmridecode.storage.space_record import space_json
+from fmridecode.study.study import Study
 
 FORMAT_VERSION = 3
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "nibabel", "nilearn")
 
-
-class DecoderRecord(BaseModel):
-    kind: str = "neural"
-    name: str = "net"
-    # The name of the user's loader, which must be given again to use the model.
-    loader: str | None = None
+R = TypeVar("R", bound=BaseModel)
 
 
-class Trial(BaseModel):
-    settings: dict[str, int | float]
-    score: float
+class Metrics(BaseModel):
+    """metrics.json. A question without a result class of its own has a `verdict` and `methods`."""
 
+    model_config = ConfigDict(extra="allow")
 
-class Tuning(BaseModel):
-    """What `[tune]` tried in one fold, and each trial's `metric` in its inner folds."""
-
-    metric: str
-    trials: list[Trial] = []
-    # The runs' digests under the smoothing that was chosen, if that is not the job's own.
-    contents: dict[str, str] = {}
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def chosen(self) -> dict[str, int | float]:
-        return max(self.trials, key=lambda trial: trial.score).settings
-
-
-class FoldRecord(BaseModel):
-    """One fitted model. Its further entries are what fitting chose."""
-
-    model_config = ConfigDict(extra="allow", protected_namespaces=())
-
-    fold: int
-    # Maps and betas have none.
-    hrf_delay: float | None
-    # A digest of the samples and labels that it learned from, and of the file that it became.
-    trained_on: str | None = None
-    model_file: str | None = "model.keras"
-    model_sha256: str | None = None
-    tuning: Tuning | None = None
-    # What it was trained on, which is recorded since format 3.
-    device: str | None = None
-
-    def is_in(self, folder: Path) -> bool:
-        """Whether the folder's model is the one that this record speaks of."""
-        if self.model_file is None or self.model_sha256 is None:
-            return True
-        return sha256_of(folder / Path(self.model_file).name) == self.model_sha256
-
-
-class PretrainingRun(BaseModel):
-    content: str
-    subject: str
+    format_version: int
+    # Results of `train` have never stated it.
+    command: str = "train"
+    simulated: bool
+    classes: list[str]
+    target: str | None
+    chance: float
+    warnings: list[str]
 
 
 class DataRecord(BaseModel):
-    """What was decoded, and with which software. `rois` and `searchlight` keep it as data.json."""
+    """data.json: what was analysed, and with which software."""
 
     format_version: int = FORMAT_VERSION
     versions: dict[str, str]
     runs: list[RunRecord]
-    # The number of samples of each condition.
+    # The number of samples of each condition, which format 1 lacks.
     counts: dict[str, int] = {}
     dropped: dict[str, int]
     space: dict[str, Any]
 
 
-class StudyRecord(DataRecord):
-    decoder: DecoderRecord = DecoderRecord()
-    split_by: str
-    folds: list[FoldRecord]
-    refit: FoldRecord | None = None
-    notes: list[str]
-    audit: dict[str, list[str] | None]
-    alignment: dict[str, list[float]] | None
-    # The runs that the model of --from-model had learned from.
-    source_runs: list[PretrainingRun]
-
-
 class JobRecord(BaseModel):
-    """What an unfinished job was started with."""
+    """job.json: what a job was begun with. The defaults are those of an earlier release's job."""
 
-    settings: dict[str, Any]
-    digest: str
-    # Of the models that it has saved so far. Format 2 did not state it.
     format_version: int = 2
+    command: str = "train"
+    # The settings that the user stated, and all that can change the result once resolved.
+    stated: dict[str, Any] = {}
+    settings: dict[str, Any]
+    fingerprint: dict[str, str] = {}
 
 
-def run_records(runs: Sequence[Run], contents: Mapping[str, str]) -> list[RunRecord]:
+def data_record(studies: Sequence[Study], dropped: dict[str, int], space: Space) -> DataRecord:
     """A family is named after one of its subjects, since identifiers like HCP's are restricted."""
+    runs = [run for study in studies for run in study.runs]
+    contents = [content for study in studies for content in study.prepare()]
     names = {run.group: f"family of {run.subject}" for run in reversed(runs) if run.group}
-    return [
-        RunRecord.of(replace(run, group=names.get(run.group or "")), contents[run.name])
-        for run in runs
-    ]
+    libraries = {name: metadata.version(name) for name in _LIBRARIES}
+    return DataRecord(
+        versions={"fmridecode": __version__, "python": platform.python_version(), **libraries},
+        runs=[
+            RunRecord.of(replace(run, group=names.get(run.group or "")), content)
+            for run, content in zip(runs, contents, strict=True)
+        ],
+        counts=Counter(window.condition for study in studies for window in study.windows),
+        dropped=dropped,
+        space=space_json(space),
+    )
 
 
-def software_versions() -> dict[str, str]:
-    return {
-        "fmridecode": __version__,
-        "python": platform.python_version(),
-        **{name: metadata.version(name) for name in _LIBRARIES},
-    }
+def parsed(kind: type[R], content: bytes | dict[str, Any], where: object) -> R:
+    """Validate the content of a stored file, and name that file if it is damaged."""
+    try:
+        if isinstance(content, bytes):
+            return kind.model_validate_json(content)
+        return kind.model_validate(content)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, fault["loc"])) or "as a whole"
+        raise damaged(where, f"{place}: {fault['msg']}") from None
+
+
+def damaged(where: object, cause: object) -> InputError:
+    return InputError(f"{where} is damaged ({cause}). Copy it again, or start anew.")

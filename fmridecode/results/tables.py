@@ -2,41 +2,70 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from fmridecode._runtime.files import unguarded, write_tsv
+from fmridecode._runtime.files import cell_text, unguarded, write_cells
 from fmridecode._runtime.text import require_content
-from fmridecode.errors import InputError
+from fmridecode.inference.folds import Fold
+from fmridecode.results.records import damaged
 
-UNIT_SCORES, PERMUTATIONS = "unit_scores.tsv", "permutations.tsv"
-# These stay text, so that the subject 01 and the class 10 do not become numbers.
-_TEXT = (
-    "run",
-    "subject",
-    "part",
-    "true",
-    "predicted",
-    "phase",
-    "class",
-    "trial_type",
-    "region",
-    "decoder",
-    "vertex",
-)
+# These stay text, so that the subject 01, the class 10 and the region n/a keep their names.
+_NAMES = ("run", "subject", "part", "true", "predicted", "phase", "class", "region", "decoder")
 
 
 def save_table(path: Path, table: pd.DataFrame) -> None:
-    write_tsv(path, list(table.columns), table.itertuples(index=False, name=None))
+    """Each distinct value of a column is formatted once, as splits.tsv has millions of rows."""
+    columns = []
+    for _, column in table.items():
+        codes, values = pd.factorize(column, use_na_sentinel=False)
+        columns.append(np.array([cell_text(value) for value in values.tolist()], object)[codes])
+    write_cells(path, list(table.columns), zip(*columns, strict=True))
 
 
 def load_table(path: Path) -> pd.DataFrame:
-    require_content(path)
+    size = require_content(path)
+    with path.open("rb") as stream:
+        stream.seek(-min(size, 1), os.SEEK_END)
+        if stream.read() != b"\n":
+            raise damaged(path, "it ends in the middle of a line")
     try:
-        converters = dict.fromkeys(_TEXT, unguarded)
-        return pd.read_csv(
-            path, sep="\t", converters=converters, keep_default_na=False, na_values=["n/a"]
+        header = pd.read_csv(path, sep="\t", nrows=0).columns
+        names = header.intersection(_NAMES)
+        table = pd.read_csv(
+            path,
+            sep="\t",
+            dtype=dict.fromkeys([*names, "vertex"], str),
+            keep_default_na=False,
+            na_values={column: ["n/a"] for column in header.difference(names)},
         )
     except ValueError as error:
-        raise InputError(f"{path} is damaged: {error}. Copy the result again.") from None
+        raise damaged(path, error) from None
+    for name in names:
+        guarded = {cell: unguarded(cell) for cell in table[name].unique() if cell.startswith("'")}
+        table[name] = table[name].replace(guarded) if guarded else table[name]
+    return table
+
+
+def splits_table(parts: Iterable[tuple[pd.DataFrame, list[Fold]]]) -> pd.DataFrame:
+    """splits.tsv, from tables of samples with their folds, which are numbered through."""
+    tables, number = [], 0
+    for samples, folds in parts:
+        runs = samples["run"].factorize()[0]
+        first_rows = np.unique(runs, return_index=True)[1]
+        rows, numbers, names = [], [], []
+        for fold in folds:
+            number += 1
+            for part, own in fold.parts.items():
+                rows.append(first_rows[pd.unique(runs[own])])
+                numbers.append(number)
+                names.append(part)
+        counts = list(map(len, rows))
+        table = samples[["run", "subject"]].astype("category").iloc[np.concatenate(rows)]
+        table.insert(0, "fold", np.repeat(numbers, counts))
+        tables.append(table.assign(part=pd.Categorical(names).repeat(counts)))
+    return pd.concat(tables, ignore_index=True)

@@ -28,6 +28,8 @@ class Entry:
     content: str
     n_not_finite: int
     n_constant: int
+    # The sum of all the voxels' bits, which tells an edit that `content`'s sample would miss.
+    bit_sum: int = 0
 
 
 class RunFile(NamedTuple):

@@ -151,16 +151,17 @@ class Preparer:
         # Strips leave the room free. A run that fills it is cleaned where it lies, row by row.
         values = room.ravel().view(self.dtype)[: room.size].reshape(room.shape)
         step, start = 1 + self.space.n_features // 256, 0
-        marks, n_zeroed = [], np.zeros(2, int)
+        marks, n_zeroed, bit_sum = [], np.zeros(2, int), 0
         for raw in self.space.strips(run.series, self._settings.smooth, lambda: _check(stop), room):
             if raw is room:
                 values = room.view(self.dtype)[:, : room.shape[1]]
             n_brain, out = self.space.n_features - start, values[:, start : start + raw.shape[1]]
             marks.append(raw[:, -start % step : n_brain : step].copy())
+            bit_sum += int(raw.view(np.uint32).sum(dtype=np.uint64))
             n_zeroed += clean(raw, run, self._settings, nuisance, n_brain, out)
             start += raw.shape[1]
         content = hashlib.sha256(np.hstack(marks).tobytes()).hexdigest()
-        return Entry(content, *n_zeroed.tolist()), values
+        return Entry(content, int(n_zeroed[0]), int(n_zeroed[1]), bit_sum), values
 
     def _room(self, n_volumes: int) -> Array:
         """This thread's memory for a run. Fresh pages would cost as much as the cleaning does."""

@@ -48,7 +48,7 @@ def map_study(settings: Settings, space: Space | None, partial: bool, findings: 
             "of maps. Give --data a table with the columns map, subject and condition."
         )
     runs = read_maps(settings.data, settings, findings, partial)
-    space = space or _one_space(runs, settings, findings)
+    space = space or space_of_maps(runs, settings, findings)
     findings.problems.raise_any()
     about = settings.data.with_name(BETAS_FILE)
     uses_labels = not (about.exists() and read_json(about).get("samples") == "lsa")
@@ -56,7 +56,7 @@ def map_study(settings: Settings, space: Space | None, partial: bool, findings: 
     return Study(Maps(plan.runs, settings, findings, space), plan)
 
 
-def _one_space(runs: Sequence[Run], settings: Settings, findings: Findings) -> Space | None:
+def space_of_maps(runs: Sequence[Run], settings: Settings, findings: Findings) -> Space | None:
     """Every file is checked as a run would be."""
     files = {(run.subject, image.files): (run, image) for run in runs for image in run.images}
     each = [replace(run, name=image.files[0].name, image=image) for run, image in files.values()]

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from fmridecode._runtime.progress import log, stage
+from fmridecode._runtime.text import reading
 from fmridecode.config.commands import STUDY, listing
-from fmridecode.config.loading import inherit, load_settings
+from fmridecode.config.loading import load_settings, require_same, validated
 from fmridecode.config.settings import (
     CleaningSettings,
     Settings,
@@ -35,6 +36,8 @@ from fmridecode.study.study import Study
 from fmridecode.study.voxel_source import Described, Images
 
 PathLike = str | os.PathLike[str]
+# What a question or a trained model can be given.
+Data = PathLike | Sequence[str] | Study | None
 
 
 @listing(STUDY, "keys")
@@ -52,6 +55,9 @@ def open_study(data: PathLike | Sequence[str] | None = None, **options: Any) -> 
     Raises:
         InputError: The data or a setting is at fault. One message lists all of a study's problems.
         FeedError: A server does not answer.
+
+    Example:
+        >>> train, validation, test = fd.open_study("study", block=4).split()
     """
     if options.get("from_model") is not None:
         raise InputError(
@@ -69,19 +75,17 @@ def with_source(data: PathLike | Sequence[str] | None, options: dict[str, Any]) 
     return {"servers" if remote else "data": data, **options}
 
 
-def with_options(study: Study, options: Settings) -> Study:
+def with_options(study: Study, options: Settings) -> Settings:
     """A study that is already open keeps its data settings, and takes the others from the call."""
-    fixed = names_of(SourceSettings, WindowSettings, CleaningSettings)
+    own, fixed = study.restated(), names_of(SourceSettings, WindowSettings, CleaningSettings)
     conflict, fix = "The study is already open", "Give that to open_study."
-    merged = inherit(options, study.settings.model_dump(mode="json"), fixed, conflict, fix)
-    if any(s.strategy != "single" or s.from_model is not None for s in (options, study.settings)):
+    require_same(options.given(), own.model_dump(mode="json"), fixed, conflict, fix)
+    merged = validated(own.given() | options.given())
+    if merged.strategy != "single" or merged.from_model is not None:
         raise InputError(
             "`strategy` and `from_model` open the data anew. Pass its path, not a Study."
         )
-    merged = merged.replace(runs=study.restated().runs)
-    if not any("hrf_delay" in each.model_fields_set for each in (options, study.settings)):
-        merged = merged.unstated("hrf_delay")
-    return study.under(merged)
+    return merged
 
 
 def with_warnings(study: Study) -> Study:
@@ -102,6 +106,7 @@ def announce_warnings(study: Study) -> None:
 
 
 @stage("Reading headers and events")
+@reading()
 def study_of(settings: Settings, space: Space | None = None, partial: bool = False) -> Study:
     """Open the study that settings name, on `space` if a trained model has fixed the grid."""
     if settings.servers:
@@ -126,7 +131,7 @@ def study_of(settings: Settings, space: Space | None = None, partial: bool = Fal
             try:
                 check_freedom(run, nuisance_basis(run, settings))
             except InputError as error:
-                findings.warn(str(error))
+                findings.about(run.subject).warn(str(error))
     for check in () if partial else (erased_by_cleaning, weakened_by_detrending):
         if warning := check(runs, settings):
             findings.warn(warning)

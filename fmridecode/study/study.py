@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -15,11 +14,11 @@ import numpy as np
 
 from fmridecode._runtime.progress import log
 from fmridecode.config.loading import validated
-from fmridecode.config.settings import Augment, Settings, SplitSettings
+from fmridecode.config.settings import Augment, CacheSettings, Settings, SplitSettings
 from fmridecode.errors import InputError, counted, listed
 from fmridecode.flow.options import FlowArguments, FlowOptions
 from fmridecode.records import Array, Run, Window
-from fmridecode.samples.plan import Plan, make_plan
+from fmridecode.samples.plan import Plan, make_plan, rule_of
 from fmridecode.samples.windows import Rule
 from fmridecode.sources.families import is_hcp
 from fmridecode.sources.listing import plain_label
@@ -53,13 +52,20 @@ class Study:
     Make one with `open_study` or `make_study`. `len(study)` is the number of samples.
     """
 
-    def __init__(self, voxel_source: VoxelSource, plan: Plan, part: str | None = None) -> None:
+    def __init__(
+        self,
+        voxel_source: VoxelSource,
+        plan: Plan,
+        part: str | None = None,
+        settings: Settings | None = None,
+    ) -> None:
         self.voxel_source, self.plan, self.part = voxel_source, plan, part
+        self._settings = settings or voxel_source.settings
 
     @property
     def settings(self) -> Settings:
         """The settings that it was opened with, as attributes."""
-        return self.voxel_source.settings
+        return self._settings
 
     @property
     def runs(self) -> list[Run]:
@@ -300,7 +306,8 @@ class Study:
 
     def __repr__(self) -> str:
         counts, rule = Counter(window.condition for window in self.windows), self.plan.rule
-        kind = " ".join(filter(None, ["simulated" * self.simulated, self.settings.task, self.part]))
+        origin = "simulated" if self.simulated else None
+        kind = " ".join(filter(None, [origin, self.settings.task, self.part]))
         return (
             f"Study({kind or 'unnamed'}: {counted(len(self.subjects), 'subject')}, "
             f"{counted(len(self.runs), 'run')}, {counted(len(self), rule.noun)}{rule}; "
@@ -334,6 +341,12 @@ class Study:
     def contents(self) -> dict[str, str]:
         """The digests of `prepare`, by the runs' names."""
         return dict(zip((run.name for run in self.runs), self.prepare(), strict=True))
+
+    def checksums(self) -> list[str]:
+        """Of all of each run's voxels, where the digests of `prepare` take a sample."""
+        self.prepare()
+        source = self.voxel_source
+        return [source.checksum(source.index[run.name]) for run in self.runs]
 
     def make_split(self, settings: SplitSettings, learned: Collection[str] = ()) -> Split:
         """Every job and every `split` or `folds` comes through here, and meets the same checks.
@@ -379,9 +392,8 @@ class Study:
         names = set(names)
         runs = [run for run in self.runs if run.name in names]
         windows = [window for window in self.windows if window.run in names]
-        return Study(
-            self.voxel_source, replace(self.plan, runs=runs, windows=windows), part or self.part
-        )
+        plan = replace(self.plan, runs=runs, windows=windows)
+        return Study(self.voxel_source, plan, part or self.part, self.settings)
 
     def restated(self) -> Settings:
         """Settings that open this study again, even if it is only a part of the one they named."""
@@ -390,20 +402,36 @@ class Study:
         return self.settings.replace(runs=[run.name for run in self.runs])
 
     def under(self, settings: Settings) -> Study:
-        """With other settings, which must be the same for the data."""
-        voxel_source = copy.copy(self.voxel_source)
-        voxel_source.settings = settings
-        return Study(voxel_source, self.plan)
+        """With other settings, which must be the same for the data.
+
+        The cache may differ, and so may the split, which decides whether LSS betas use the labels.
+        """
+        source, plan = self.voxel_source, self.plan
+        uses_labels = rule_of(settings).uses_labels
+        has_other_betas = uses_labels != rule_of(source.settings).uses_labels
+        if has_other_betas:
+            whole = self.recut(replace(plan.rule, uses_labels=uses_labels))
+            plan = whole.with_windows(self.windows, self.classes).plan
+        if has_other_betas or settings.values(CacheSettings) != source.settings.values(
+            CacheSettings
+        ):
+            source = source.under(settings)
+        return Study(source, plan, settings=settings)
+
+    def with_plan(self, plan: Plan) -> Study:
+        return Study(self.voxel_source, plan, self.part, self.settings)
 
     def with_windows(self, windows: Sequence[Window], classes: list[str] | None = None) -> Study:
-        plan = replace(self.plan, windows=list(windows), classes=classes or self.classes)
-        return Study(self.voxel_source, plan, self.part)
+        return self.with_plan(
+            replace(self.plan, windows=list(windows), classes=classes or self.classes)
+        )
 
     def recut(self, rule: Rule) -> Study:
         """The same runs and cleaned voxels under another window rule."""
-        return Study(
-            self.voxel_source, make_plan(self.runs, rule, self.voxel_source.findings), self.part
-        )
+        findings = self.voxel_source.findings
+        is_one_of_many = len(self.subjects) == 1 and len(self.runs) < len(self.voxel_source.runs)
+        own = findings.of_subject(self.subjects[0]) if is_one_of_many else findings
+        return self.with_plan(make_plan(self.runs, rule, own))
 
     @cached_property
     def _family_members(self) -> dict[str, set[str]]:

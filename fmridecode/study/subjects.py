@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import defaultdict
 from dataclasses import dataclass
 
-from fmridecode.config.settings import Settings
+import numpy as np
+
+from fmridecode.config.settings import Settings, SplitSettings
 from fmridecode.errors import InputError, listed
 from fmridecode.inference.folds import Split
+from fmridecode.records import Run
+from fmridecode.samples.plan import make_plan
+from fmridecode.spaces.building import early_space
+from fmridecode.study.map_study import Maps, space_of_maps
 from fmridecode.study.study import Study
-from fmridecode.study.variants import at_delay
+from fmridecode.study.voxel_source import Images
 
 
 @dataclass(frozen=True)
@@ -17,20 +23,13 @@ class Subjects:
     """`skipped` gives the reason for each subject who has no study."""
 
     studies: dict[str, Study]
+    splits: dict[str, Split]
     skipped: dict[str, str]
 
     @property
     def warnings(self) -> list[str]:
         count = f"{len(self.skipped)} of {len(self.skipped) + len(self.studies)}"
         return [f"Skipped ({count}): subject {name}. {why}" for name, why in self.skipped.items()]
-
-    def splits(self, settings: Settings) -> list[tuple[Study, Split]]:
-        folding = cross_validated(settings).replace(validation_share=0)
-        return [(study, study.make_split(folding)) for study in self.studies.values()]
-
-    def at_delay(self, delay_s: float) -> Subjects:
-        studies = {name: at_delay(study, delay_s) for name, study in self.studies.items()}
-        return Subjects(studies, self.skipped)
 
 
 def cross_validated(settings: Settings) -> Settings:
@@ -45,27 +44,46 @@ def cross_validated(settings: Settings) -> Settings:
     return settings.replace(split=split, folds=folds, within=None)
 
 
-def each_subject(whole: Study, opener: Callable[[Settings], Study] | None = None) -> Subjects:
-    """With an `opener`, each subject is opened anew, and so gets its own mask and grid."""
-    if opener and whole.settings.servers:
-        raise InputError(
-            "--within subject opens each subject alone, which --from cannot. Give --data, which "
-            "may be an exported store."
-        )
-    settings, studies, skipped = cross_validated(whole.restated()), {}, {}
-    for name in whole.subjects:
+def each_subject(whole: Study, own_spaces: bool) -> Subjects:
+    """Divide a study that has been read once. With `own_spaces`, each gets a mask and a grid."""
+    settings, subjects = cross_validated(whole.restated()), Subjects({}, {}, {})
+    folding = settings.group(SplitSettings, validation_share=0)
+    runs_of = defaultdict(list)
+    for run in whole.runs:
+        runs_of[run.subject].append(run)
+    for name, runs in runs_of.items():
+        own_runs = [run.name for run in runs] if settings.runs else []
         try:
-            study = opener(settings.replace(subjects=[name])) if opener else whole
-            study = study.only([run.name for run in study.runs if run.subject == name])
-            absent = set(whole.classes) - {window.condition for window in study.windows}
-            if absent and settings.target is None:
-                raise InputError(f"It has no {listed(sorted(absent))}, so its chance would differ.")
-            study.make_split(settings.replace(validation_share=0))
+            study = _alone(
+                whole, runs, settings.replace(subjects=[name], runs=own_runs), own_spaces
+            )
+            _check_labels(study, whole)
+            subjects.splits[name] = study.make_split(folding)
         except InputError as error:
-            skipped[name] = str(error)
+            subjects.skipped[name] = str(error)
         else:
-            studies[name] = study
-    if not studies:
-        name, reason = next(iter(skipped.items()))
+            subjects.studies[name] = study
+    if not subjects.studies:
+        name, reason = next(iter(subjects.skipped.items()))
         raise InputError(f"No subject can be decoded alone. For subject {name}: {reason}")
-    return Subjects(studies, skipped)
+    return subjects
+
+
+def _alone(whole: Study, runs: list[Run], settings: Settings, own_space: bool) -> Study:
+    source = whole.voxel_source
+    findings = source.findings.of_subject(runs[0].subject)
+    if own_space and isinstance(source, Images):
+        space = (space_of_maps if isinstance(source, Maps) else early_space)(
+            runs, settings, findings
+        )
+        findings.problems.raise_any()
+        source = type(source)(runs, settings, findings, space)
+    return Study(source, make_plan(runs, whole.plan.rule, findings), settings=settings)
+
+
+def _check_labels(study: Study, whole: Study) -> None:
+    if column := whole.settings.target:
+        if not np.ptp(study.samples.y):
+            raise InputError(f"Its {column} never varies, so it has no correlation.")
+    elif absent := sorted(set(whole.classes) - set(study.classes)):
+        raise InputError(f"It has no {listed(absent)}, so its chance would differ.")

@@ -21,7 +21,7 @@ def variant_of(study: Study, values: Mapping[str, Any]) -> Study:
                 "[tune] needs the images. Give the original data."
             )
         settings = study.settings.replace(smooth=smooth)
-        study = Study(type(source)(source.runs, settings, source.findings, study.space), study.plan)
+        study = Study(type(source)(study.runs, settings, source.findings, study.space), study.plan)
     delay_s, block = values.get("hrf_delay", rule.delay_s), values.get("block", rule.block)
     if (delay_s, block) == (rule.delay_s, rule.block):
         return study
@@ -37,5 +37,5 @@ def at_delay(study: Study, delay_s: float) -> Study:
             f"No delay was stated, and the training runs show that the signal follows the labels "
             f"at {delay_s:g} s, so that is used in place of {study.plan.rule.delay_s:g} s."
         )
-        cut = Study(cut.voxel_source, replace(cut.plan, warnings=[*cut.warnings, note]))
+        cut = cut.with_plan(replace(cut.plan, warnings=[*cut.warnings, note]))
     return cut.under(study.settings.replace(hrf_delay=delay_s))

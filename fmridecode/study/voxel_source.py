@@ -60,6 +60,10 @@ class VoxelSource(ABC):
     def files(self) -> list[Path]:
         """The files that a user must be able to read to get these voxels."""
 
+    def checksum(self, index: int) -> str:
+        """Of a run that is ready. It changes with any of its voxels, and not with its path."""
+        return self.key(index)
+
     def n_rows(self, index: int) -> int:
         return self.runs[index].n_volumes
 
@@ -130,6 +134,9 @@ class Images(VoxelSource):
 
     def key(self, index: int) -> str:
         return self.preparer.paths[index].stem
+
+    def checksum(self, index: int) -> str:
+        return repr(self.preparer.entries[index])
 
     @property
     def files(self) -> list[Path]:

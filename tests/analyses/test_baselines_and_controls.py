@@ -4,7 +4,7 @@ import pytest
 
 import fmridecode as fd
 from benchmarks.calibration import outcomes, with_lda
-from fmridecode.analyses.audit import audit
+from fmridecode.analyses.evidence.audit import audit
 from fmridecode.inference.folds import Fold
 from fmridecode.inference.permutations import Shuffler
 from tests.support.studies import bids_run

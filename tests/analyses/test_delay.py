@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import fmridecode as fd
-from fmridecode.analyses.hrf_delay import best_delay
-from fmridecode.report.verdict import warnings
+from fmridecode.analyses.decoding.verdict import warnings
+from fmridecode.analyses.evidence.hrf_delay import best_delay
 from tests.support.studies import bids_run, noise
 
 EVENTS = [(10, 10, "a"), (40, 10, "b"), (70, 10, "b"), (100, 10, "a")]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fmridecode.analyses.episodes import find_episodes, overlap_scores
+from fmridecode.analyses.trained_models.episodes import find_episodes, overlap_scores
 from fmridecode.records import Event, Timing
 
 

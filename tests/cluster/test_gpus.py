@@ -9,9 +9,11 @@ from types import SimpleNamespace
 
 import pytest
 
+import fmridecode as fd
 from fmridecode.config.settings import Settings
-from fmridecode.jobs import on_spark, running
+from fmridecode.runner import spark as on_spark
 from fmridecode.runner.distributed import cluster, launching
+from fmridecode.runner.runner import Runner
 from tests.support.processes import started
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -46,7 +48,7 @@ def shown(machine, monkeypatch, tmp_path):
             f"until [ $(ls | wc -l) = {len(members)} ]; do sleep 0.01; done",
         )
         monkeypatch.setattr(sys, "executable", child)
-        launching.supervise(Settings(), folder, members)
+        launching.supervise(launching.Orders("worker", Settings(), folder), members)
         names = (f"of-{m.role}{m.index}" if m else "of-" for m in members)
         return [(folder / name).read_text().strip() for name in names]
 
@@ -153,10 +155,14 @@ def test_a_job_takes_a_free_gpu_and_frees_it_however_it_ends(machine):
 @on_linux
 @pytest.mark.parametrize("strategy", ["single", "mirrored"])
 def test_a_fold_is_fitted_on_one_gpu_unless_it_is_mirrored(machine, monkeypatch, strategy):
-    def fitted(*_):
-        return SimpleNamespace(workspace=SimpleNamespace(out=os.environ.get(VISIBLE)))
+    seen = []
 
-    monkeypatch.setattr(running, "_fitted", fitted)
-    seen = running.run_fold(Settings(out="out", folds=2, fold=1, strategy=strategy))
-    assert seen == (machine[0] if strategy == "single" else None)
+    def plan(*_):
+        seen.append(os.environ.get(VISIBLE))
+        raise fd.InputError("enough")
+
+    monkeypatch.setattr(Runner, "_plan", plan)
+    with pytest.raises(fd.InputError, match="enough"):
+        fd.train(out="out", folds=2, fold=1, strategy=strategy)
+    assert seen == [machine[0] if strategy == "single" else None]
     assert VISIBLE not in os.environ

@@ -18,8 +18,8 @@ import typer
 from sklearn.linear_model import RidgeClassifier
 
 import fmridecode as fd
+from fmridecode.analyses.decoding.verdict import warnings
 from fmridecode.cli.main import app
-from fmridecode.report.verdict import warnings
 from tests.support.signals import block_study, ridge
 
 COMMANDS = typer.main.get_command(app).commands

@@ -1,12 +1,12 @@
 """The methods say what was done, and list what they cite."""
 
 import re
-from importlib import resources
+from pathlib import Path
 
 import pytest
 
 import fmridecode as fd
-from fmridecode.report.methods.section import Methods, known_references
+from fmridecode.report.methods_section import Methods, known_references
 from tests.support.studies import bids_run, write_patterns
 
 CITATION = re.compile(r"([A-Z][a-z]+)(?: et al\.| and [A-Z][a-z]+)?, (\d{4})")
@@ -22,7 +22,12 @@ def methods(result):
 
 
 def test_every_citation_has_a_reference_and_every_reference_a_use():
-    files = resources.files("fmridecode.report.methods").iterdir()
+    files = [
+        file
+        for package in ("report", "analyses")
+        for file in Path(fd.__file__).with_name(package).rglob("*.py")
+        if file.stem.endswith(("methods", "result", "report", "wording"))
+    ]
     source = "".join(file.read_text("utf-8") for file in files if file.name.endswith(".py"))
     joined = re.sub(r'"\s+f?"', "", source)
     assert cited(joined) == {reference.key for reference in known_references()}

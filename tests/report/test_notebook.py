@@ -86,7 +86,7 @@ def test_regions(study):
     regions = fd.rois("d", atlas="atlas", permutations=9, **options)
     assert sorted(row[0] for row in shown(regions)[1][0][1:]) == NAMES
     assert fd.open_local(str(regions.folder)).plot().axes
-    with pytest.raises(fd.InputError, match="d is not a finished result of `rois`"):
+    with pytest.raises(fd.InputError, match="d is not a result"):
         fd.open_local("d")
 
 

@@ -192,9 +192,11 @@ def test_a_split_by_time_does_not_decode_noise(cli):
     options = {"split": "time", "model": "ridge", "alpha": 1000, "quiet": True, **NO_EVIDENCE}
     assert fd.train("d", samples="lss", report=False, **options).accuracy < 0.42
     assert cli("export", "--data", "d", "--samples", "lss", "betas").status == 0
-    for data in (fd.open_study("d", samples="lss"), "betas/maps.tsv"):
-        with pytest.raises(fd.InputError, match=r"labels of (its|their) whole run"):
-            fd.train(data, **options)
+    assert fd.train(fd.open_study("d", samples="lss"), report=False, **options).accuracy < 0.42
+    with pytest.raises(fd.InputError, match="labels of their whole run"):
+        fd.train("betas/maps.tsv", **options)
+    with pytest.raises(fd.InputError, match="labels of its whole run"):
+        fd.open_study("d", samples="lss").split(by="time")
 
 
 def test_changed_events_give_other_betas():

@@ -70,7 +70,7 @@ def require_consent(settings: ExecutionSettings) -> None:
             f"Training with --strategy {settings.strategy} opens TensorFlow's ports on every "
             "address, even for local workers. They have no authentication, and run the code of "
             "whoever reaches them. If you trust the network and this machine's users, add "
-            "--trust-network. --strategy mirrored and --fold K open no port."
+            "--trust-network. --strategy mirrored and job arrays open no port."
         )
 
 

@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fmridecode._runtime import resources
@@ -30,14 +31,24 @@ _SILENCE_S = 15.0
 RESUME_ADVICE = "Continue from the last checkpoint with the same command and --resume."
 
 
-def supervise(settings: Settings, out: Path, members: Sequence[Member | None]) -> None:
+@dataclass(frozen=True)
+class Orders:
+    """The module that each child runs, the job's settings, and the folder of its records."""
+
+    worker: str
+    settings: Settings
+    folder: Path
+
+
+def supervise(orders: Orders, members: Sequence[Member | None]) -> None:
     """Run a child for each member on this machine, until the job is done or cannot be."""
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fmridecode-")))
-        threads = settings.threads or max(1, resources.default_threads() // len(members))
-        settings, usable, children = settings.replace(threads=threads), gpus.usable(), []
+        settings, usable, children = orders.settings, gpus.usable(), []
+        threads = max(1, resources.default_threads() // len(members))
+        orders = replace(orders, settings=settings.or_else(threads=threads))
         for index, member in enumerate(members):
-            children.append(_Child(settings, out, member, usable, scratch / str(index)))
+            children.append(_Child(orders, member, usable, scratch / str(index)))
             stack.callback(children[-1].kill)
         stack.enter_context(on_sigterm(children[0].process.terminate))
         peers = _Peers(members[0]) if len(members) == 1 and members[0] else None
@@ -70,37 +81,27 @@ def _done(children: list[_Child], tolerant: bool) -> bool:
 
 class _Child:
     def __init__(
-        self,
-        settings: Settings,
-        out: Path,
-        member: Member | None,
-        usable_gpus: Sequence[str],
-        error_file: Path,
+        self, orders: Orders, member: Member | None, usable_gpus: Sequence[str], error_file: Path
     ) -> None:
         self.member, self.error_file = member, error_file
-        orders = {
-            "settings": settings.model_dump(mode="json"),
-            "out": str(out),
+        message = {
+            "settings": orders.settings.given(),
+            "folder": str(orders.folder),
             "error_file": str(error_file),
             "verbose": is_verbose() and (member is None or member.is_chief),
         }
         environment = child_environment(TF_CONFIG=member.tf_config if member else "{}")
         if member and usable_gpus:
             environment[gpus.VISIBLE] = ",".join(member.gpus_among(usable_gpus)) or "-1"
+        role = [member.role, str(member.index)] if member else []
         self.process = subprocess.Popen(
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                "fmridecode.jobs.worker",
-                *([member.role, str(member.index)] if member else []),
-            ],
+            [sys.executable, "-P", "-m", orders.worker, *role],
             stdin=subprocess.PIPE,
             env=environment,
             start_new_session=True,
         )
         assert self.process.stdin
-        self.process.stdin.write(json.dumps(orders).encode() + b"\n")
+        self.process.stdin.write(json.dumps(message).encode() + b"\n")
         self.process.stdin.flush()
 
     def failure(self) -> Exception:

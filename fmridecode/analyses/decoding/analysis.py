@@ -1,0 +1,40 @@
+"""What `train` is to the runner, whether it fits one decoder for everyone or one for each."""
+
+from __future__ import annotations
+
+from fmridecode.analyses.decoding import OPTIONS
+from fmridecode.analyses.decoding.result import Result
+from fmridecode.analyses.decoding.transfer import open_for_training
+from fmridecode.config.models import CLASSICAL
+from fmridecode.config.settings import Settings
+from fmridecode.runner.analysis import Analysis, OwnCode
+from fmridecode.study.study import Study
+
+
+class DecodingAnalysis(Analysis):
+    command = "train"
+    options = OPTIONS
+    result_class = Result
+    task_files = ("checkpoint-", "tuning.json", "model.", "history.tsv", "events.out.tfevents.")
+
+    @classmethod
+    def open_study(cls, settings: Settings) -> Study:
+        return open_for_training(settings)
+
+    @classmethod
+    def folder_suffix(cls, settings: Settings) -> str:
+        return settings.model if settings.model in CLASSICAL else settings.cnn
+
+    @classmethod
+    def plan(cls, study: Study, code: OwnCode) -> Analysis:
+        from fmridecode.analyses.decoding.pooled import PooledDecoding
+        from fmridecode.analyses.decoding.within import WithinSubjectDecoding
+
+        return (WithinSubjectDecoding if study.settings.within else PooledDecoding)(study, code)
+
+    def other_inputs(self) -> dict[str, object]:
+        if (source := self.settings.from_model) is None:
+            return {}
+        record = Result.of(source).record
+        models = [fold["model_sha256"] for fold in (*record["folds"], record["refit"]) if fold]
+        return {"--from-model": models}

@@ -1,0 +1,66 @@
+"""Each fold's model: fitted once, saved, and checked against its record before it is tested."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from fmridecode._runtime.files import sha256_of
+from fmridecode._runtime.progress import log, stage
+from fmridecode.analyses.decoding.fold_plan import FoldPlan
+from fmridecode.analyses.decoding.records import FoldRecord, Tuning
+from fmridecode.analyses.decoding.transfer import register_layers
+from fmridecode.decoders.base import Decoder, Training
+from fmridecode.errors import InputError
+
+
+@dataclass(frozen=True)
+class FoldModels:
+    plan: FoldPlan
+    # Those that could only have been saved as pickles.
+    _unsaved: dict[int, Decoder] = field(default_factory=dict)
+
+    def fit(self, decoder: Decoder, fold: int, folder: Path, tuning: Tuning | None) -> Decoder:
+        training = replace(self.plan.training(fold, tuning), folder=folder)
+        if not decoder.is_iterative:
+            log.info(
+                "%s: fitting %s on %d samples.", training.label, decoder.name, len(training.known)
+            )
+        with stage(f"{training.label}, fitting"):
+            return decoder.fit(training)
+
+    def save(self, decoder: Decoder, fold: int, folder: Path, tuning: Tuning | None) -> FoldRecord:
+        """Write the model in place of its checkpoints."""
+        if (file := decoder.save(folder)) is None:
+            self._unsaved[fold] = decoder
+        for checkpoint in folder.glob("checkpoint-*"):
+            checkpoint.unlink()
+        return FoldRecord(
+            fold=fold,
+            hrf_delay=self.plan.variant(fold, tuning).plan.rule.stated_delay_s,
+            tuning=tuning,
+            trained_on=self._digest(self.plan.training(fold, tuning)),
+            model_file=file.name if file else None,
+            model_sha256=sha256_of(file) if file else None,
+            device=decoder.device(),
+            **decoder.choices | {"strategy": self.plan.settings.strategy},
+        )
+
+    def load(self, record: FoldRecord, folder: Path, training: Training) -> Decoder:
+        """From the saved file, so that the figures are those of the model that the user gets."""
+        if record.model_file is None:
+            return self._unsaved.get(training.fold) or self.plan.decoder.fit(training)
+        register_layers(self.plan.settings.model)
+        decoder = self.plan.decoder.load(folder, self.plan.settings)
+        if record.trained_on != self._digest(training) or not record.is_in(folder):
+            raise InputError(
+                f"The model in {folder} was not trained on this job's training samples, so it may "
+                "have seen the test. Delete that folder and --resume, or start again."
+            )
+        return decoder
+
+    def _digest(self, training: Training) -> str:
+        table, contents = training.known.table, self.plan.study.contents()
+        samples = list(zip(table["run"].map(contents), table["first_volume"], strict=True))
+        return hashlib.sha256(repr(samples).encode() + training.known.y.tobytes()).hexdigest()

@@ -1,0 +1,180 @@
+"""A decoder and its folds, with each fold's samples cut as its training runs chose."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fmridecode._runtime.progress import log
+from fmridecode.analyses.decoding.records import Tuning
+from fmridecode.analyses.decoding.result import Result
+from fmridecode.analyses.decoding.transfer import load_pretrained, untestable_runs
+from fmridecode.analyses.evidence.baselines import baselines_for, chosen
+from fmridecode.analyses.evidence.controls import CONTROLS
+from fmridecode.analyses.evidence.decodability import check_decodable
+from fmridecode.analyses.evidence.delay_check import at_default_delay
+from fmridecode.analyses.evidence.hrf_delay import best_delay
+from fmridecode.config.models import traits_of
+from fmridecode.config.settings import SHAPING, NeuralSettings, Settings, SplitSettings
+from fmridecode.decoders.base import REFIT, Decoder, Training, fold_label
+from fmridecode.decoders.catalogue import decoder_for
+from fmridecode.errors import InputError, counted, listed
+from fmridecode.inference.cross_validation import training_of
+from fmridecode.inference.folds import Fold, Split
+from fmridecode.records import Array
+from fmridecode.results.migration import Legacy
+from fmridecode.runner.analysis import OwnCode
+from fmridecode.samples.variants import Variants
+from fmridecode.study.loaded_run import with_usual_order
+from fmridecode.study.samples import StoredSamples
+from fmridecode.study.study import Loader, Study
+from fmridecode.study.variants import variant_of
+
+
+@dataclass(frozen=True)
+class Cutting:
+    """The samples in every way that some fold cuts them, and each fold's rows among those."""
+
+    samples: StoredSamples
+    folds: list[Fold]
+    first_study: Study
+
+
+@dataclass(frozen=True, eq=False)
+class FoldPlan:
+    study: Study
+    split: Split
+    decoder: Decoder
+    loader: Loader | None
+    _delays_s: dict[int, float] = field(default_factory=dict)
+    _variants: dict[str, tuple[Study, StoredSamples]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, study: Study, code: OwnCode) -> FoldPlan:
+        settings, loader = study.settings, code.loader
+        decoder: Any = decoder_for(settings, study.target, code.model)
+        check_decodable(study, loader is not None or _sees_coupling(settings, decoder))
+        _check_tuning(settings, decoder)
+        baselines_for(settings, study.target)
+        chosen(settings.controls, CONTROLS, "controls")
+        learned: set[str] = set()
+        if settings.from_model is not None:
+            pretrained = Result.of(settings.from_model)
+            load = partial(load_pretrained, pretrained, settings.model)
+            decoder, learned = replace(decoder, pretrained=load), untestable_runs(pretrained, study)
+            if loader and Legacy.X_FASTEST in pretrained.legacy:
+                loader = with_usual_order(loader, None)
+        share = settings.validation_share if decoder.is_iterative else 0
+        folding = settings.group(SplitSettings, validation_share=share)
+        study, split = at_default_delay(study, lambda cut: cut.make_split(folding, learned))
+        if learned:
+            split.notes.append(
+                f"The model of --from-model had learned from {counted(len(learned), 'run')} or "
+                f"from their subjects ({listed(sorted(learned), 3)}), which are not tested."
+            )
+        if decoder.is_iterative and not all(len(fold.validation) for fold in split.folds):
+            split.notes.append(
+                "No run was left for validation, so training followed a fixed schedule."
+            )
+        return cls(study, split, decoder, loader)
+
+    @property
+    def settings(self) -> Settings:
+        return self.study.settings
+
+    @cached_property
+    def plain(self) -> dict[int, Fold]:
+        """Each fold, and any refit, as rows of the study as it was opened."""
+        folds, none = {fold.number: fold for fold in self.split.folds}, np.empty(0, int)
+        if self.settings.refit:
+            folds[REFIT] = Fold(REFIT, np.arange(len(self.study)), none, none)
+        return folds
+
+    def variant(self, fold: int, tuning: Tuning | None) -> Study:
+        return self._cut(fold, tuning)[0]
+
+    def training(self, fold: int, tuning: Tuning | None) -> Training:
+        study, samples = self._cut(fold, tuning)
+        return training_of(self.fold_in(study, self.plain[fold]), samples)
+
+    def cutting(self, tunings: Mapping[int, Tuning | None]) -> Cutting:
+        """The test folds over one table, so that baselines and controls get the same windows."""
+        starts: dict[StoredSamples, int] = {}
+        folds = []
+        for number, tuning in tunings.items():
+            study, samples = self._cut(number, tuning)
+            start = starts.setdefault(samples, sum(map(len, starts)))
+            parts = self.fold_in(study, self.plain[number]).parts.values()
+            folds.append(Fold(number, *(start + rows for rows in parts)))
+        return Cutting(Variants.of(list(starts)), folds, self.variant(1, tunings[1]))
+
+    def fold_in(self, study: Study, fold: Fold) -> Fold:
+        """One of `plain`, as rows of a variant of the study."""
+        if study.plan is self.study.plan:
+            return fold
+        sides = study.sides(self.settings)
+        allowed = (sides.train | (fold.number == REFIT), sides.train, sides.test)
+        return rows_like(fold, self.study.samples.table, study, allowed)
+
+    def decoder_with(self, values: dict[str, Any]) -> Decoder:
+        decoder: Any = self.decoder
+        if own := {name: value for name, value in values.items() if name not in SHAPING}:
+            return replace(decoder, settings=self.settings.group(NeuralSettings, **own))
+        return self.decoder
+
+    def _cut(self, fold: int, tuning: Tuning | None) -> tuple[Study, StoredSamples]:
+        """With `--hrf-delay auto` or `[tune]`, each fold's training runs say how it is cut."""
+        values = {k: v for k, v in tuning.chosen.items() if k in SHAPING} if tuning else {}
+        if self.settings.hrf_delay == "auto":
+            values["hrf_delay"] = self._best_delay_s(fold)
+        if repr(values) not in self._variants:
+            study = variant_of(self.study, values)
+            self._variants[repr(values)] = study, study.samples.through(self.loader)
+        return self._variants[repr(values)]
+
+    def _best_delay_s(self, fold: int) -> float:
+        if fold not in self._delays_s:
+            runs = self.plain[fold].runs(self.study.samples.table)["train"]
+            self._delays_s[fold] = delay_s = best_delay(self.study.only(runs))
+            log.info("%s: the training runs give a delay of %g s.", fold_label(fold), delay_s)
+        return self._delays_s[fold]
+
+
+def _sees_coupling(settings: Settings, decoder: Decoder) -> bool:
+    """Whether it sees how features vary together within a window, and not only their means."""
+    is_nonlinear_net = decoder.is_iterative and not traits_of(settings.model).is_linear
+    longest = max(settings.tune.block, default=settings.block)
+    return is_nonlinear_net and longest > 1
+
+
+def rows_like(fold: Fold, table: pd.DataFrame, study: Study, allowed: Sequence[Array]) -> Fold:
+    """For each part of a fold of `table`, the allowed rows of its runs in another study."""
+    masks = map(study.samples.table["run"].isin, fold.runs(table).values())
+    return Fold(fold.number, *map(np.flatnonzero, map(np.logical_and, masks, allowed)))
+
+
+def _check_tuning(settings: Settings, decoder: Decoder) -> None:
+    names, windows = set(settings.tune.lists()), {"hrf_delay", "block"}
+    is_collective = decoder.is_iterative and settings.strategy != "single"
+    obstacles = [
+        (not decoder.is_iterative, names - set(SHAPING), f"{decoder.name} is not a net"),
+        (settings.samples != "windows", windows, "the samples are not windows"),
+        (
+            settings.from_model,
+            {"width", "depth", "dropout", "block", "smooth"},
+            "--from-model fixes it",
+        ),
+        (settings.hrf_delay == "auto", names, "--hrf-delay is auto; list the delays under [tune]"),
+        (settings.split == "time", names, "--split time leaves no whole run to hold out"),
+        (is_collective, names, "it runs in one process; --fold K spreads the folds"),
+    ]
+    for applies, barred, reason in obstacles:
+        if applies and names & barred:
+            raise InputError(
+                f"[tune] cannot choose {listed(sorted(names & barred))} here: {reason}. Drop one."
+            )

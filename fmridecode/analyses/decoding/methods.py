@@ -1,0 +1,193 @@
+"""The methods of a result of `train`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from fmridecode.analyses.decoding.map_files import about_maps
+from fmridecode.analyses.decoding.net_methods import net_text
+from fmridecode.analyses.decoding.result import Result
+from fmridecode.analyses.decoding.statistics_methods import statistics_text
+from fmridecode.analyses.evidence.controls import ALARM_P, CONTROL_PERMUTATIONS
+from fmridecode.decoders.linear.tuning import INNER_FOLDS, SELECTIONS
+from fmridecode.report import data_methods as data
+from fmridecode.report.methods_section import Methods
+from fmridecode.report.wording import (
+    LINEAR_DECODERS,
+    MEASURES,
+    NAMES,
+    joined,
+    number,
+    sentence_case,
+)
+from fmridecode.results.migration import Legacy
+
+_CONTROLS = {
+    "motion": "the head-motion estimates and their derivatives (with a linear decoder)",
+    "outside_brain": "up to 1,000 voxels outside the brain (with a linear decoder)",
+    "time": "each sample's time in its run (with a decision tree)",
+}
+_TUNED = {
+    "learning_rate": "the learning rate",
+    "width": "the network's width",
+    "depth": "the network's depth",
+    "dropout": "the dropout rate",
+    "hrf_delay": "the haemodynamic delay in seconds",
+    "block": "the number of volumes per window",
+    "smooth": "the smoothing kernel's FWHM in mm",
+}
+
+
+def training_methods(result: Result) -> Methods:
+    describe = {"neural": net_text, "linear": _linear, "estimator": _estimator}
+    decoder = describe[result.record["decoder"]["kind"]](result)
+    paragraphs = {
+        "Samples": [*data.samples_text(result), *_loader(result)],
+        "Decoder": [*decoder, *_tuning(result)],
+        "Cross-validation": data.validation_text(result, result.splits, result.record["split_by"]),
+        "Statistics": statistics_text(result),
+        "Baselines and controls": [*_baselines(result), *_controls(result)],
+        "Maps": _maps(result),
+    }
+    return data.methods_of(result, paragraphs)
+
+
+def _loader(result: Result) -> Iterator[str]:
+    if loader := result.record["decoder"]["loader"]:
+        yield f"Each sample was transformed by a custom loader ({loader}) before it was decoded."
+
+
+def _averaged(result: Result) -> str:
+    return (
+        " Each window was averaged over time."
+        if result.settings.samples == "windows" and result.settings.block > 1
+        else ""
+    )
+
+
+def _linear(result: Result) -> Iterator[str]:
+    settings, tuned = result.settings, [fold["tuned"] for fold in result.record["folds"]]
+    weighted = (
+        ", with classes weighted equally" if settings.class_weights and result.classes else ""
+    )
+    yield f"The decoder was {LINEAR_DECODERS[result.target.kind][settings.model]}{weighted}."
+    if settings.alpha is not None:
+        yield f"Its regularisation strength was fixed at α = {settings.alpha:g}.{_averaged(result)}"
+        return
+    if any(tuned):
+        yield f"Its {_hyperparameters(result)}"
+    if not all(tuned):
+        yield (
+            f"In {number(tuned.count(False), 'fold')} there were too few events for nested "
+            "cross-validation, and the regularisation strength was set from the scale of the data."
+        )
+
+
+def _hyperparameters(result: Result) -> str:
+    space, settings = result.feature_spaces[0], result.settings
+    choices = ["the regularisation strength", "whether to standardise the features"]
+    if not result.record["decoder"]["loader"]:
+        choices += ["the width of any further spatial smoothing"] * bool(space.spacing_mm)
+        selects = space.n_features >= 2 * min(SELECTIONS)
+        choices += ["the number of features kept by a univariate F-test"] * selects
+    if settings.samples == "windows" and settings.block > 1:
+        choices.append("whether to average each window over time")
+    return (
+        f"hyperparameters ({joined(choices)}) were chosen by nested cross-validation within the "
+        f"training data, with up to {INNER_FOLDS} inner folds (Varoquaux et al., 2017)."
+    )
+
+
+def _estimator(result: Result) -> Iterator[str]:
+    name, version = result.record["decoder"]["name"], result.record["versions"]["scikit-learn"]
+    yield (
+        f"The decoder was a scikit-learn estimator ({name}; version {version}; Pedregosa et al., "
+        f"2011).{_averaged(result)}"
+    )
+
+
+def _tuning(result: Result) -> Iterator[str]:
+    for name, values in result.settings.tune.lists().items():
+        counts = Counter(fold["tuning"]["chosen"][name] for fold in result.record["folds"])
+        chosen = joined(f"{value:g} in {number(n, 'fold')}" for value, n in counts.most_common())
+        yield (
+            f"{sentence_case(_TUNED[name])} was chosen from "
+            f"{joined(f'{value:g}' for value in values)} by nested cross-validation within the "
+            f"training data; the choice was {chosen}."
+        )
+
+
+def _baselines(result: Result) -> Iterator[str]:
+    metrics, several = result.metrics, len(result.metrics["baselines"]) > 1
+    if not metrics["baselines"]:
+        return
+    if Legacy.UNTUNED_BASELINES in result.legacy:
+        yield (
+            f"The decoder was compared with {joined(NAMES[n] for n in metrics['baselines'])}, "
+            "fitted without tuning to the training runs, on the window means of the 1,000 voxels "
+            "with the highest F statistic."
+        )
+        return
+    names = joined(LINEAR_DECODERS[result.target.kind][name] for name in metrics["baselines"])
+    yield (
+        f"The decoder was compared with {names}, trained on all data outside the test set and "
+        "tested on the same samples."
+    )
+    their = "Their" if several else "Its"
+    if any(fold.get("tuned") for fold in result.record["folds"]):
+        yield f"{their} hyperparameters were chosen in the same way as the decoder's."
+    else:
+        yield f"{their} {_hyperparameters(result)}"
+    yield (
+        f"The decoder was taken to differ from the {'best ' if several else ''}baseline only if "
+        f"the 95% CI of the paired difference in {MEASURES[result.target.metric].label} excluded "
+        "zero."
+    )
+
+
+def _controls(result: Result) -> Iterator[str]:
+    if not (controls := [_CONTROLS[name] for name in result.metrics["controls"]]):
+        return
+    several = len(controls) > 1
+    test = f"{CONTROL_PERMUTATIONS} permutations of the test labels"
+    test = "a one-sided t-test over subjects" if len(result.subjects) > 1 else test
+    yield (
+        f"As {'negative controls' if several else 'a negative control'}, the labels were also "
+        f"decoded, in the same folds, from {joined(controls)}."
+    )
+    if Legacy.UNTESTED_CONTROLS not in result.legacy:
+        also = ", or if it was so in every subject alone" if len(result.subjects) > 1 else ""
+        yield f"A control was taken to be above chance if p ≤ {ALARM_P:g} in {test}{also}."
+
+
+def _maps(result: Result) -> Iterator[str]:
+    if not (about := about_maps(result.folder)):
+        return
+    feature, averaged = (
+        data.feature_noun(result),
+        " and averaged over folds" if len(result.folds) > 1 else "",
+    )
+    if about.method == "integrated gradients":
+        yield (
+            "Attribution maps were computed for each class by integrated gradients (Sundararajan "
+            f"et al., 2017), from a baseline of zero, on a subset of the test samples{averaged}."
+        )
+        if about.is_signed:
+            yield (
+                "Positive attributions were kept, and given the sign of the difference between "
+                "the class's mean signal and that of all classes."
+            )
+    else:
+        score = "score for each class" if result.classes else "prediction"
+        yield (
+            f"To show what the decoder relied on, activation patterns (Haufe et al., 2014) were "
+            f"computed as the covariance, over the test samples, between each {feature} and the "
+            f"decoder's standardised {score}{averaged.replace(' and', ', and were')}."
+        )
+    if about.randomisation:
+        yield (
+            "As a sanity check, the maps were recomputed with the decoder's weights shuffled "
+            "(Adebayo et al., 2018)."
+        )
+    yield "The maps are descriptive, and were not tested for significance."

@@ -1,0 +1,114 @@
+"""The paragraph on a neural network: its design, and its training."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from fmridecode.analyses.decoding.result import Result
+from fmridecode.config.models import traits_of
+from fmridecode.config.settings import weight_decay_of
+from fmridecode.report.wording import NAMES, extent, joined, number
+from fmridecode.results.migration import Legacy
+
+_OPTIMISERS = {
+    "adam": "Adam (Kingma and Ba, 2015)",
+    "sgd": "stochastic gradient descent with a momentum of 0.9",
+    "rmsprop": "RMSprop",
+}
+_AUGMENTATIONS = {
+    "noise": "Gaussian noise (SD {:g})",
+    "shift_voxels": "random translations (maximum in voxels: {:g})",
+    "scale": "random scaling (up to {:.0%})",
+    "jitter_volumes": "temporal jitter (maximum in volumes: {:g})",
+}
+
+
+def net_text(result: Result) -> Iterator[str]:
+    settings, folds = result.settings, result.record["folds"]
+    name, size = settings.model.rpartition("/")[2], extent((f["parameters"] for f in folds), ",")
+    which = (
+        f"fmridecode's '{name}' architecture"
+        if traits_of(name).builder
+        else "a custom architecture"
+    )
+    yield f"The decoder was a neural network ({which}, with {size} parameters)."
+    yield from _default_net(result)
+    if settings.cnn == "2d":
+        yield (
+            "It read one axial slice at a time, and a sample's slices were pooled by their mean "
+            "log-probability."
+        )
+    if settings.from_model:
+        at_first = "at first " if settings.fine_tune_epochs else ""
+        frozen = (
+            f", and {at_first}only its output layer was trained"
+            if settings.freeze == "body"
+            else ""
+        )
+        yield f"It was initialised from a trained model ({settings.from_model.name}){frozen}."
+    yield from _training(result)
+    if devices := list(dict.fromkeys(filter(None, (fold["device"] for fold in folds)))):
+        yield f"Training ran on: {joined(devices)}."
+
+
+def _default_net(result: Result) -> Iterator[str]:
+    """The design of the default net, by what its folds recorded."""
+    settings, fold = result.settings, result.record["folds"][0]
+    if "head" in fold:
+        yield (
+            "Its scores were a weighted sum of a convolutional path and a linear path. After "
+            "gradient descent, the last layer of the former and the whole of the latter were "
+            f"fitted to all data outside the test set by {NAMES[result.target.discriminant]}; "
+            "their hyperparameters and the weights of the sum were chosen by nested "
+            "cross-validation."
+        )
+        if settings.block > 1 and not (
+            settings.augment.jitter_volumes or result.record["decoder"]["loader"]
+        ):
+            yield "Training windows were drawn at every offset within their events."
+    elif "linear_share" in fold:  # format 1
+        yield (
+            "Its scores were a weighted sum of a convolutional path and a linear path, the latter "
+            "tuned by cross-validation within the training runs."
+        )
+
+
+def _training(result: Result) -> Iterator[str]:
+    settings, validated = result.settings, (result.splits["part"] == "validation").any()
+    loss = (
+        f"{'class-weighted ' if settings.class_weights else ''}cross-entropy"
+        if result.classes
+        else "squared error"
+    )
+    if settings.label_smoothing and result.classes:
+        loss += f" (label smoothing {settings.label_smoothing:g})"
+    early = bool(validated) and settings.epochs > 1
+    up_to = "up to " if early else ""
+    yield (
+        f"The network was trained for {up_to}{number(settings.epochs, 'epoch')} to "
+        f"minimise the {loss}, using {_OPTIMISERS[settings.optimizer]}, a batch size of "
+        f"{settings.batch_size} and an initial learning rate of {settings.learning_rate:g} with a "
+        f"{settings.schedule} schedule."
+    )
+    if decay := weight_decay_of(settings):
+        added = f"The loss had an L2 penalty of {decay:g} on the kernels."
+        decoupled = f"Weight decay was decoupled, at {decay:g} times the learning rate."
+        yield decoupled if Legacy.DECOUPLED_WEIGHT_DECAY in result.legacy else added
+    if settings.model == "inception" and (settings.depth or 9) >= 3:
+        yield "The losses of its auxiliary heads were added with a weight of 0.3 each."
+    if settings.mixed_precision:
+        yield "It computed in mixed precision."
+    if early:
+        stopped = (
+            f"Training stopped once the validation loss had not improved for "
+            f"{number(settings.patience, 'epoch')}, and the weights of the best epoch were kept."
+        )
+        kept = "The weights of the epoch with the lowest validation loss were kept."
+        yield stopped if settings.patience < settings.epochs else kept
+    if settings.fine_tune_epochs:
+        yield (
+            f"The whole network was then fine-tuned for {up_to}"
+            f"{number(settings.fine_tune_epochs, 'epoch')} at a tenth of the learning rate."
+        )
+    if used := [_AUGMENTATIONS[name].format(value) for name, value in settings.augment if value]:
+        yield f"Training samples were augmented with {joined(used)}."

@@ -1,0 +1,203 @@
+"""One decoder for all of a study's samples: a task for each fold, and then the test."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import asdict
+from importlib import import_module
+from pathlib import Path
+from types import SimpleNamespace
+
+import pandas as pd
+
+from fmridecode._runtime.progress import log, stage
+from fmridecode.analyses.decoding.analysis import DecodingAnalysis
+from fmridecode.analyses.decoding.devices import announce_device
+from fmridecode.analyses.decoding.fold_models import FoldModels
+from fmridecode.analyses.decoding.fold_plan import Cutting, FoldPlan
+from fmridecode.analyses.decoding.map_files import write_maps
+from fmridecode.analyses.decoding.patterns import MOST_MAPS, held_out_maps
+from fmridecode.analyses.decoding.records import DecoderRecord, FoldRecord, StudyRecord
+from fmridecode.analyses.decoding.result import model_folder
+from fmridecode.analyses.decoding.transfer import namesakes_note, pretraining_runs
+from fmridecode.analyses.decoding.tuning import TRIALS, tune
+from fmridecode.analyses.evidence.audit import audit
+from fmridecode.analyses.evidence.comparisons import Comparisons
+from fmridecode.analyses.evidence.delay_check import delay_doubts
+from fmridecode.analyses.evidence.hrf_delay import Alignment, align
+from fmridecode.config.settings import Settings
+from fmridecode.decoders.base import REFIT, Decoder, Training
+from fmridecode.errors import InputError
+from fmridecode.inference.cross_validation import CrossValidation, cross_validate
+from fmridecode.inference.metrics import SAMPLE_KEY
+from fmridecode.results.records import data_record
+from fmridecode.results.tables import load_table, splits_table
+from fmridecode.runner.analysis import Answer, OwnCode
+from fmridecode.runner.tasks import Records, Task
+from fmridecode.study.study import Study
+
+_HISTORY_COLUMNS = ("fold", "phase", "epoch", "loss", "accuracy", "seconds", "waiting_seconds")
+
+
+class PooledDecoding(DecodingAnalysis):
+    """With a `subject`, it is that subject's part of `--within subject`."""
+
+    def __init__(self, study: Study, code: OwnCode, subject: str | None = None) -> None:
+        self.folds = FoldPlan.of(study, code)
+        super().__init__(self.folds.study, code)
+        self.models, self.warnings = FoldModels(self.folds), self.folds.split.notes
+        if self.folds.decoder.is_iterative:
+            self.worker = "fmridecode.analyses.decoding.worker"
+        tested = [fold.number for fold in self.folds.split.folds]
+        self._tasks = {
+            fold: Task(subject, fold, phase=int(fold == REFIT), folder=model_folder(fold, tested))
+            for fold in self.folds.plain
+        }
+
+    @property
+    def resolved(self) -> Settings:
+        """A server has fixed the split's setting, and a repeat must state it as the server does."""
+        settings = self.settings
+        return settings if settings.servers else settings.replace(split=self.folds.split.by)
+
+    def tasks(self) -> list[Task]:
+        return list(self._tasks.values())
+
+    def introduce(self) -> None:
+        folds = self.folds.split.folds
+        runs = folds[0].runs(self.study.samples.table)
+        uses = {"train": "training", "validation": "validation", "test": "test"}
+        sizes = ", ".join(f"{len(names)} {uses[part]}" for part, names in runs.items() if names)
+        how = f"into {len(folds)} folds. Runs in the first" if len(folds) > 1 else "once. Runs"
+        log.info("Split by %s %s: %s.", self.folds.split.by, how, sizes)
+        if self.worker is None or self.settings.strategy == "single":
+            announce_device(self.folds.decoder)
+
+    def run(self, task: Task, records: Records) -> FoldRecord:
+        assert task.fold is not None
+        folder = records.folder(task)
+        tuning = tune(self.folds, task.fold, folder)
+        decoder = self.folds.decoder_with(tuning.chosen if tuning else {})
+        if task.fold == REFIT:
+            decoder = decoder.for_refit(self.choices(records))
+        fitted = self.models.fit(decoder, task.fold, folder, tuning)
+        return self.models.save(fitted, task.fold, folder, tuning)
+
+    def choices(self, records: Records) -> list[dict[str, object]]:
+        """What the folds chose on their validation runs, which a refit follows."""
+        tasks = (task for task in self.tasks() if task.fold != REFIT)
+        return [records.load(task, FoldRecord).model_dump() for task in tasks]
+
+    @stage("Testing and writing the result")
+    def gather(self, records: Records, folder: Path) -> Answer:
+        fitted = {fold: records.load(task, FoldRecord) for fold, task in self._tasks.items()}
+        folders = {fold: records.folder(task) for fold, task in self._tasks.items()}
+        for own in folders.values():
+            (own / TRIALS).unlink(missing_ok=True)  # the fold's record has them
+        refit = fitted.pop(REFIT, None)
+        cutting = self.folds.cutting({fold: record.tuning for fold, record in fitted.items()})
+
+        def saved(training: Training) -> Decoder:
+            return self.models.load(fitted[training.fold], folders[training.fold], training)
+
+        tested = cross_validate(
+            SimpleNamespace(fit=saved), cutting.samples, cutting.folds, "Testing"
+        )
+        record = self._record(cutting, list(fitted.values()), refit)
+        evidence = Comparisons(tested, cutting.samples, cutting.folds, self.settings).evidence()
+        history = pd.DataFrame(columns=_HISTORY_COLUMNS)
+        if self.folds.decoder.is_iterative:
+            history = pd.concat([load_table(folders[fold] / "history.tsv") for fold in fitted])
+        tables = {
+            "splits": splits_table([(self.study.samples.table, self.folds.split.folds)]),
+            "predictions": tested.predictions,
+            "history": history,
+            **evidence.tables,
+        }
+        if self.folds.split.by == "time" or self.settings.is_cross_decoding:
+            tables["split_samples"] = _split_samples(cutting)
+        self.study.space.save_mask(folder)
+        self._write_maps(tested, cutting, folder)
+        own_metrics = {"data_wait_share": wait_share(history), "warnings": self._doubts(record)}
+        return Answer(evidence.metrics | own_metrics, tables, record)
+
+    def _write_maps(self, tested: CrossValidation, cutting: Cutting, folder: Path) -> None:
+        settings, study = self.settings, self.study
+        is_cheap = not self.folds.decoder.is_iterative and len(study.target.outputs) <= MOST_MAPS
+        if not (settings.maps or (settings.maps is None and settings.report and is_cheap)):
+            return
+        pairs = [(tested.decoders[f.number], cutting.samples.take(f.test)) for f in cutting.folds]
+        try:
+            maps = held_out_maps(pairs)
+        except InputError as error:  # the result is whole without them
+            (log.warning if settings.maps else log.info)("%s", error)
+        else:
+            write_maps(folder, maps, study.space, study.target.outputs, study.simulated)
+
+    def _record(
+        self, cutting: Cutting, folds: list[FoldRecord], refit: FoldRecord | None
+    ) -> StudyRecord:
+        study, plan, loader = self.study, self.folds, self.code.loader
+        first, table = cutting.first_study, cutting.samples.table
+        data = data_record([study], first.plan.dropped, study.space)
+        data.counts = dict(Counter(first.samples.table["condition"]))
+        if plan.decoder.is_iterative:
+            backend = import_module("keras").backend.backend()
+            data.versions |= {name: import_module(name).__version__ for name in ("keras", backend)}
+        alignment = None
+        # The curve reads whole runs, which a split by time shares with the test.
+        if self.settings.alignment and plan.split.by != "time" and study.plan.rule.has_delay:
+            alignment = align(first.only(plan.split.folds[0].runs(study.samples.table)["train"]))
+        families = {run.name: run.group for run in data.runs}
+        return StudyRecord(
+            **dict(data),
+            decoder=DecoderRecord(
+                kind=plan.decoder.kind,
+                name=plan.decoder.name,
+                loader=getattr(loader, "__name__", type(loader).__name__) if loader else None,
+            ),
+            split_by=plan.split.by,
+            folds=folds,
+            refit=refit,
+            notes=list(dict.fromkeys(study.warnings + first.warnings)),
+            audit=audit(
+                cutting.folds, table.assign(group=table["run"].map(families)), study.contents()
+            ),
+            alignment=asdict(alignment) if alignment else None,
+            source_runs=pretraining_runs(self.settings.from_model),
+        )
+
+    def _doubts(self, record: StudyRecord) -> list[str]:
+        warnings, split, decoder = list(self.warnings), self.folds.split, self.folds.decoder
+        if record.alignment and self.settings.hrf_delay != "auto":
+            used_s = record.folds[0].hrf_delay or 0
+            warnings += delay_doubts(self.study, split, Alignment(**record.alignment), used_s)
+        if any(fold.model_file is None for fold in record.folds):
+            warnings.append(
+                f"This result holds no model, since its {decoder.name} could only have been saved "
+                "as a pickle. So `evaluate`, `predict` and `explain` cannot use it."
+            )
+        runs = self.study.samples.table["run"]
+        names = {name for fold in split.folds for name in runs.iloc[fold.test].unique()}
+        tested = [run for run in record.runs if run.name in names]
+        if split.by in ("group", "subject") and len({run.subject for run in tested}) == 1:
+            advice = "" if self.settings.is_cross_decoding else " Use --folds."
+            warnings.append(
+                f"Only one subject was tested, so the result may not generalise to others.{advice}"
+            )
+        return warnings + namesakes_note(tested, record)
+
+
+def wait_share(history: pd.DataFrame) -> float | None:
+    """The share of the training time that was spent waiting for batches."""
+    return history["waiting_seconds"].sum() / history["seconds"].sum() if len(history) else None
+
+
+def _split_samples(cutting: Cutting) -> pd.DataFrame:
+    """Each sample's part in each fold, for a split that does not keep runs whole."""
+    parts = (
+        cutting.samples.table.iloc[rows].assign(fold=fold.number, part=part)
+        for fold in cutting.folds
+        for part, rows in fold.parts.items()
+    )
+    return pd.concat(parts)[["fold", *SAMPLE_KEY, "part"]]

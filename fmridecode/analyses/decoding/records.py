@@ -1,0 +1,145 @@
+"""What a result of `train` stores. The defaults are what format 1 means."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, computed_field, model_validator
+
+from fmridecode._runtime.files import sha256_of
+from fmridecode.results.records import DataRecord, Metrics
+from fmridecode.targets.classes import Classes
+from fmridecode.targets.continuous import Continuous
+
+
+class DecoderRecord(BaseModel):
+    kind: str = "neural"
+    name: str = "net"
+    # The name of the user's loader, which must be given again to use the model.
+    loader: str | None = None
+
+
+class Trial(BaseModel):
+    settings: dict[str, int | float]
+    score: float
+
+
+class Tuning(BaseModel):
+    """What `[tune]` tried in one fold, and each trial's `metric` in its inner folds."""
+
+    metric: str
+    trials: list[Trial] = []
+    # The runs' digests under the smoothing that was chosen, if that is not the job's own.
+    contents: dict[str, str] = {}
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def chosen(self) -> dict[str, int | float]:
+        return max(self.trials, key=lambda trial: trial.score).settings
+
+
+class FoldRecord(BaseModel):
+    """One fitted model. Its further entries are what fitting chose."""
+
+    model_config = ConfigDict(extra="allow", protected_namespaces=())
+
+    fold: int
+    # Maps and betas have none.
+    hrf_delay: float | None
+    # A digest of the samples and labels that it learned from, and of the file that it became.
+    trained_on: str | None = None
+    model_file: str | None = "model.keras"
+    model_sha256: str | None = None
+    tuning: Tuning | None = None
+    # What it was trained on, which is recorded since format 3.
+    device: str | None = None
+
+    def is_in(self, folder: Path) -> bool:
+        """Whether the folder's model is the one that this record speaks of."""
+        if self.model_file is None or self.model_sha256 is None:
+            return True
+        return sha256_of(folder / Path(self.model_file).name) == self.model_sha256
+
+
+class PretrainingRun(BaseModel):
+    content: str
+    subject: str
+
+
+class StudyRecord(DataRecord):
+    """study.json."""
+
+    decoder: DecoderRecord = DecoderRecord()
+    split_by: str
+    folds: list[FoldRecord]
+    refit: FoldRecord | None = None
+    notes: list[str]
+    audit: dict[str, list[str] | None]
+    alignment: dict[str, list[float]] | None
+    # The runs that the model of --from-model had learned from.
+    source_runs: list[PretrainingRun]
+
+
+class Scores(BaseModel):
+    """A decoder's figures. Its further entries are the target's measures, and their intervals."""
+
+    model_config = ConfigDict(extra="allow")
+
+    n: int
+
+
+class TestScores(Scores):
+    n_events: int
+    interval_over: str
+    n_units: int
+    per_subject: dict[str, Scores]
+
+
+class ControlScores(Scores):
+    p: float | None
+    above_chance: bool
+    warning: str | None
+
+
+class Comparison(BaseModel):
+    metric: str
+    best_baseline: str
+    outcome: Literal["win", "loss", "tie"]
+    difference: float
+    interval: list[float] | None
+
+
+class GroupScores(BaseModel):
+    n: int
+    metric: str
+    mean: float
+    interval: list[float] | None
+    p: float | None
+    prevalence: dict[str, int | float]
+    means: Scores
+    subjects: dict[str, Scores]
+    skipped: dict[str, str]
+
+
+class DecodingMetrics(Metrics):
+    """metrics.json, which docs/formats.md explains."""
+
+    test: TestScores
+    paths: dict[str, Scores]
+    baselines: dict[str, Scores]
+    comparison: Comparison | None
+    controls: dict[str, ControlScores]
+    not_run: dict[str, str]
+    permutation: dict[str, Any] | None
+    data_wait_share: float | None
+    group: GroupScores | None = None
+
+    @model_validator(mode="after")
+    def _has_every_measure(self) -> Self:
+        decoders = [*self.paths.values(), *self.baselines.values(), *self.controls.values()]
+        for name, measure in (Continuous if self.target else Classes).measures.items():
+            for scores in (self.test, *decoders):
+                if not (hasattr(scores, name) and hasattr(scores, measure.interval_key)):
+                    raise ValueError(f"a decoder lacks its {name}")
+        return self

@@ -1,0 +1,270 @@
+"""`Result`: a finished result of `train`, with its models."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from fmridecode.analyses.decoding import verdict
+from fmridecode.analyses.decoding.records import DecodingMetrics, FoldRecord, StudyRecord
+from fmridecode.config.settings import Settings
+from fmridecode.decoders.base import REFIT, Decoder
+from fmridecode.decoders.catalogue import decoder_class
+from fmridecode.errors import InputError, listed
+from fmridecode.inference.metrics import SAMPLE_KEY
+from fmridecode.report.methods_section import Methods
+from fmridecode.report.result import ReportedResult
+from fmridecode.results.folder import command_of, result_path, subject_folder
+from fmridecode.results.migration import Legacy
+from fmridecode.results.records import damaged
+from fmridecode.spaces.base import Space
+from fmridecode.targets.base import Target
+from fmridecode.targets.classes import Classes
+from fmridecode.targets.continuous import Continuous
+
+if TYPE_CHECKING:
+    from fmridecode.report.exhibit import Exhibit
+
+
+class Result(ReportedResult):
+    """What `train` and `open_result` return.
+
+    Attributes:
+        folder: Where it is saved.
+        metrics: Its metrics.json: the scores of the model, the baselines and the controls.
+        record: Its study.json: the runs, each fold's choices and the leakage audit.
+    """
+
+    metrics_class = DecodingMetrics
+    record_class = StudyRecord
+    record_file = "study.json"
+    template = Path(__file__).with_name("page.html")
+
+    @classmethod
+    def of(cls, source: object) -> Result:
+        """The result that a command is given for its models, as itself or as a folder."""
+        if isinstance(source, Result):
+            return source
+        path = source.folder if isinstance(source, ReportedResult) else result_path(source)
+        if (command := command_of(path)) != "train":
+            raise InputError(
+                f"{path} is from `{command}`, which keeps no model. Give a folder of `train`."
+            )
+        return cls.read(path)
+
+    @property
+    def classes(self) -> list[str]:
+        """The classes; none for a continuous target."""
+        return list(self.metrics["classes"])
+
+    @property
+    def target(self) -> Target:
+        column = self.metrics["target"]
+        return Continuous(column) if column else Classes(tuple(self.classes))
+
+    @property
+    def accuracy(self) -> float:
+        """The test accuracy per sample.
+
+        Raises:
+            InputError: The target is continuous.
+        """
+        if "accuracy" not in self.metrics["test"]:
+            raise InputError("A regression has no accuracy. See metrics['test'] for r, r2 and mae.")
+        return float(self.metrics["test"]["accuracy"])
+
+    @property
+    def folds(self) -> list[int]:
+        """The folds' numbers, from 1."""
+        return [int(fold["fold"]) for fold in self.record["folds"]]
+
+    @cached_property
+    def subjects(self) -> dict[str, Result]:
+        """With `within="subject"`, each subject's own result. Otherwise there are none."""
+        names = self.metrics["group"]["subjects"] if "group" in self.metrics else ()
+        return {name: Result.of(subject_folder(self.folder, name)) for name in names}
+
+    @cached_property
+    def predictions(self) -> pd.DataFrame:
+        """A row per test sample, with its `fold`, `run`, `true`, `predicted` and `p_<class>`."""
+        columns = ["fold", *SAMPLE_KEY, "true", "predicted", *(f"p_{c}" for c in self.classes)]
+        table = self.table("predictions", columns, self.metrics["test"]["n"])
+        return table if self.classes else table.astype({"true": float, "predicted": float})
+
+    @cached_property
+    def splits(self) -> pd.DataFrame:
+        """A row per fold and run, with its `subject` and its `part`."""
+        table, key = self.table("splits", ("fold", "run", "subject", "part")), ["fold", "run"]
+        # A run that the table lacked would pass for one that no model has learned from.
+        tested = pd.MultiIndex.from_frame(table.loc[table["part"] == "test", key])
+        if not pd.MultiIndex.from_frame(self.predictions[key]).isin(tested).all():
+            raise damaged(self.folder / "splits.tsv", "it lacks runs that were tested")
+        return table
+
+    @cached_property
+    def history(self) -> pd.DataFrame:
+        """A row per fold and epoch, and so none for a classical decoder."""
+        return self.table("history", ("fold", "epoch", "loss"))
+
+    @cached_property
+    def space(self) -> Any:
+        self._require_pooled()
+        return super().space
+
+    @property
+    def feature_spaces(self) -> list[Space]:
+        return [own.space for own in self.subjects.values() or [self]]
+
+    def model(self, fold: int | Literal["refit"] = 1) -> Any:
+        """Load a trained model.
+
+        Args:
+            fold: The fold's number, from 1, or `"refit"` for the model of all the data.
+
+        Returns:
+            A Keras model, a scikit-learn estimator or, for a classical decoder, a callable with
+            `weights` of shape (features, time or 1, classes) and `bias`. The last two have their
+            features in the order of `Study.arrays`.
+
+        Raises:
+            InputError: There is no such fold, or its model could not be saved or is damaged.
+        """
+        if self.subjects and fold != "refit":
+            record = self._fitted(fold).model_dump()
+            return self.subjects[record["subject"]].model(record["own_fold"])
+        return self._load(REFIT if fold == "refit" else fold, self.settings).model
+
+    def decoder(self, fold: int, batch_size: int) -> Decoder:
+        """Load a fold's decoder and verify its checksum."""
+        decoder = self._load(fold, self.settings.replace(batch_size=batch_size))
+        if not self._fitted(fold).is_in(self._folder(fold)):
+            raise InputError(
+                f"The model in {self._folder(fold)} is not the one that this result trained, so "
+                "nothing tells which runs it has seen. Restore the file."
+            )
+        return decoder
+
+    def delay_s(self, folds: list[int]) -> float:
+        """The delay that these folds were trained with. With `auto`, they may differ."""
+        return float(np.median([self._fitted(fold).hrf_delay or 0 for fold in folds]))
+
+    def chosen(self, fold: int | Literal["refit"] = 1) -> dict[str, Any]:
+        """Tell what `tune` chose.
+
+        Args:
+            fold: The fold's number, from 1, or `"refit"` for the model of all the data.
+
+        Returns:
+            The chosen value of each setting; empty if none was tuned.
+
+        Raises:
+            InputError: There is no such fold.
+        """
+        tuning = self._fitted(REFIT if fold == "refit" else fold).tuning
+        return tuning.chosen if tuning else {}
+
+    def unseen_by(self, content: str) -> list[int]:
+        """The folds that were neither trained nor validated on the run with this digest."""
+        names = [name for part in content.split("+") for name in self._holders.get(part, [])]
+        rows = self.splits[self.splits["run"].isin(names) & (self.splits["part"] != "test")]
+        if None in names:
+            return []
+        unseen = [fold for fold in self.folds if fold not in set(rows["fold"])]
+        # In cross-decoding, the folds that did not test a run may have learned from its subject.
+        tested = set(self.splits["fold"][self.splits["run"].isin(names)])
+        return [fold for fold in unseen if fold in tested] or unseen
+
+    @cached_property
+    def _holders(self) -> dict[str, list[str | None]]:
+        """The runs with each digest; a run of maps has one per map. `None` is a pretraining run."""
+        holders: dict[str, list[str | None]] = {}
+        for run in self.record["runs"] + self.record["source_runs"]:
+            for part in run["content"].split("+"):
+                holders.setdefault(part, []).append(run.get("name"))
+        return holders
+
+    def verdict(self) -> list[str]:
+        return verdict.verdict(self)
+
+    def test_details(self) -> list[str]:
+        return verdict.permutation_sentences(self)
+
+    def cautions(self) -> list[str]:
+        return verdict.warnings(self)
+
+    def score_table(self, most: int | None = None) -> tuple[list[str], list[list[str]]]:
+        return verdict.score_table(self)
+
+    def remarks(self) -> list[str]:
+        remarks = []
+        if (share := self.metrics["data_wait_share"]) is not None:
+            remarks.append(f"Training waited for data {share:.0%} of the time.")
+        if not (self.folder / "maps").exists():
+            remarks.append(f"For brain maps: fmridecode explain {shlex.quote(str(self.folder))}")
+        return remarks
+
+    def exhibits(self) -> dict[str, Exhibit]:
+        from fmridecode.analyses.decoding.exhibits import exhibits_of
+
+        return exhibits_of(self)
+
+    def methods(self) -> Methods:
+        from fmridecode.analyses.decoding.methods import training_methods
+
+        return training_methods(self)
+
+    def page_values(self, exhibits: dict[str, Exhibit]) -> dict[str, Any]:
+        from fmridecode.analyses.decoding import audit_tables
+        from fmridecode.analyses.decoding.exhibits import maps_section
+
+        return {"audit": audit_tables, "maps": maps_section(self, exhibits)}
+
+    def __repr__(self) -> str:
+        kind = "simulated, " if self.metrics["simulated"] else ""
+        name = next(iter(self.target.measures))
+        figures = f"{name} {self.metrics['test'][name]:.3f}, chance {self.metrics['chance']:.3f}"
+        return f"Result({str(self.folder)!r}: {kind}{figures})"
+
+    def _require_pooled(self) -> None:
+        for own in self.subjects.values():
+            raise InputError(
+                f"{self.folder} was trained --within subject, so each subject has its own decoder "
+                f"and mask. Give one subject's result, such as {own.folder}."
+            )
+
+    def _fitted(self, fold: int) -> FoldRecord:
+        for record in (*self.record["folds"], self.record["refit"]):
+            if record and record["fold"] == fold:
+                return FoldRecord(**record)
+        if fold == REFIT:
+            raise InputError(f"{self.folder} has no model of all the data. Train with --refit.")
+        raise InputError(f"{self.folder} has no fold {fold}. It has: {listed(self.folds)}.")
+
+    def _folder(self, fold: int) -> Path:
+        return self.folder / model_folder(fold, self.folds)
+
+    def _load(self, fold: int, settings: Settings) -> Decoder:
+        self._require_pooled()
+        about = self.record["decoder"]
+        if self._fitted(fold).model_file is None:
+            raise InputError(
+                f"{self.folder} holds no model: its {about['name']} could only have been saved "
+                "as a pickle. Build it from scikit-learn's own parts, or fit it on study.arrays()."
+            )
+        decoder = decoder_class(about["kind"]).load(self._folder(fold), settings)
+        if Legacy.X_FASTEST in self.legacy and about["loader"] is None:
+            return decoder.migrated(self.space.public_order)
+        return decoder
+
+
+def model_folder(fold: int, test_folds: Sequence[int]) -> str:
+    """Within the result. The model of an only fold lies at its top."""
+    if fold == REFIT:
+        return "refit"
+    return f"fold-{fold}" if len(test_folds) > 1 else ""

@@ -1,0 +1,1 @@
+"""What makes a score believable: baselines, controls, the leakage audit and the delay check."""

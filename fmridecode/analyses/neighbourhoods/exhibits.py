@@ -1,0 +1,59 @@
+"""The figures that `rois` and `searchlight` both have: maps of scores, and the null."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from fmridecode.analyses.neighbourhoods.result import LocalResult
+from fmridecode.inference.corrections import ALPHA, ROUNDING
+from fmridecode.records import Array
+from fmridecode.report.brains import score_figure
+from fmridecode.report.exhibit import Exhibit
+from fmridecode.report.score_charts import null_figure
+from fmridecode.report.wording import MEASURES, sentence_case
+from fmridecode.spaces.volume import knows_sides
+
+
+def null_exhibits(result: LocalResult) -> dict[str, Exhibit]:
+    if "permuted" not in (test := result.metrics["test"] or {}):
+        return {}
+    maxima, highest = result.table("permutations", ["maximum"], test["n"]), test["highest"]
+    p = (1 + (maxima["maximum"] >= highest - ROUNDING).sum()) / (1 + len(maxima))
+    label = f"Highest {MEASURES[result.metrics['tested']].label}"
+    caption = (
+        f"The highest score of any {result.noun} under each of {len(maxima):,} permutations, "
+        "and with the true labels. Corrected p values come from this distribution."
+    )
+    draw = partial(null_figure, label=label, observed=highest, p=p)
+    return {"permutations": Exhibit("Permutation test", caption, maxima, draw)}
+
+
+def map_exhibits(
+    result: LocalResult, table: pd.DataFrame, scores: Array, p_fwe: Array | None, note: str = ""
+) -> dict[str, Exhibit]:
+    """Of everything above chance and, unless that is the same, of what is significant."""
+    metrics, space = result.metrics, result.space
+    label, chance = sentence_case(MEASURES[metrics["shown"]].label), metrics["chance"]
+    sides = " Left is on the left." if knows_sides(space) else " Left and right are unknown."
+
+    def exhibit(heading: str, title: str, caption: str, values: Array) -> Exhibit:
+        return Exhibit(
+            heading,
+            caption + sides + note,
+            table,
+            lambda _: score_figure(space, values, chance, title, label),
+        )
+
+    caption = f"Every {result.noun} that scores above chance, whether or not it is significant."
+    exhibits = {"map-group": exhibit("Map of scores", "Unthresholded", caption, scores)}
+    significant = np.zeros(len(scores), bool) if p_fwe is None else p_fwe <= ALPHA + 1e-7
+    if significant.any() and (scores[~significant] > chance + 1e-6).any():
+        caption = f"The {result.noun}s that are above chance after family-wise error correction."
+        values = np.where(significant, scores, np.nan)
+        exhibits["map-significant"] = exhibit(
+            "Significant scores", f"FWE p ≤ {ALPHA:g}", caption, values
+        )
+    return exhibits

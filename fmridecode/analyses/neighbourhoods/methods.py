@@ -1,0 +1,97 @@
+"""The methods of a result of `rois` or `searchlight`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from fmridecode.analyses.neighbourhoods.result import LocalResult
+from fmridecode.report import data_methods as data, statistics_methods as statistics
+from fmridecode.report.methods_section import Methods
+from fmridecode.report.wording import LINEAR_DECODERS, MEASURES, extent, plural
+
+
+def local_methods(result: LocalResult, heading: str, opening: str, on_group: list[str]) -> Methods:
+    """`opening` says what the neighbourhoods were, and `on_group` how the group was summed up."""
+    splits = result.table("splits", ("fold", "run", "subject", "part"))
+    paragraphs = {
+        heading: [opening, *_decoders(result)],
+        "Cross-validation": data.validation_text(result, splits, result.metrics["split_by"]),
+        "Statistics": _statistics(result, on_group),
+    }
+    return data.methods_of(result, paragraphs)
+
+
+def sizes_text(result: LocalResult) -> str:
+    (fewest, usual, most), feature = result.metrics["sizes"], result.metrics["feature"]
+    median = f", median {usual:,}" if fewest < most else ""
+    return f"{extent((fewest, most), ',')} {plural(feature)}{median}"
+
+
+def _decoders(result: LocalResult) -> Iterator[str]:
+    metrics, settings = result.metrics, result.settings
+    known = LINEAR_DECODERS["classes" if metrics["classes"] else "continuous"]
+    custom = f"a scikit-learn estimator ({metrics['model']}; Pedregosa et al., 2011)"
+    yield f"The decoder was {known.get(metrics['model'], custom)}."
+    if settings.samples == "windows" and settings.block > 1:
+        yield "Each window was averaged over time."
+    if settings.alpha:
+        yield f"Its regularisation strength was fixed at α = {settings.alpha:g}."
+    elif settings.model == "ridge":
+        yield (
+            "Its regularisation strength was the samples' mean squared distance from their mean, "
+            "which does not depend on the labels."
+        )
+    elif settings.model in known:
+        yield (
+            "Its hyperparameters were chosen by nested cross-validation within the training data "
+            "(Varoquaux et al., 2017)."
+        )
+    if metrics["classes"] and settings.model == "ridge" and settings.class_weights:
+        yield (
+            "To weight the classes equally, each one's score was divided by its share of the "
+            "training samples."
+        )
+
+
+def _statistics(result: LocalResult, on_group: list[str]) -> Iterator[str]:
+    metrics, test, settings = result.metrics, result.metrics["test"], result.settings
+    alone, label = (
+        metrics["within"] and len(metrics["subjects"]) > 1,
+        MEASURES[metrics["tested"]].label,
+    )
+    if metrics["classes"]:
+        yield (
+            "Accuracy was averaged over folds, and balanced accuracy (Brodersen et al., 2010) was "
+            "computed on the test predictions of all folds together; chance was "
+            f"1/{len(metrics['classes'])}."
+        )
+    else:
+        yield "Performance was measured by Pearson's r between predicted and observed values."
+    yield from on_group
+    if test is None:
+        yield "No significance test was performed."
+        return
+    if "permuted" in test:
+        kept = (
+            " with the hyperparameters that the true labels had chosen"
+            if settings.model in LINEAR_DECODERS["classes"] and settings.model != "ridge"
+            else ""
+        )
+        how = (
+            f"{test['n']:,} random permutations of the labels of "
+            f"{statistics.scheme(result, test['permuted'])}, for each of which every decoder was "
+            f"retrained{kept}"
+        )
+    else:
+        how = f"a one-sample t statistic over subjects and {test['n']:,} sign flips"
+    yield (
+        f"In each {result.noun}, {'mean ' if alone else ''}{label} was tested against chance "
+        f"(one-sided) with {how}. "
+        f"The family-wise error rate over {result.noun}s was controlled at {test['alpha']:g} with "
+        "the maximum statistic (Nichols and Holmes, 2002)."
+    )
+    if alone:
+        yield (
+            "This tests the global null hypothesis that no subject carries information "
+            "(Allefeld et al., 2016)."
+        )

@@ -1,0 +1,104 @@
+"""A result of `rois`: its table, its figures and its methods."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from fmridecode.analyses.neighbourhoods.methods import local_methods, sizes_text
+from fmridecode.analyses.neighbourhoods.result import LocalResult
+from fmridecode.inference.corrections import ALPHA
+from fmridecode.report import statistics_methods
+from fmridecode.report.methods_section import Methods
+from fmridecode.report.wording import MEASURES, cells, number, sentence_case
+from fmridecode.spaces.base import Space
+
+if TYPE_CHECKING:
+    from fmridecode.report.exhibit import Exhibit
+
+_MOST_DRAWN = 25
+
+
+class RegionsResult(LocalResult):
+    title = "ROI decoding"
+    table_title = "Regions"
+    noun = "region"
+
+    @property
+    def feature_spaces(self) -> list[Space]:
+        return [self.space.dense]
+
+    def score_table(self, most: int | None = None) -> tuple[list[str], list[list[str]]]:
+        return cells(self._best(most))
+
+    def table_note(self) -> str:
+        if self.metrics["test"] is None:
+            return "The confidence intervals are uncorrected."
+        return "The confidence intervals and p are uncorrected; p (FWE) allows for all regions."
+
+    def exhibits(self) -> dict[str, Exhibit]:
+        from fmridecode.analyses.neighbourhoods.exhibits import map_exhibits, null_exhibits
+
+        table = self.group
+        scores, p_fwe = table[self.metrics["shown"]].to_numpy(), table["p_fwe"].to_numpy()
+        return (
+            {"regions": self._forest()}
+            | map_exhibits(self, table, scores, p_fwe)
+            | null_exhibits(self)
+        )
+
+    def methods(self) -> Methods:
+        metrics, regions = self.metrics, number(self.metrics["n_neighbourhoods"], "region")
+        opening = (
+            f"A separate decoder was fitted to each of {regions} of interest (ROIs) from the atlas "
+            f"'{self.settings.atlas and self.settings.atlas.name}' ({sizes_text(self)})."
+        )
+        if metrics["within"] and len(metrics["subjects"]) > 1:
+            spread = "with 95% confidence intervals from the t distribution"
+            return local_methods(
+                self, "Regions", opening, [f"Scores were then averaged over subjects, {spread}."]
+            )
+        families = {run["group"] for run in self.record["runs"]}
+        units = "subjects" if len(metrics["subjects"]) > 1 else "runs"
+        units = "families" if None not in families and len(families) > 1 else units
+        units = "time segments" if units == "runs" and metrics["split_by"] == "time" else units
+        intervals = [
+            statistics_methods.jackknife(f"the {units} that were tested", metrics["n_folds"] > 1),
+            statistics_methods.floor(bool(metrics["classes"])),
+        ]
+        return local_methods(self, "Regions", opening, intervals)
+
+    def _best(self, most: int | None) -> pd.DataFrame:
+        return self.group.sort_values(self.metrics["tested"], ascending=False, kind="stable")[:most]
+
+    def _forest(self) -> Exhibit:
+        from fmridecode.report.exhibit import Exhibit
+        from fmridecode.report.score_charts import TIES, WHOLE, forest_figure
+
+        metrics, tested, best = self.metrics, self.metrics["tested"], self._best(_MOST_DRAWN)
+        scores, several = self.scores.groupby("region"), len(metrics["subjects"]) > 1
+        rows: list[tuple[Any, ...]] = []
+        for region in best.to_dict("records"):
+            name, role = (
+                region["region"],
+                "significant" if region["p_fwe"] <= ALPHA else "not significant",
+            )
+            rows.append((name, role, WHOLE, None, region[tested], region["low"], region["high"]))
+            own = scores.get_group(name)[["subject", tested]].to_numpy() if several else ()
+            rows += [(name, role, "subject", *pair, np.nan, np.nan) for pair in own]
+        caption = "Diamonds and bars are each region's score and its 95% confidence interval."
+        if several:
+            caption += f" Dots are the {len(metrics['subjects']):,} subjects. {TIES}"
+        if metrics["test"]:
+            caption += f" Blue regions are above chance at FWE-corrected p ≤ {ALPHA:g}."
+        if len(best) < metrics["n_neighbourhoods"]:
+            caption += (
+                f" These are the best {len(best)} of {metrics['n_neighbourhoods']:,} regions."
+            )
+        table = pd.DataFrame(rows, columns=["name", "role", "over", "unit", "score", "low", "high"])
+        label = sentence_case(MEASURES[tested].label)
+        draw = partial(forest_figure, label=label, chance=metrics["chance"])
+        return Exhibit("Decoding performance by region", caption, table, draw, is_wide=True)

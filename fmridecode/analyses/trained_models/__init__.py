@@ -1,0 +1,1 @@
+"""Using the models of a result: `evaluate`, `predict`, `explain` and `compare`."""

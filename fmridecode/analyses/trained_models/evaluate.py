@@ -1,0 +1,217 @@
+"""`evaluate`: a trained model on labelled runs."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fmridecode._runtime.files import write_json
+from fmridecode._runtime.html_output import notebook_html
+from fmridecode._runtime.outputs import replacing
+from fmridecode._runtime.progress import log, stage
+from fmridecode._runtime.threads import one_blas_thread
+from fmridecode.analyses.decoding.provenance import Learned, labels_are_of_people
+from fmridecode.analyses.decoding.result import Result
+from fmridecode.analyses.trained_models.evaluation_report import (
+    evaluation_sentences,
+    write_evaluation_report,
+)
+from fmridecode.analyses.trained_models.new_data import (
+    agreeing,
+    checked_loader,
+    cut_for,
+    decoder_of,
+    labelled_study,
+    output_folder,
+    settings_for,
+)
+from fmridecode.config.commands import EVALUATE, listing
+from fmridecode.config.loading import validated
+from fmridecode.errors import InputError, listed
+from fmridecode.inference.metrics import prediction_table, score
+from fmridecode.results.folder import METRICS, REPORT_FILES
+from fmridecode.results.records import FORMAT_VERSION
+from fmridecode.results.tables import save_table
+from fmridecode.runner import spark as on_spark
+from fmridecode.study.opening import Data, PathLike, announce_warnings, study_of
+from fmridecode.study.study import Loader, Study
+
+_SEEN = "seen_subject"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation:
+    """What `evaluate` returns.
+
+    Attributes:
+        folder: Where it is saved.
+        metrics: Its metrics.json. The scores are under `test`, and those of any subjects who were
+            scored apart under `seen_subjects`.
+        predictions: A row per sample, with the columns of `Result.predictions`; and with
+            `seen_subject`, if some were scored apart.
+    """
+
+    folder: Path
+    metrics: dict[str, Any]
+    predictions: pd.DataFrame
+
+    def __repr__(self) -> str:
+        kind = "simulated, " if self.metrics["simulated"] else ""
+        test = self.metrics["test"]
+        name = "accuracy" if "accuracy" in test else "r"
+        return f"Evaluation({kind}{name} {test[name]:.3f} on {test['n']} samples)"
+
+    def _repr_html_(self) -> str:
+        scores = pd.DataFrame.from_dict(self.metrics["test"]["per_subject"], orient="index")
+        table = (["subject", *scores.columns], list(scores.round(3).itertuples()))
+        sentences = evaluation_sentences(self.metrics)
+        return notebook_html(self.folder.name, [table], sentences, self.metrics["warnings"])
+
+
+@listing(EVALUATE)
+@one_blas_thread()
+def evaluate(
+    result: PathLike | Result, data: Data = None, *, loader: Loader | None = None, **options: Any
+) -> Evaluation:
+    """Score a trained model on labelled runs.
+
+    A run is never scored by a model that learned from it. A new run gets the mean of the folds that
+    never saw its subject. Subjects whom every fold learned from are scored apart from the others.
+
+    Args:
+        result: A `Result`, or its folder.
+        data: Whatever `train` takes. With `None`, the result's own test runs.
+        loader: The loader that the model was trained with, if any.
+        **options: The settings below.
+
+    Returns:
+        The scores and predictions, which are also saved in the result's `evaluations/`, or `out`.
+
+    Raises:
+        InputError: No run is left to score, the data does not fit the model, or a setting differs
+            from one that the model fixes.
+
+    Example:
+        >>> fd.evaluate("lda").metrics["test"]["accuracy"]
+    """
+    result, spark = Result.of(result), options.pop("spark", None)
+    loader, settings = (
+        checked_loader(result, loader),
+        settings_for(result, data, options, "evaluate"),
+    )
+    study = labelled_study(result, settings)
+    announce_warnings(study)
+    if unknown := sorted(set(study.classes) - set(result.classes or study.classes)):
+        log.warning("The model does not know %s, whose samples are left out.", listed(unknown))
+    names = [run.name for run in study.runs]
+    if data is None and not options.get("servers"):
+        names = [name for name in names if name in set(result.predictions["run"])]
+    with on_spark.session(settings, spark) as session:
+        task = partial(_reopened, str(result.folder), on_spark.shipped(study.settings))
+        tables = on_spark.spread(
+            session, task if session else partial(_predict, result, study, loader), names
+        )
+    if not (scored := [table for table in tables if table is not None]):
+        raise InputError(
+            f"{settings.data} has no run to score: the model learned from them, or they have none "
+            f"of its classes ({listed(result.classes)}). Give other --data, or --rename the "
+            "conditions."
+        )
+    predictions = pd.concat(scored, ignore_index=True)
+    seen = predictions.pop(_SEEN)
+    if seen.all():
+        _check_more_than_recognition(result, settings.data)
+    apart = predictions[seen & ~seen.all()]
+    tested, families = predictions.drop(apart.index), {run.name: run.group for run in study.runs}
+    metrics: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "simulated": study.simulated or result.metrics["simulated"],
+        "classes": result.classes,
+        "target": result.metrics["target"],
+        # Where a class is not tested, a bias to the others reaches one over their number.
+        "chance": 1 / tested["true"].nunique() if result.classes else result.metrics["chance"],
+        "test": score(tested, result.target, families),
+        "tested_on_seen_subjects": bool(seen.all()),
+        "seen_subjects": score(apart, result.target, families) if len(apart) else None,
+        "warnings": _warnings(result, tested, predictions, study.only(names)),
+    }
+    if len(apart):
+        predictions[_SEEN] = seen
+    ours = (METRICS, "predictions.tsv", *((*REPORT_FILES, "figures") if settings.report else ()))
+    folder = output_folder(settings, result.folder / "evaluations" / "evaluation", ours, METRICS)
+    sources = [result.folder / METRICS, *study.private_files]
+    with replacing(folder, "evaluation", sources) as scratch:
+        save_table(scratch / "predictions.tsv", predictions)
+        write_json(scratch / METRICS, metrics)
+        if settings.report:
+            write_evaluation_report(scratch, metrics, tested, result, study.settings)
+    return Evaluation(folder, metrics, predictions)
+
+
+def _check_more_than_recognition(result: Result, data: Path | None) -> None:
+    if labels_are_of_people(result.predictions["subject"], result.predictions["true"]):
+        raise InputError(
+            f"The model of {result.folder} learned from every subject of {data}, and each has one "
+            "label, so a score would only show that it recognises them. Train with --folds, which "
+            "holds everyone out once; or, if these are other people, rename them."
+        )
+
+
+def _reopened(folder: str, settings: dict[str, Any], names: list[str]) -> list[pd.DataFrame | None]:
+    result = Result.of(folder)
+    return _predict(result, study_of(validated(settings), result.space, partial=True), None, names)
+
+
+@stage("Evaluating")
+def _predict(
+    result: Result, study: Study, loader: Loader | None, names: list[str]
+) -> list[pd.DataFrame | None]:
+    """A table for each run, or `None` for one that cannot be scored."""
+    decoder = cache(lambda fold: decoder_of(result, fold, study.settings))
+    decoder(1)  # refuses a bad file before any cleaning
+    study = study.only(names)
+    learned, contents = Learned(result, study), study.contents()
+    judges = {run.name: learned.judges(run, contents[run.name]) for run in study.runs}
+    unseen = {name: agreeing(result, own.folds) for name, own in judges.items()}
+    tables: dict[Any, pd.DataFrame] = {}
+    for folds, group in itertools.groupby(
+        sorted(names, key=unseen.__getitem__), unseen.__getitem__
+    ):
+        if folds and (part := cut_for(result, study.only(list(group)), folds)).windows:
+            samples = part.samples.through(loader)
+            answers = [result.target.answers(decoder(fold).predict(samples)) for fold in folds]
+            number = folds[0] if len(folds) == 1 else None
+            table = prediction_table(number, samples, np.mean(answers, axis=0))
+            table[_SEEN] = [judges[name].know_subject for name in table["run"]]
+            tables |= dict(list(table.groupby("run")))
+    return [tables.get(name) for name in names]
+
+
+def _warnings(
+    result: Result, tested: pd.DataFrame, predictions: pd.DataFrame, study: Study
+) -> list[str]:
+    left_out: dict[str, list[str]] = {}
+    learned = Learned(result, study)
+    unscored = study.only({run.name for run in study.runs} - set(predictions["run"]))
+    for run, content in zip(unscored.runs, unscored.prepare(), strict=True):
+        reason = "they have none of the model's classes"
+        reason = reason if learned.judges(run, content).folds else "the model was trained on them"
+        left_out.setdefault(reason, []).append(run.name)
+    warnings = [
+        f"Runs left out because {reason} ({len(names)}): {listed(names, 3)}."
+        for reason, names in left_out.items()
+    ]
+    if result.record["split_by"] == "run" and set(tested["run"]) <= set(result.predictions["run"]):
+        warnings.append("The split was by run, so the score says nothing about new subjects.")
+    if absent := sorted(set(result.classes) - set(tested["true"])):
+        warnings.append(
+            f"No sample of the model's {listed(absent)} was tested, so chance is that of the other "
+            "classes."
+        )
+    return warnings

@@ -1,0 +1,87 @@
+"""What `evaluate` says: its verdict, its page, and the methods that it adds to its model's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fmridecode._runtime.progress import stage
+from fmridecode.analyses.decoding.result import Result
+from fmridecode.analyses.decoding.verdict import decoders_of, score_sentence
+from fmridecode.analyses.evidence.unit_scores import unit_scores
+from fmridecode.config.settings import Settings
+from fmridecode.report import statistics_methods as statistics
+from fmridecode.report.methods_section import Methods
+from fmridecode.report.wording import MEASURES, number
+
+
+@stage("Writing the report")
+def write_evaluation_report(
+    folder: Path,
+    metrics: Mapping[str, Any],
+    predictions: pd.DataFrame,
+    model: Result,
+    settings: Settings,
+) -> None:
+    """Of a trained `model` on the data of `settings`."""
+    from fmridecode.analyses.decoding import prediction_exhibits as shown
+    from fmridecode.report.page import write_page
+
+    target, decoder = model.target, replace(decoders_of(model)[0], figures=metrics["test"])
+    units = unit_scores({(decoder.role, decoder.name): predictions}, target)
+    exhibits = {
+        "comparison": shown.comparison_exhibit([decoder], units, target.metric, metrics["chance"]),
+        **shown.prediction_exhibits(predictions, metrics, target),
+    }
+    amount = number(predictions["run"].nunique(), "run")
+    if settings.samples == "maps":
+        amount = number(len(predictions), "sample")
+    extent = f"{amount} from {number(predictions['subject'].nunique(), 'subject')}"
+    methods = _methods(metrics, predictions, model, extent)
+    values = {"model": model, "sentences": evaluation_sentences(metrics, extent)}
+    template = Path(__file__).with_name("evaluation_page.html")
+    write_page(folder, template, metrics, settings, exhibits, methods, values)
+
+
+def evaluation_sentences(metrics: Mapping[str, Any], extent: str | None = None) -> list[str]:
+    """Of the metrics of `evaluate`."""
+    sentences = [score_sentence(metrics, extent or number(metrics["test"]["n"], "sample"))]
+    if metrics["tested_on_seen_subjects"]:
+        sentences.append(
+            "By their names, the model learned from all of these subjects, so this says nothing "
+            "about new people."
+        )
+    if seen := metrics["seen_subjects"]:
+        name = "r" if metrics["target"] else "accuracy"
+        sentences.append(
+            f"That leaves out {number(len(seen['per_subject']), 'subject')} whose names or "
+            f"families were in the training data. In them, {MEASURES[name].label} is "
+            f"{seen[name]:.3f}."
+        )
+    return sentences
+
+
+def _methods(
+    metrics: Mapping[str, Any], predictions: pd.DataFrame, model: Result, extent: str
+) -> Methods:
+    sentences = [
+        f"The trained decoder was applied, without retraining, to {extent}"
+        f"{' (simulated)' if metrics['simulated'] else ''}. No run was scored by a model that "
+        "had been trained on it."
+    ]
+    if len(model.folds) > 1 and predictions["fold"].isna().any():
+        sentences.append(
+            "For new runs, the predictions of the folds' models were averaged, leaving out any "
+            "that had been trained on the same subject unless all had."
+        )
+    if metrics["tested_on_seen_subjects"]:
+        sentences.append("The decoder had been trained on other runs of the same subjects.")
+    if metrics["seen_subjects"]:
+        sentences.append("Subjects on whom the decoder had been trained were not included.")
+    folded = predictions["fold"].nunique() > 1
+    measured = [statistics.measures(metrics, pooled=False), *statistics.intervals(metrics, folded)]
+    return Methods({"Evaluation": sentences, "Statistics": measured})

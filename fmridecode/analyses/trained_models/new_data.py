@@ -1,0 +1,207 @@
+"""What `evaluate`, `predict` and `explain` share: treating new runs as the training runs were."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fmridecode._runtime.files import fresh_folder
+from fmridecode._runtime.progress import log
+from fmridecode.analyses.decoding.result import Result
+from fmridecode.analyses.decoding.transfer import register_layers
+from fmridecode.config.applicability import unused_options
+from fmridecode.config.commands import EVALUATE, EXPLAIN, PREDICT, SPARK, STUDY, names_taken
+from fmridecode.config.loading import inherit, load_settings
+from fmridecode.config.settings import (
+    SHAPING,
+    SPACE_SETTINGS,
+    CacheSettings,
+    CleaningSettings,
+    ExecutionSettings,
+    FeedSettings,
+    Settings,
+    SourceSettings,
+    WindowSettings,
+    names_of,
+)
+from fmridecode.decoders.base import Decoder
+from fmridecode.errors import InputError, listed
+from fmridecode.records import Grid
+from fmridecode.results.folder import CONFIG, METRICS
+from fmridecode.results.migration import Legacy
+from fmridecode.sources.listing import plain_label
+from fmridecode.sources.registration import file_names, is_own_space, spaces_named
+from fmridecode.spaces.geometry import other_orientation
+from fmridecode.spaces.regions import ParcellatedSpace
+from fmridecode.spaces.volume import VolumeSpace
+from fmridecode.study.loaded_run import with_usual_order
+from fmridecode.study.opening import Data, study_of, with_source
+from fmridecode.study.study import Loader, Study
+from fmridecode.study.variants import variant_of
+
+# What describes the labels, and so carries over to other data. The rest describes one folder.
+_LABELS = ("task", "conditions", "where", "rename", "label_column", "target", "tasks_as_classes")
+# From Python, these also take the settings that they have no flag for, if only to repeat them.
+_OPTIONS = {
+    "evaluate": (EVALUATE, STUDY),
+    "explain": (EXPLAIN, STUDY),
+    "predict": (PREDICT, SPARK, WindowSettings, CleaningSettings, "batch_size", *_LABELS),
+}
+_FIXED = (
+    "target", "samples", "standardize_within", "block", "smooth", "detrend", "standardize",
+    "high_pass",
+)  # fmt: skip
+
+
+def settings_for(result: Result, data: Data, options: dict[str, Any], command: str) -> Settings:
+    """The result's settings under the user's, but for its `model`, which may name code."""
+    taken = names_taken(_OPTIONS[command]) - set(SPACE_SETTINGS)
+    is_net = result.record["decoder"]["kind"] == "neural"
+    for warning in unused_options(load_settings(**options), command, taken, is_net, refuse=False):
+        log.warning("%s", warning)
+    if isinstance(data, Study):
+        groups = (SourceSettings, WindowSettings, CleaningSettings, FeedSettings, CacheSettings)
+        stated = {k: v for k, v in data.restated().given().items() if k in names_of(*groups)}
+        options, data = stated | options, None
+    given, trained = load_settings(**with_source(data, options)), result.settings
+    base = trained.values(WindowSettings, CleaningSettings) | trained.model_dump(
+        include={"batch_size"}
+    )
+    base = {name: value for name, value in base.items() if name not in SPACE_SETTINGS}
+    if given.data is None and not given.servers:
+        base |= trained.values(SourceSettings) | trained.model_dump(include={"servers", "keys"})
+        if _used_raw_images(result):
+            base["derivatives"] = trained.data
+    elif not given.servers:  # a server has chosen its classes itself
+        base |= trained.model_dump(include=set(_LABELS))
+    conflict = f"The model in {result.folder} needs its own settings"
+    return inherit(given, base, _FIXED, conflict, "Drop the option.")
+
+
+def _used_raw_images(result: Result) -> bool:
+    """Although there are derivatives, which may have come later and would now be preferred."""
+    data, names = result.settings.data, [run["name"] for run in result.record["runs"]]
+    if data is None or result.settings.derivatives or not (data / "derivatives").is_dir():
+        return False
+    return all(name.startswith("sub-") for name in names)
+
+
+def labelled_study(result: Result, settings: Settings) -> Study:
+    """Labelled runs on the model's grid, with the model's classes."""
+    study = study_of(settings, result.space, partial=True)
+    check_like_training(result, study)
+    if result.record["split_by"] == "time" and _is_own(result, study):
+        raise InputError(
+            f"With --split time, every model of {result.folder} learned from part of each run. Its "
+            "predictions.tsv has the test, and `train --maps` makes its maps. Give other --data."
+        )
+    return study
+
+
+def _is_own(result: Result, study: Study) -> bool:
+    return {run.name for run in study.runs} <= {run["name"] for run in result.record["runs"]} and (
+        study.settings.data == result.settings.data
+    )
+
+
+def agreeing(result: Result, folds: list[int]) -> list[int]:
+    """Only models that read the same windows can be averaged: the most that `[tune]` left so."""
+    cuts = [[result.chosen(fold).get(name) for name in SHAPING] for fold in folds]
+    commonest = max(cuts, key=cuts.count, default=None)
+    return [fold for fold, cut in zip(folds, cuts, strict=True) if cut == commonest]
+
+
+def chosen_for(result: Result, settings: Settings, fold: int) -> dict[str, Any]:
+    """A delay that the user states for other data comes before the one that was tuned."""
+    stated = settings.hrf_delay != result.settings.hrf_delay
+    return {k: v for k, v in result.chosen(fold).items() if not (stated and k == "hrf_delay")}
+
+
+def cut_for(result: Result, study: Study, folds: list[int]) -> Study:
+    study = variant_of(study, chosen_for(result, study.settings, folds[0]))
+    if study.settings.hrf_delay == "auto":
+        study = study.recut(replace(study.plan.rule, delay_s=result.delay_s(folds)))
+    if result.settings.is_cross_decoding and _is_own(result, study):
+        study = study.take(study.sides(result.settings, partial=True).test.nonzero()[0])
+    known = set(result.classes or study.classes)
+    return study.with_windows([w for w in study.windows if w.condition in known], result.classes)
+
+
+def decoder_of(result: Result, fold: int, settings: Settings) -> Decoder:
+    register_layers(settings.model)
+    return result.decoder(fold, settings.batch_size)
+
+
+def checked_loader(result: Result, loader: Loader | None) -> Loader | None:
+    """A loader is code, which a result never holds."""
+    name = result.record["decoder"]["loader"]
+    if (name is None) != (loader is None):
+        trained = f"with the loader {name}. Give it again from Python, as loader={name}"
+        raise InputError(
+            f"The model in {result.folder} was trained {trained if name else 'with no loader'}."
+        )
+    return with_usual_order(loader, "F") if loader and Legacy.X_FASTEST in result.legacy else loader
+
+
+def check_like_training(result: Result, study: Study) -> None:
+    trained = result.record["runs"]
+    _check_same_space(result, study)
+    _check_same_orientation(result, study)
+    trs = sorted({round(run["tr"], 3) for run in trained if run["tr"]})
+    if other := sorted({round(run.tr, 3) for run in study.runs if run.tr} - set(trs)):
+        log.warning(
+            "The TR is %s s, but the model was trained at %s s.", listed(other), listed(trs)
+        )
+    regressed = any(run["confound_columns"] for run in trained)
+    if unlike := [run.name for run in study.runs if bool(run.confounds.columns) != regressed]:
+        had = (
+            "had confounds removed, and these have none"
+            if regressed
+            else "had no confounds removed, unlike these"
+        )
+        log.warning("The training runs %s: %s. See --confounds.", had, listed(unlike, 3))
+
+
+def _check_same_orientation(result: Result, study: Study) -> None:
+    """Formats 1 and 2 did not record whether a model's images had one."""
+    space = result.space.dense if isinstance(result.space, ParcellatedSpace) else result.space
+    if Legacy.UNRECORDED_ORIENTATION in result.legacy or not isinstance(space, VolumeSpace):
+        return
+    for run in study.runs:
+        grid = run.image and run.image.axis
+        if isinstance(grid, Grid) and grid.oriented != space.grid.oriented:
+            raise InputError(f"{run.bold} {other_orientation(grid)}")
+
+
+def _check_same_space(result: Result, study: Study) -> None:
+    """A subject's own space matches neither a template nor the own space of another subject."""
+    trained = result.record["runs"]
+    theirs = spaces_named(run["name"] for run in trained)
+    ours = spaces_named(file_names(study.runs))
+    if not (theirs and ours and any(map(is_own_space, theirs | ours))):
+        return
+    people = {plain_label(run["subject"]) for run in trained}
+    if theirs != ours or not people.issuperset(map(plain_label, study.subjects)):
+        raise InputError(
+            f"{study.runs[0].name} is not registered to the data of {result.folder}: they are in "
+            f"the spaces {listed(sorted(ours))} and {listed(sorted(theirs))}, and a subject's own "
+            "space fits nobody else. Give images in the model's space; --space chooses them."
+        )
+
+
+def output_folder(
+    settings: ExecutionSettings, usual: Path, names: tuple[str, ...], mark: str
+) -> Path:
+    """Where to write these files. Only in a folder that holds `mark` are they our earlier ones."""
+    if (out := settings.out) is None:
+        return fresh_folder(usual)
+    if (out / CONFIG).exists() and (out / METRICS).exists():
+        raise InputError(f"{out} is a result, whose files would be replaced. Choose another --out.")
+    ours = (out / mark).exists()
+    for name in names:
+        if os.path.lexists(out / name) and not (ours and settings.overwrite):
+            fix = ", or add --overwrite" if ours else ""
+            raise InputError(f"{out / name} exists. Choose another --out{fix}.")
+    return out

@@ -1,0 +1,329 @@
+"""`predict`: continuous decoding of a run that has no labels."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fmridecode._runtime.files import file_name, write_json
+from fmridecode._runtime.html_output import notebook_html
+from fmridecode._runtime.inventory import Inventory
+from fmridecode._runtime.outputs import replacing
+from fmridecode._runtime.progress import log, stage
+from fmridecode._runtime.signals import Terminated
+from fmridecode._runtime.threads import one_blas_thread
+from fmridecode.analyses.decoding.provenance import Learned
+from fmridecode.analyses.decoding.result import Result
+from fmridecode.analyses.trained_models.episodes import find_episodes, overlap_scores
+from fmridecode.analyses.trained_models.new_data import (
+    agreeing,
+    check_like_training,
+    checked_loader,
+    chosen_for,
+    decoder_of,
+    output_folder,
+    settings_for,
+)
+from fmridecode.config.commands import PREDICT, listing
+from fmridecode.config.loading import load_settings
+from fmridecode.config.settings import Settings
+from fmridecode.decoders.base import REFIT
+from fmridecode.errors import InputError, counted, listed
+from fmridecode.records import REST, UNLABELLED, Array, Event, Run, Window
+from fmridecode.report.timelines import decoding_figure
+from fmridecode.results.folder import METRICS
+from fmridecode.results.records import FORMAT_VERSION
+from fmridecode.results.tables import save_table
+from fmridecode.runner import spark as on_spark
+from fmridecode.samples.cleaning import kept_volumes
+from fmridecode.samples.plan import Plan, rule_of
+from fmridecode.samples.windows import class_events
+from fmridecode.sources.events.labels import choose_classes
+from fmridecode.sources.layouts.manifest import event_files
+from fmridecode.sources.layouts.runs import read_run
+from fmridecode.sources.layouts.single_image import list_single, subject_in
+from fmridecode.sources.listing import Findings
+from fmridecode.storage.cache import Cache
+from fmridecode.study.opening import PathLike
+from fmridecode.study.study import Loader, Study
+from fmridecode.study.variants import variant_of
+from fmridecode.study.voxel_source import Images
+
+_FILES = ("probabilities.tsv", "events.tsv", "decoding.png", "decoding.json")
+_USUAL_THRESHOLD = 0.6
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Decoding:
+    """What `predict` returns.
+
+    Attributes:
+        folder: Where it is saved.
+        probabilities: A row per volume, with `volume`, `time`, `predicted` and `p_<class>`.
+        episodes: A BIDS events table, with a `confidence` for each row.
+        overlap: How well the episodes match the true `events`, if those were given.
+        simulated: Whether the run or the training data was simulated.
+    """
+
+    folder: Path
+    probabilities: pd.DataFrame
+    episodes: pd.DataFrame
+    overlap: dict[str, Any] | None
+    simulated: bool
+
+    def __repr__(self) -> str:
+        kind = "simulated, " if self.simulated else ""
+        return f"Decoding({kind}{len(self.episodes)} episodes in {len(self.probabilities)} volumes)"
+
+    def _repr_html_(self) -> str:
+        rows = list(self.episodes.round(2).itertuples(index=False))
+        title = f"{counted(len(rows), 'episode')} in {self.folder.name}"
+        return notebook_html(
+            title + (" (simulated)" if self.simulated else ""), [(list(self.episodes), rows)]
+        )
+
+
+@listing(PREDICT)
+@one_blas_thread()
+def predict(
+    result: PathLike | Result,
+    bold: PathLike,
+    *,
+    confounds: PathLike | None = None,
+    events: PathLike | None = None,
+    threshold: float | None = None,
+    loader: Loader | None = None,
+    **options: Any,
+) -> Decoding:
+    """Slide a trained model over a run that needs no labels.
+
+    Probabilities are among the trained classes only: any other task is called the nearest of them.
+
+    Args:
+        result: A `Result`, or its folder.
+        bold: The path of one run.
+        confounds: Their file, or `"none"`. By default it is looked for beside the image.
+        events: The true events, which are only used to score the episodes. A model that learned
+            from the run is never scored on it.
+        threshold: The probability that an episode needs. By default 0.6; more with up to four
+            classes, and 0 for a model that knows rest.
+        loader: The loader that the model was trained with, if any.
+        **options: The settings below.
+
+    Returns:
+        The probabilities and episodes, which are also saved in the result's `decoded/`, or `out`.
+
+    Raises:
+        InputError: The run does not fit the model, or the model is of betas, maps or a continuous
+            target.
+
+    Example:
+        >>> fd.predict("lda", fd.open_study("study").runs[0].bold).episodes
+    """
+    if not isinstance(bold, str | os.PathLike):
+        raise InputError("`bold` is a path. Save an image with its to_filename() first.")
+    result, path = Result.of(result), Path(os.path.abspath(bold))
+    if (kind := result.settings.samples) != "windows":
+        raise InputError(
+            f"`predict` slides a window along a run, and the samples of {result.folder} are "
+            f"{kind}. Use `evaluate`, which writes a prediction for every map or beta."
+        )
+    if not result.classes:
+        raise InputError(
+            f"`predict` finds episodes of classes, and {result.folder} has a continuous --target. "
+            "Use `evaluate`, which writes a prediction for every event."
+        )
+    loader, settings = (
+        checked_loader(result, loader),
+        settings_for(result, path, options, "predict"),
+    )
+    if threshold is None:  # a model that knows rest needs no other way to say "no task"
+        threshold = (
+            0.0
+            if REST in result.classes
+            else max(_USUAL_THRESHOLD, 0.5 + 0.5 / len(result.classes))
+        )
+    if not 0 <= threshold <= 1:
+        raise InputError(f"--threshold is a probability, so it cannot be {threshold}.")
+    study = _one_run(result, settings, confounds, events)
+    (run,) = study.runs
+    folds, knows_subject = _models_for(result, study, is_scored=events is not None)
+    probabilities, delay_s = _decode(result, study, loader, folds)
+    episodes = find_episodes(probabilities, result.classes, run.timing, delay_s, threshold)
+    detected = [event for event, _ in episodes]
+    true = [e for e in class_events(run, settings.merge_gap) if e.condition in result.classes]
+    overlap = None
+    if events is not None:
+        seen = None if subject_in(path) is None else knows_subject
+        overlap = overlap_scores(detected, true) | {"seen_subject": seen}
+    simulated = study.simulated or result.metrics["simulated"]
+    usual = result.folder / "decoded" / file_name(path.name.partition(".")[0], stands_alone=True)
+    folder = output_folder(settings, usual, _FILES, "decoding.json")
+    decoding = Decoding(
+        folder,
+        _by_volume(run, probabilities, result.classes),
+        _episodes(episodes),
+        overlap,
+        simulated,
+    )
+    about = {
+        "bold": str(path),
+        "simulated": simulated,
+        "hrf_delay": delay_s,
+        "threshold": threshold,
+        "note": closed_set_note(result),
+    }
+    title = f"{run.name}{' (simulated)' if simulated else ''}"
+    figure = decoding_figure(decoding.probabilities, result.classes, delay_s, detected, true, title)
+    with replacing(folder, "decoding", [result.folder / METRICS, *study.private_files]) as scratch:
+        save_table(scratch / "probabilities.tsv", decoding.probabilities)
+        save_table(scratch / "events.tsv", decoding.episodes)
+        figure.savefig(scratch / "decoding.png")
+        write_json(
+            scratch / "decoding.json",
+            {"format_version": FORMAT_VERSION, **about, "overlap": overlap},
+        )
+    return decoding
+
+
+def closed_set_note(result: Result) -> str:
+    return (
+        f"Probabilities are among the trained classes only ({listed(result.classes, 8)}). A task "
+        "that the model never saw is called the nearest of them, often with high confidence."
+    )
+
+
+@one_blas_thread()
+def predict_many(
+    result: PathLike | Result,
+    runs: list[dict[str, Any]],
+    options: dict[str, Any],
+    spark: Any = None,
+) -> list[Decoding]:
+    """Decode several runs, each given by its own keywords. `out` gets a folder for each."""
+    settings = load_settings(**{k: v for k, v in options.items() if k in Settings.model_fields})
+    shared = {**options, "cache": Cache.of(settings).root}
+    calls = [{**shared, **run, "bold": os.path.abspath(run["bold"])} for run in runs]
+    if settings.out is not None and len(calls) > 1:
+        calls = [{**call, "out": settings.out / f"run-{n}"} for n, call in enumerate(calls, 1)]
+    with on_spark.session(settings, spark) as session:
+        return on_spark.spread(session, partial(_predict_each, Result.of(result).folder), calls)
+
+
+def _predict_each(folder: Path, calls: list[dict[str, Any]]) -> list[Decoding]:
+    """An interruption takes the earlier runs' files back, so that the same command works again."""
+    decodings: list[Decoding] = []
+    try:
+        for call in calls:
+            decodings.append(predict(folder, **call))
+    except (KeyboardInterrupt, Terminated):
+        for decoding in decodings:
+            Inventory(decoding.folder, "decoding").delete_untouched()
+        raise
+    return decodings
+
+
+def _one_run(
+    result: Result, settings: Settings, confounds: PathLike | None, events: PathLike | None
+) -> Study:
+    assert settings.data is not None
+    files = replace(
+        list_single(settings.data), usual_tr=(result.record["runs"][0]["tr"], "the training data")
+    )
+    if confounds not in (None, "none"):
+        files = replace(files, confounds=Path(str(confounds)).absolute())
+    if confounds == "none" or not any(run["confound_columns"] for run in result.record["runs"]):
+        settings = settings.replace(
+            confounds="none", scrub=settings.scrub if files.confounds else None
+        )
+    if events is not None:
+        files = replace(files, events=event_files(Path.cwd(), str(events)))
+    findings = Findings()
+    runs = read_run(files, settings, findings)
+    findings.problems.raise_any()
+    if len(runs) > 1:
+        raise InputError(
+            f"{events} cuts the image into several runs. Give one run, or use `evaluate`."
+        )
+    if runs[0].n_volumes < settings.block:
+        raise InputError(
+            f"{settings.data} is shorter than the model's block of {settings.block} volumes."
+        )
+    runs = choose_classes(runs, settings.replace(tasks_as_classes=False), frozenset(), partial=True)
+    for warning in findings.warnings:
+        log.warning("%s", warning)
+    plan = Plan(runs, [], {}, result.classes, rule_of(settings), {}, [])
+    study = Study(Images(runs, settings, findings, result.space), plan)
+    check_like_training(result, study)
+    return study
+
+
+def _models_for(result: Result, study: Study, is_scored: bool) -> tuple[list[int], bool]:
+    """The folds whose models decode the run, and whether they learned from its subject.
+
+    That is the refitted model, or else those that did not learn from the run. Where the episodes
+    are scored, a fold that held out the run and its subject comes first.
+    """
+    (run,), (content,), refit = study.runs, study.prepare(), result.record["refit"]
+    everyone, unseen = [REFIT] if refit else result.folds, result.unseen_by(content)
+    is_known = any(content == other["content"] for other in result.record["runs"])
+    if not is_scored:
+        if not unseen or (refit and is_known):
+            log.warning("The model learned from this run, so it does better here than on new ones.")
+        return (everyone if refit else unseen or everyone), False
+    judges = Learned(result, study).judges(run, content)
+    if not judges.folds:
+        raise InputError(
+            f"The model of {result.folder} learned from {run.bold}, so its episodes cannot be "
+            "scored. Drop --events, or give a run that the model was not trained on."
+        )
+    is_new_to_all = judges.folds == result.folds and not is_known
+    return (everyone if is_new_to_all else judges.folds), judges.know_subject
+
+
+@stage("Decoding the run")
+def _decode(
+    result: Result, study: Study, loader: Loader | None, folds: list[int]
+) -> tuple[Array, float]:
+    """Each volume's mean probabilities over these folds' models, and the delay that they assume."""
+    (run,) = study.runs
+    folds = agreeing(result, folds)
+    chosen = chosen_for(result, study.settings, folds[0])
+    auto, block = study.settings.hrf_delay == "auto", chosen.get("block", study.plan.rule.block)
+    delay_s = result.delay_s(folds) if auto else chosen.get("hrf_delay", study.plan.rule.delay_s)
+    study = variant_of(study, {"smooth": chosen.get("smooth", study.settings.smooth)})
+    study = Study(
+        study.voxel_source, replace(study.plan, rule=replace(study.plan.rule, block=block))
+    )
+    kept, starts = kept_volumes(run), range(run.n_volumes - block + 1)
+    windows = [
+        Window(run.name, -1, UNLABELLED, i, block) for i in starts if kept[i : i + block].all()
+    ]
+    if not windows:
+        return np.full((run.n_volumes, len(result.classes)), np.nan), delay_s
+    samples = study.with_windows(windows).samples.through(loader)
+    decoders = (decoder_of(result, fold, study.settings) for fold in folds)
+    return np.mean([d.along_run(samples, run.n_volumes) for d in decoders], axis=0), delay_s
+
+
+def _by_volume(run: Run, probabilities: Array, classes: list[str]) -> pd.DataFrame:
+    volumes = np.arange(run.n_volumes)
+    columns = {
+        "volume": volumes,
+        "time": np.round(run.timing.start_s + volumes * run.tr, 4),
+        "predicted": [None if np.isnan(row[0]) else classes[row.argmax()] for row in probabilities],
+    }
+    return pd.DataFrame(
+        columns | {f"p_{name}": probabilities[:, k] for k, name in enumerate(classes)}
+    )
+
+
+def _episodes(episodes: list[tuple[Event, float]]) -> pd.DataFrame:
+    rows = [(event.onset_s, event.duration_s, event.condition, sure) for event, sure in episodes]
+    return pd.DataFrame(rows, columns=["onset", "duration", "trial_type", "confidence"])

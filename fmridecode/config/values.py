@@ -1,0 +1,124 @@
+"""The types of the settings' values, and the ways in which users may write each."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import unquote_to_bytes
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
+
+from fmridecode.config.models import ModelFile
+
+
+def split_names(value: Any) -> Any:
+    if isinstance(value, str):
+        value = value.split(",")
+    elif isinstance(value, int | float):
+        value = [value]
+    if not hasattr(value, "__iter__"):
+        return value
+    return [str(name).strip() for name in value if str(name).strip()]
+
+
+def _several(value: Any) -> Any:
+    return [value] if isinstance(value, str | os.PathLike) else value
+
+
+def _joined(value: Any) -> Any:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+
+# A plus that joins two labels, unlike those of CS+ and +$5.
+_PLUS = re.compile(r"\s\+\s|(?<=[^+\s])\s*\+\s*(?=[^+\s])")
+
+
+def _renames(value: Any) -> Any:
+    """Accept `left = lh + lf`, several of those, or a table of new names to old ones."""
+    if isinstance(value, str):
+        value = [value]
+    if isinstance(value, list | tuple):
+        rules = [rule.partition("=") for text in value for rule in str(text).split(",")]
+        if not all(new.strip() and old.strip() for new, _, old in rules):
+            raise ValueError("write each rule as NEW=OLD+OLD, such as left=lh+lf")
+        merged: dict[str, list[str]] = {}
+        for new, _, old in rules:
+            merged.setdefault(new.strip(), []).extend(_PLUS.split(old))
+        return merged
+    if isinstance(value, dict):
+        return {
+            new: _PLUS.split(old) if isinstance(old, str) else old for new, old in value.items()
+        }
+    return value
+
+
+def _filters(value: Any) -> Any:
+    """Accept `phase=cue,probe`, several of those, or a table of columns to their values."""
+    if isinstance(value, str):
+        value = [value]
+    if isinstance(value, list | tuple):
+        rules = [str(text).partition("=")[::2] for text in value]
+    elif isinstance(value, dict):
+        rules = list(value.items())
+    else:
+        return value
+    merged: dict[str, list[str]] = {}
+    for column, kept in rules:
+        if not (str(column).strip() and split_names(kept)):
+            raise ValueError("write each as COLUMN=A,B, such as phase=cue,probe")
+        merged.setdefault(str(column).strip(), []).extend(split_names(kept))
+    return merged
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+def as_path(value: Any) -> Any:
+    """A path from text, which is a `file://` address where `_as_text` had to make it one."""
+    if not isinstance(value, str):
+        return value
+    if value.startswith("file:///"):
+        return Path(os.fsdecode(unquote_to_bytes(value.removeprefix("file://"))))
+    return Path(value).expanduser()
+
+
+def _as_text(path: Path) -> str:
+    """TOML and JSON cannot hold a name that is not UTF-8, as on old file servers."""
+    return path.as_uri() if re.search("[\udc80-\udcff]", str(path)) else str(path)
+
+
+def _shard(text: str) -> str:
+    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)
+    if match is None or not 1 <= int(match[1]) <= int(match[2]):
+        raise ValueError("write it as I/N with I from 1 to N, as in 3/8")
+    return text
+
+
+def _absolute(path: Path) -> Path:
+    # Links are not followed: a DataLad file is known by the name of its link.
+    return Path(os.path.abspath(path.expanduser()))
+
+
+def _model(text: str) -> str:
+    file = ModelFile.parse(text)
+    return str(ModelFile(_absolute(file.path), file.function)) if file else text.lower()
+
+
+Names = Annotated[list[str], BeforeValidator(split_names)]
+Location = Annotated[
+    Path,
+    BeforeValidator(as_path),
+    AfterValidator(_absolute),
+    PlainSerializer(_as_text, when_used="json"),
+]
+Locations = Annotated[list[Location], BeforeValidator(_several)]
+Joined = Annotated[str, BeforeValidator(_joined)]
+Filters = Annotated[dict[str, Names], BeforeValidator(_filters)]
+Renames = Annotated[dict[str, Names], BeforeValidator(_renames)]
+ModelName = Annotated[str, AfterValidator(_model)]
+Shard = Annotated[str, AfterValidator(_shard)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+AnyCase = BeforeValidator(_lower)

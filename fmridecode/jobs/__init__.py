@@ -1,1 +1,0 @@
-"""What commands share: a training job, its worker processes, and the use of a trained model."""

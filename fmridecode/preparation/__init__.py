@@ -1,0 +1,1 @@
+"""The commands that come before any question: `inspect`, `simulate`, `prepare` and `speed`."""

@@ -1,1 +1,0 @@
-"""The methods section, written from a result's own settings, and its references."""

@@ -1,1 +1,0 @@
-"""One function per command. The command line and the Python API call the same ones."""
