@@ -4,12 +4,21 @@ import os
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import fmridecode as fd
+from fmridecode.analyses.catalogue import QUESTIONS
 from fmridecode.config.models import NETS
 from tests.support.processes import ROOT, needs_spark, succeed
-from tests.support.studies import QUICK_FLAGS, bids_run, read_tsv, write_manifest
+from tests.support.studies import (
+    QUICK_FLAGS,
+    SHAPE,
+    bids_run,
+    read_tsv,
+    write_image,
+    write_manifest,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -139,3 +148,13 @@ def test_slurm_arrays(slurm):
 def test_slurm_nodes(slurm):
     succeed("sbatch", slurm / "multi_node.sbatch", "toy.toml", "out", "--trust-network")
     assert fd.open_result("out").record["folds"][0]["strategy"] == "multi-worker"
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("command", QUESTIONS)
+def test_slurm_shards_of_every_question(slurm, command):
+    write_image("atlas.nii", np.ones(SHAPE, np.int16))
+    own = {"rois": 'atlas = "atlas.nii"', "searchlight": "radius = 4"}.get(command, "folds = 3")
+    Path("own.toml").write_text(f'data = "d"\nmodel = "ridge"\nreport = false\n{own}\n')
+    succeed(slurm / "shards.sh", command, "own.toml", "out", 2)
+    assert fd.open_result("out").metrics.get("command", "train") == command
