@@ -40,4 +40,8 @@ STRATEGY = Need(
     lambda job, _: job.strategy != "single" or job.workers == 1,
 )
 SPARK_STRATEGY = Need("--strategy spark", lambda job, _: job.strategy == "spark")
+OPEN_PORTS = Need(
+    "a net, and --strategy multi-worker, parameter-server or spark",
+    lambda job, is_net: is_net and job.strategy not in ("single", "mirrored"),
+)
 SERVERS = Need("--from", lambda job, _: bool(job.servers))

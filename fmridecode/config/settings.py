@@ -556,6 +556,7 @@ class ExecutionSettings(CacheSettings, FeedSettings):
         "Let multi-worker, parameter-server and spark training open TensorFlow's ports, which run "
         "the code of whoever reaches them.",
         flag="--trust-network",
+        needs=needs.OPEN_PORTS,
     )
     master: str | None = EXECUTION(
         None, "URL", "Spark's master.", "local", needs=needs.SPARK_STRATEGY
