@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
@@ -53,6 +54,10 @@ from fmridecode.limits import MAX_CANDIDATES, MAX_PERMUTATIONS
 _MODELS_OWN = "the model's own"
 # The kinds of sample that are made from time series.
 _SERIES = ("windows", "lss", "lsa", "runwise")
+
+# Declare a setting that needs a net, and one that needs time series.
+OF_NETS = partial(MODEL, needs=needs.NET)
+OF_SERIES = partial(CLEANING, kinds=_SERIES)
 
 G = TypeVar("G", bound="Group")
 T = TypeVar("T")
@@ -173,37 +178,26 @@ class WindowSettings(Group):
 class CleaningSettings(Group):
     """What changes the values of a run's voxels."""
 
-    confounds: Joined = CLEANING(
+    confounds: Joined = OF_SERIES(
         "auto",
         "SPEC",
         "none, motion6, motion12, motion24, wm_csf, global, compcor, high_pass, or columns and "
         "patterns; join with commas.",
         "auto, which is motion6 where there is a file",
-        kinds=_SERIES,
         off="none",
     )
-    scrub: PositiveFloat | None = CLEANING(
-        None, "MM", "Censor volumes whose framewise displacement is above this.", kinds=_SERIES
+    scrub: PositiveFloat | None = OF_SERIES(
+        None, "MM", "Censor volumes whose framewise displacement is above this."
     )
-    non_steady: bool = CLEANING(
-        True, None, "Censor fMRIPrep's non-steady-state volumes.", kinds=_SERIES, off=False
+    non_steady: bool = OF_SERIES(
+        True, None, "Censor fMRIPrep's non-steady-state volumes.", off=False
     )
-    motion_format: Annotated[Literal["fsl", "spm", "hcp", "afni"], AnyCase] | None = CLEANING(
-        None,
-        "NAME",
-        "The layout of motion files: fsl, spm, hcp or afni.",
-        "by the file's name",
-        kinds=_SERIES,
+    motion_format: Annotated[Literal["fsl", "spm", "hcp", "afni"], AnyCase] | None = OF_SERIES(
+        None, "NAME", "The layout of motion files: fsl, spm, hcp or afni.", "by the file's name"
     )
-    high_pass: PositiveFloat | None = CLEANING(
-        None, "HZ", "Remove cosines below this frequency.", kinds=_SERIES
-    )
-    detrend: bool = CLEANING(
-        True, None, "Remove each run's linear trend.", kinds=_SERIES, off=False
-    )
-    standardize: bool = CLEANING(
-        True, None, "Z-score each voxel in each run.", kinds=_SERIES, off=False
-    )
+    high_pass: PositiveFloat | None = OF_SERIES(None, "HZ", "Remove cosines below this frequency.")
+    detrend: bool = OF_SERIES(True, None, "Remove each run's linear trend.", off=False)
+    standardize: bool = OF_SERIES(True, None, "Z-score each voxel in each run.", off=False)
     mask: Location | None = CLEANING(
         None, "FILE", "The voxels to use.", "the supplied or a computed brain mask"
     )
@@ -313,8 +307,8 @@ class Augment(Group):
 
 
 class NetSettings(Group):
-    cnn: Annotated[Literal["2d", "3d"], AnyCase] = MODEL(
-        "3d", "2d|3d", "Axial slices or whole blocks.", needs=needs.NET
+    cnn: Annotated[Literal["2d", "3d"], AnyCase] = OF_NETS(
+        "3d", "2d|3d", "Axial slices or whole blocks."
     )
     model: ModelName = MODEL(
         "default",
@@ -329,37 +323,34 @@ class NetSettings(Group):
         needs=needs.RIDGE,
         essential=True,
     )
-    width: PositiveInt | None = MODEL(
-        None, "N", "Filters in the first layer.", _MODELS_OWN, needs=needs.NET
+    width: PositiveInt | None = OF_NETS(None, "N", "Filters in the first layer.", _MODELS_OWN)
+    depth: PositiveInt | None = OF_NETS(
+        None, "N", "Layers, stages or modules, by the model.", _MODELS_OWN
     )
-    depth: PositiveInt | None = MODEL(
-        None, "N", "Layers, stages or modules, by the model.", _MODELS_OWN, needs=needs.NET
-    )
-    dropout: Share | None = MODEL(None, "RATE", "The dropout rate.", _MODELS_OWN, needs=needs.NET)
-    time_filters: PositiveInt | None = MODEL(
-        None, "N", "Filters over time.", _MODELS_OWN, flag="", needs=needs.NET
+    dropout: Share | None = OF_NETS(None, "RATE", "The dropout rate.", _MODELS_OWN)
+    time_filters: PositiveInt | None = OF_NETS(
+        None, "N", "Filters over time.", _MODELS_OWN, flag=""
     )
 
 
 class FitSettings(Group):
-    epochs: PositiveInt = MODEL(20, "N", "The most epochs.", needs=needs.NET)
-    batch_size: PositiveInt = MODEL(32, "N", "Samples per step, over all devices.", needs=needs.NET)
+    epochs: PositiveInt = OF_NETS(20, "N", "The most epochs.")
+    batch_size: PositiveInt = OF_NETS(32, "N", "Samples per step, over all devices.")
     patience: PositiveInt = MODEL(
         5,
         "N",
         "Stop after this many epochs without gain in validation loss, and keep the best.",
         needs=needs.EARLY_STOPPING,
     )
-    optimizer: Annotated[Literal["adam", "sgd", "rmsprop"], AnyCase] = MODEL(
-        "adam", "NAME", "adam, sgd (momentum 0.9) or rmsprop.", flag="", needs=needs.NET
+    optimizer: Annotated[Literal["adam", "sgd", "rmsprop"], AnyCase] = OF_NETS(
+        "adam", "NAME", "adam, sgd (momentum 0.9) or rmsprop.", flag=""
     )
-    learning_rate: PositiveFloat = MODEL(1e-3, "RATE", "The first learning rate.", needs=needs.NET)
-    schedule: Annotated[Literal["constant", "piecewise", "cosine", "plateau"], AnyCase] = MODEL(
+    learning_rate: PositiveFloat = OF_NETS(1e-3, "RATE", "The first learning rate.")
+    schedule: Annotated[Literal["constant", "piecewise", "cosine", "plateau"], AnyCase] = OF_NETS(
         "cosine",
         "NAME",
         "cosine, constant, piecewise, or plateau (after two epochs without gain).",
         flag="",
-        needs=needs.NET,
     )
     decay_epochs: list[PositiveInt] = MODEL(
         [],
@@ -376,13 +367,12 @@ class FitSettings(Group):
         flag="",
         needs=needs.DROPPING_RATE,
     )
-    weight_decay: NonNegativeFloat | None = MODEL(
+    weight_decay: NonNegativeFloat | None = OF_NETS(
         None,
         "RATE",
         "An L2 penalty: the loss gains this much of the kernels' sum of squares.",
         "0.0001 for hcp, else 0",
         flag="",
-        needs=needs.NET,
     )
     label_smoothing: Share = MODEL(
         0.0, "SHARE", "Label smoothing.", flag="", needs=needs.NET_OF_CLASSES
@@ -390,20 +380,15 @@ class FitSettings(Group):
     class_weights: bool = MODEL(
         True, None, "Make every class count the same.", flag="", needs=needs.CLASSES
     )
-    augment: Augment = MODEL(
+    augment: Augment = OF_NETS(
         Augment(),
         "TABLE",
         "A table of 'noise' (standard deviations), 'scale' (a share), 'shift_voxels' and "
         "'jitter_volumes' (within the event). There is no flip, which would swap left and right.",
         flag="",
-        needs=needs.NET,
     )
-    mixed_precision: bool = MODEL(
-        False,
-        None,
-        "Compute in bfloat16, or in float16 on a GPU that lacks it.",
-        flag="",
-        needs=needs.NET,
+    mixed_precision: bool = OF_NETS(
+        False, None, "Compute in bfloat16, or in float16 on a GPU that lacks it.", flag=""
     )
     from_model: Location | None = MODEL(
         None, "RESULT", "Start from a trained model, on its grid.", essential=True

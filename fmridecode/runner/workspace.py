@@ -65,8 +65,7 @@ class Workspace:
         if job.format_version != FORMAT_VERSION or not job.fingerprint:
             raise InputError(
                 f"The job in {self.out} was begun by another release, so nothing shows that its "
-                "data and folds are this one's. Use that release, or start again with --overwrite "
-                "or in another --out."
+                f"data and folds are this one's. Use that release, or {self._way_to_start_again}."
             )
         if job.command != self.question.command:
             raise InputError(f"{self.out} holds a job of `{job.command}`. Choose another --out.")
@@ -118,8 +117,7 @@ class Workspace:
         if changed := [n for n in names if ours.fingerprint.get(n) != earlier.fingerprint.get(n)]:
             raise InputError(
                 f"The data or code has changed since the job in {self.out} began: its "
-                f"{listed(changed)}. Restore that, or start again with --overwrite or in another "
-                "--out."
+                f"{listed(changed)}. Restore that, or {self._way_to_start_again}."
             )
 
     def discard_if_empty(self) -> bool:
@@ -131,6 +129,11 @@ class Workspace:
     def publish(self) -> None:
         names = [name for name in self._files() if not Path(name).name.startswith(RECORD_PREFIX)]
         publishing.publish(self.out, names)
+
+    @property
+    def _way_to_start_again(self) -> str:
+        """Jobs of an array always join an unfinished job, even with --overwrite."""
+        return f"start again {'with --overwrite or ' if self.is_finished else ''}in another --out"
 
     @property
     def _is_ours(self) -> bool:

@@ -4,7 +4,6 @@ import itertools
 import json
 import os
 import shutil
-import signal
 import sys
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from fmridecode.analyses.neighbourhoods.ridge import BatchedRidge
 from fmridecode.runner.analysis import Analysis, Answer
 from fmridecode.runner.runner import answer
 from fmridecode.runner.tasks import Records, Task
-from tests.support.processes import needs_spark
+from tests.support.processes import ROOT, needs_spark, started
 from tests.support.signals import block_study
 from tests.support.studies import NO_EVIDENCE, SHAPE, write_image
 
@@ -52,6 +51,7 @@ def toy(data=None, **options):
 
 
 RIDGE = {"model": "ridge", "alpha": 100, **NO_EVIDENCE}
+USUAL = {"out": "p/out", "quiet": True, "report": False, "hrf_delay": 5}
 CASES = {
     "toy": (toy, {}),
     "train": (fd.train, {**RIDGE, "folds": 3, "refit": True}),
@@ -72,10 +72,9 @@ def ask(request, monkeypatch):
     monkeypatch.setattr(BatchedRidge, "block", 20)
 
     def asked(data=data, **options):
-        usual = {"out": "p/out", "quiet": True, "report": False, "hrf_delay": 5}
-        return function(data, **usual | own | options)
+        return function(data, **USUAL | own | options)
 
-    asked.function = function
+    asked.function, asked.case = function, request.param
     return asked
 
 
@@ -135,17 +134,21 @@ def test_ctrl_c_leaves_no_result_and_resume_repeats_no_task(ask, saves, capsys):
     assert saves == tasks * 2
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="It forks the job that it kills")
-@pytest.mark.filterwarnings("ignore:.*fork")
+KILLED = """
+import os, sys
+from tests.runner.test_every_question import CASES, USUAL, BatchedRidge, Records
+save, BatchedRidge.block = Records.save, 20
+Records.save = lambda *arguments: (save(*arguments), os._exit(9))
+function, own = CASES[sys.argv[1]]
+function("p/runs.tsv", **USUAL, **own)
+"""
+
+
+@pytest.mark.slow
 def test_a_killed_job_holds_no_lock_and_resumes(ask, saves):
     whole, count = content(ask(out="whole")), len(saves)
-    if not (child := os.fork()):
-        saves.after, saves.stop = count + 1, lambda: os.kill(os.getpid(), signal.SIGKILL)
-        try:
-            ask()
-        finally:
-            os._exit(1)
-    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
+    with started(ask.case, command=[sys.executable, "-c", KILLED], PYTHONPATH=str(ROOT)) as job:
+        assert job.wait(120) == 9
     assert content(ask(resume=True)) == whole and len(saves) == 2 * count - 1
 
 

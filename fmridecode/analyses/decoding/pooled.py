@@ -48,6 +48,7 @@ class PooledDecoding(DecodingAnalysis):
         self.models, self.warnings = FoldModels(self.folds), self.folds.split.notes
         if self.folds.decoder.is_iterative:
             self.worker = "fmridecode.analyses.decoding.worker"
+        self._has_fitted = False
         tested = [fold.number for fold in self.folds.split.folds]
         self._tasks = {
             fold: Task(subject, fold, phase=int(fold == REFIT), folder=model_folder(fold, tested))
@@ -70,12 +71,12 @@ class PooledDecoding(DecodingAnalysis):
         sizes = ", ".join(f"{len(names)} {uses[part]}" for part, names in runs.items() if names)
         how = f"into {len(folds)} folds. Runs in the first" if len(folds) > 1 else "once. Runs"
         log.info("Split by %s %s: %s.", self.folds.split.by, how, sizes)
-        if self.worker is None or self.settings.strategy == "single":
-            announce_device(self.folds.decoder)
 
     def run(self, task: Task, records: Records) -> FoldRecord:
         assert task.fold is not None
-        folder = records.folder(task)
+        if not self._has_fitted:
+            announce_device(self.folds.decoder)
+        self._has_fitted, folder = True, records.folder(task)
         tuning = tune(self.folds, task.fold, folder)
         decoder = self.folds.decoder_with(tuning.chosen if tuning else {})
         if task.fold == REFIT:

@@ -13,7 +13,6 @@ from pydantic import BaseModel
 
 from fmridecode._runtime.progress import stage
 from fmridecode.analyses.decoding.analysis import DecodingAnalysis
-from fmridecode.analyses.decoding.devices import announce_device
 from fmridecode.analyses.decoding.group_metrics import group_metrics
 from fmridecode.analyses.decoding.pooled import PooledDecoding, wait_share
 from fmridecode.analyses.decoding.records import StudyRecord
@@ -69,9 +68,6 @@ class WithinSubjectDecoding(DecodingAnalysis):
             for name, own in self._each.items()
             for task in (*own.tasks(), Task(name, phase=_TEST_PHASE))
         ]
-
-    def introduce(self) -> None:
-        announce_device(next(iter(self._each.values())).folds.decoder)
 
     def run(self, task: Task, records: Records) -> BaseModel:
         own = self._each[str(task.subject)]
