@@ -68,10 +68,10 @@ def release_source(commit: str, work: Path) -> Path:
     return folder
 
 
-def add_release_option(parser: argparse.ArgumentParser) -> None:
+def add_release_option(parser: argparse.ArgumentParser, usual: str = RELEASE) -> None:
     parser.add_argument(
-        "--release", nargs="?", const=RELEASE, metavar="COMMIT",
-        help=f"measure this commit too; by default {RELEASE}, the first release",
+        "--release", nargs="?", const=usual, metavar="COMMIT",
+        help=f"measure this commit too; by default the release {usual}",
     )  # fmt: skip
 
 

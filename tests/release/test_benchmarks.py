@@ -42,3 +42,7 @@ def test_searchlight():
     assert "in accuracy | 0.000 |" in benchmark(
         "searchlight", "--toy", "--only", "nilearn", "alarms"
     )
+
+
+def test_growth():
+    assert benchmark("growth", "--toy", "--only", "events").count("| 20 to 40 |") == 2
