@@ -66,6 +66,12 @@ def test_the_questions(cli):
 
 
 @pytest.mark.slow
+def test_the_architecture(cli):
+    follow("architecture.md", cli)
+    assert len(fd.open_result("means").table("scores")) == 3
+
+
+@pytest.mark.slow
 def test_samples(cli):
     follow("samples.md", cli)
     assert fd.open_result("lss").accuracy > 0.4 and fd.open_result("maps").accuracy > 0.4
