@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -27,19 +26,8 @@ STRUCTURE_PREFIX = "CIFTI_STRUCTURE_"
 _HEADER_BYTES = 540
 _CIFTI_EXTENSION = 32
 _VALUES_AT_ONCE = 2**20
-
-
-@dataclass(frozen=True)
-class _File:
-    """On disk, each column's values lie together: time runs fastest."""
-
-    header: Any
-    xml: bytes
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        n_rows, n_columns = self.header["dim"][5:7].tolist()
-        return n_rows, n_columns
+# The header's rows and columns. On disk, each column's values lie together: time runs fastest.
+_MATRIX = slice(5, 7)
 
 
 def is_cifti(path: Path) -> bool:
@@ -50,21 +38,22 @@ def is_cifti(path: Path) -> bool:
 def describe(files: tuple[Path, ...]) -> tuple[Image, float]:
     (path,) = files
     with parsing(path, "a CIFTI-2 file"):
-        file = _open(path)
-        along_rows, along_columns = _index_maps(file.xml)
+        header, xml = _open(path)
+        n_rows, n_columns = header["dim"][_MATRIX].tolist()
+        along_rows, along_columns = _index_maps(xml)
         if _kind(along_rows) not in ("SERIES", "SCALARS", "LABELS"):
             raise InputError(
                 f"{path} holds connectivity, or has its axes swapped. Give a CIFTI dtseries, "
                 "ptseries, dscalar or pscalar file."
             )
         axis = _axis(along_columns, path)
-        if file.shape[1] != len(axis):
-            raise ValueError(f"its XML lists {axis} for {file.shape[1]:,} columns")
+        if n_columns != len(axis):
+            raise ValueError(f"its XML lists {axis} for {n_columns:,} columns")
         tr_s = 0.0
         if along_rows.get("SeriesUnit") == "SECOND":
             exponent = int(along_rows.get("SeriesExponent", 0))
             tr_s = float(f"{float(along_rows.attrib['SeriesStep']) * 10.0**exponent:.7g}")
-    return Image(files, axis, file.shape[0], simulated=SIMULATED_MARK in file.xml), tr_s
+    return Image(files, axis, n_rows, simulated=SIMULATED_MARK in xml), tr_s
 
 
 def blocks(image: Image) -> Iterator[Array]:
@@ -80,11 +69,11 @@ def strips(image: Image) -> Iterator[Array]:
     """All the image's rows as float32, a few columns at a time."""
     (path,) = image.files
     with parsing(path, "a CIFTI-2 file"), path.open("rb") as stream:
-        file = _open(path)
-        (n_rows, n_columns), dtype = file.shape, file.header.get_data_dtype()
-        slope, intercept = file.header.get_slope_inter()
+        header, _ = _open(path)
+        (n_rows, n_columns), dtype = header["dim"][_MATRIX].tolist(), header.get_data_dtype()
+        slope, intercept = header.get_slope_inter()
         wanted = slice(image.first_volume, image.first_volume + image.n_volumes)
-        stream.seek(file.header.get_data_offset())
+        stream.seek(header.get_data_offset())
         for start in range(0, n_columns, step := 1 + _VALUES_AT_ONCE // n_rows):
             width = min(step, n_columns - start)
             strip = np.fromfile(stream, dtype, width * n_rows).reshape(width, n_rows).T[wanted]
@@ -95,13 +84,9 @@ def strips(image: Image) -> Iterator[Array]:
 def label_names(path: Path) -> dict[int, str]:
     """The label table of a dlabel file's first map."""
     with parsing(path, "a CIFTI-2 file"):
-        labels = _index_maps(_open(path).xml)[0].iterfind("NamedMap[1]/LabelTable/Label")
+        _, xml = _open(path)
+        labels = _index_maps(xml)[0].iterfind("NamedMap[1]/LabelTable/Label")
         return {int(label.attrib["Key"]): (label.text or "").strip() for label in labels}
-
-
-def axis_of(image: nib.Cifti2Image) -> Grayordinates | Regions:
-    """The columns of an image in memory."""
-    return _axis(_index_maps(image.header.to_xml())[1], Path("The CIFTI image"))
 
 
 def _nifti2_header(path: Path) -> Any:
@@ -111,14 +96,15 @@ def _nifti2_header(path: Path) -> Any:
     return nib.Nifti2Header(block, check=False) if whole else None
 
 
-def _open(path: Path) -> _File:
+def _open(path: Path) -> tuple[Any, bytes]:
+    """The NIfTI header, checked against the file, and the XML."""
     header = _nifti2_header(path)
     offset, dtype = header.get_data_offset(), header.get_data_dtype()
     if header["dim"][0] != 6 or dtype.kind not in "iuf":
         raise ValueError("it is not one matrix of real numbers")
     if offset > limits.MAX_TEXT_BYTES:
         raise ValueError(f"its header is over {limits.MAX_TEXT_BYTES // 2**20} MiB")
-    n_rows, n_columns = _File(header, b"").shape
+    n_rows, n_columns = header["dim"][_MATRIX].tolist()
     check_size(path, n_rows, n_columns)
     if path.stat().st_size < offset + n_rows * n_columns * dtype.itemsize:
         raise InputError(
@@ -131,7 +117,7 @@ def _open(path: Path) -> _File:
             size, code = struct.unpack(f"{header.endianness}ii", stream.read(8))
             content = stream.read(min(max(size - 8, 0), offset))
             if code == _CIFTI_EXTENSION:
-                return _File(header, content.rstrip(b"\0"))
+                return header, content.rstrip(b"\0")
     raise ValueError("it has no CIFTI XML")
 
 
