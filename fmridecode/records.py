@@ -21,9 +21,9 @@ REST = "rest"
 MODELLED_AS = "modelled as"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, order=True)
 class Event:
-    """One interval of one condition.
+    """One interval of one condition. Events sort by onset, then duration, then condition.
 
     Attributes:
         onset_s: Its start, in seconds from the first stored volume.

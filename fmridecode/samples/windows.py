@@ -50,7 +50,7 @@ class Rule:
         events = class_events(run, self.merge_gap_s)
         if self.rest:
             labelled = merged([*run.events, *run.other_events], self.merge_gap_s)
-            events = _in_order([*events, *_rest(labelled, run.timing, self)])
+            events = sorted([*events, *_rest(labelled, run.timing, self)])
         cut = Cut(events)
         censored, block = run.confounds.censored, self.block
         for number, event in enumerate(events):
@@ -140,7 +140,7 @@ def merged(events: Iterable[Event], gap_s: float | None) -> list[Event]:
     """Join successive events of one condition. Another event between them keeps them apart."""
     joined: list[Event] = []
     latest: dict[str, int] = {}
-    for event in _in_order(events):
+    for event in sorted(events):
         index = latest.get(event.condition)
         if gap_s is not None and index is not None:
             last = joined[index]
@@ -155,10 +155,6 @@ def merged(events: Iterable[Event], gap_s: float | None) -> list[Event]:
         latest[event.condition] = len(joined)
         joined.append(event)
     return joined
-
-
-def _in_order(events: Iterable[Event]) -> list[Event]:
-    return sorted(events, key=lambda event: (event.onset_s, event.duration_s, event.condition))
 
 
 def _rest(labelled: Sequence[Event], timing: Timing, rule: Rule) -> list[Event]:

@@ -56,8 +56,7 @@ def read_events(
         tables = condition_tables(source, files, findings).items()
         events = [event for name, table in tables for event in events_in(table, settings, name)]
     _check_unit(events, timing, files.events_path, findings)
-    events.sort(key=lambda event: (event.onset_s, event.duration_s, event.condition))
-    return [Stretch(events, 0, timing.n_volumes)]
+    return [Stretch(sorted(events), 0, timing.n_volumes)]
 
 
 def _table(source: Path | Table, label_column: str | None) -> Table:
