@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import numpy as np
 
 from fmridecode.errors import counted, listed
-from fmridecode.records import REST, Array, Event, Run, Timing, Window
+from fmridecode.records import REST, UNLABELLED, Array, Event, Run, Timing, Window
 from fmridecode.samples.class_checks import merge_hint, overlap_warning
+from fmridecode.sources.events.volume_labels import stretches_as_events
 
 # A time within 1 ms of a boundary is on it. The last digit absorbs floating-point error.
 TOLERANCE_S = 1e-3 + 1e-9
@@ -159,21 +159,15 @@ def merged(events: Iterable[Event], gap_s: float | None) -> list[Event]:
 
 def _rest(labelled: Sequence[Event], timing: Timing, rule: Rule) -> list[Event]:
     """Stretches of at least one block that no event covers and no window uses."""
-    free = [True] * timing.n_volumes
+    labels = np.full(timing.n_volumes, REST, dtype=object)
     for event in labelled:
         span = covered(event, timing, rule.delay_s)
-        for volume in range(
-            max(span.start, 0), min(max(span.stop, span.start + rule.block), len(free))
-        ):
-            free[volume] = False
-    events, first = [], 0
-    for is_free, stretch in itertools.groupby(free):
-        count = len(list(stretch))
-        if is_free and count >= rule.block:
-            onset_s = timing.start_s + first * timing.tr_s - rule.delay_s
-            events.append(Event(onset_s, count * timing.tr_s, REST))
-        first += count
-    return events
+        labels[max(span.start, 0) : max(span.stop, span.start + rule.block, 0)] = UNLABELLED
+    return [
+        replace(stretch, onset_s=stretch.onset_s - rule.delay_s)
+        for stretch in stretches_as_events(labels.tolist(), timing)
+        if stretch.duration_s >= rule.block * timing.tr_s
+    ]
 
 
 def _leeway(first: int, block: int, span: range, run: Run) -> range:
