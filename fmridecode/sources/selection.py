@@ -5,11 +5,12 @@ from __future__ import annotations
 import fnmatch
 import re
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 from fmridecode.config.loading import flag
 from fmridecode.config.settings import SourceSettings
-from fmridecode.errors import InputError, listed
+from fmridecode.errors import InputError, did_you_mean, listed
 from fmridecode.records import Run
 from fmridecode.sources.listing import RunFiles, plain_label
 
@@ -41,6 +42,27 @@ def by_stage(settings: SourceSettings) -> tuple[dict[str, list[str]], dict[str, 
     if any("#" in name for name in settings.runs):
         chunks["runs"] = files.pop("runs")
     return files, chunks
+
+
+def chosen_tasks(present: set[str], settings: SourceSettings, where: Path) -> set[str]:
+    """Those that --task names. Without it, several are taken only if they are the classes."""
+    choices = sorted(present)
+    if not settings.tasks and len(present) > 1 and not settings.tasks_as_classes:
+        raise InputError(f"Choose a task of {where} with --task. It has: {listed(choices)}.")
+    if settings.tasks in ([], ["all"]):
+        return present
+    for task in settings.tasks:
+        if task not in present:
+            raise InputError(
+                f"No task '{task}' in {where}.{did_you_mean(task, choices)} "
+                f"Choose --task from: {listed(choices)}."
+            )
+    return set(settings.tasks)
+
+
+def of_task(runs: list[R], settings: SourceSettings, where: Path) -> list[R]:
+    tasks = chosen_tasks({run.task or "n/a" for run in runs}, settings, where)
+    return [run for run in runs if (run.task or "n/a") in tasks]
 
 
 def _matching(labels: list[list[str | None]], names: Sequence[str], option: str) -> set[int]:

@@ -11,10 +11,11 @@ from pathlib import Path
 
 from fmridecode._runtime.text import read_json, read_text
 from fmridecode.config.settings import SourceSettings
-from fmridecode.errors import InputError, did_you_mean, listed
+from fmridecode.errors import InputError, listed
 from fmridecode.sources.bids_names import VARIANTS, BidsFile, BidsTree, Key, acquisition_key
 from fmridecode.sources.folders import contents
 from fmridecode.sources.listing import Findings, RunFiles, plain_label, relative_name
+from fmridecode.sources.selection import chosen_tasks
 
 _VOLUMES = (".nii.gz", ".nii")
 _SURFACES = (".dtseries.nii", ".func.gii")
@@ -149,18 +150,7 @@ def _acquisitions(tree: BidsTree, settings: SourceSettings) -> dict[Key, list[Bi
             f"{tree.root} has no images named sub-*_task-*_bold.nii.gz. "
             "Check the folder, or describe the runs in a manifest."
         )
-    present = sorted({file.entities["task"] for file in bolds})
-    tasks = settings.tasks
-    if tasks == ["all"] or (not tasks and (len(present) == 1 or settings.tasks_as_classes)):
-        tasks = present
-    if not tasks:
-        raise InputError(f"Choose a task of {tree.root} with --task. It has: {listed(present)}.")
-    for task in tasks:
-        if task not in present:
-            raise InputError(
-                f"No task '{task}' in {tree.root}.{did_you_mean(task, present)} "
-                f"Choose --task from: {listed(present)}."
-            )
+    tasks = chosen_tasks({file.entities["task"] for file in bolds}, settings, tree.root)
     return _group([file for file in bolds if file.entities["task"] in tasks])
 
 

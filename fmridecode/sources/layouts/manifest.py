@@ -10,13 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from fmridecode.config.settings import SourceSettings
-from fmridecode.errors import InputError, did_you_mean, listed
+from fmridecode.errors import InputError, did_you_mean
 from fmridecode.sources.bids_names import VARIANTS, sidecars_around
 from fmridecode.sources.families import FAMILY_COLUMNS, family_column
 from fmridecode.sources.folders import contents, locate, matching
 from fmridecode.sources.images.series import image_files
 from fmridecode.sources.listing import Findings, RunFiles, relative_name
-from fmridecode.sources.selection import R
+from fmridecode.sources.selection import of_task
 from fmridecode.sources.tables import column_key, read_table
 
 _OPTIONAL = ("events", "confounds", "mask", "task", "session", "run", "name", "units")
@@ -78,17 +78,6 @@ def with_files(run: RunFiles, root: Path, row: Mapping[str, str | None]) -> RunF
         mask=locate(root, mask) if mask else None,
         sidecars=sidecars_around(files[0]),
     )
-
-
-def of_task(runs: list[R], settings: SourceSettings, path: Path) -> list[R]:
-    present = sorted({run.task or "n/a" for run in runs})
-    if not settings.tasks and len(present) > 1 and not settings.tasks_as_classes:
-        raise InputError(f"Choose a task of {path} with --task. It has: {listed(present)}.")
-    tasks = present if settings.tasks in ([], ["all"]) else settings.tasks
-    for task in tasks:
-        if task not in present:
-            raise InputError(f"No task '{task}' in {path}. Choose --task from: {listed(present)}.")
-    return [run for run in runs if (run.task or "n/a") in tasks]
 
 
 def path_name(root: Path, cell: str) -> str:

@@ -18,9 +18,9 @@ from fmridecode.sources.events.reading import labelled_rows
 from fmridecode.sources.families import FAMILY_COLUMNS, family_column, with_families
 from fmridecode.sources.images import series
 from fmridecode.sources.images.duplicates import alike
-from fmridecode.sources.layouts.manifest import of_task, path_name
+from fmridecode.sources.layouts.manifest import path_name
 from fmridecode.sources.listing import TOGETHER, Findings, RunFiles, plain_label
-from fmridecode.sources.selection import SELECTORS, select
+from fmridecode.sources.selection import SELECTORS, of_task, select
 from fmridecode.sources.tables import Table, find_table, is_missing, read_table
 
 _OF_RUN = ("subject", "session", "task", "run")
