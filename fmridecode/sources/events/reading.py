@@ -13,14 +13,9 @@ from fmridecode.records import UNLABELLED, Event, Timing
 from fmridecode.sources.events.condition_files import condition_tables, spm_table
 from fmridecode.sources.events.labels import label
 from fmridecode.sources.events.shared_files import check_one_design, own_rows
-from fmridecode.sources.events.volume_labels import (
-    Stretch,
-    is_bare_list,
-    label_table,
-    read_volume_labels,
-)
+from fmridecode.sources.events.volume_labels import Stretch, events_table, read_volume_labels
 from fmridecode.sources.listing import Findings, RunFiles
-from fmridecode.sources.tables import Table, find_table
+from fmridecode.sources.tables import Table
 
 # Presentation software logs an instant as the difference of two clocks, which can be negative.
 _JITTER_S = 0.05
@@ -41,7 +36,7 @@ def read_events(
         table, unit = spm_table(source, timing, unit)
         events = events_in(table, settings.model_copy(update={"label_column": None}))
     elif isinstance(source, Path | Table):
-        table = _table(source, settings.label_column)
+        table = source if isinstance(source, Table) else events_table(source, settings.label_column)
         if not table.find("onset") and settings.target:
             raise InputError(
                 f"{table.path} has no column `onset`. --target needs a table of events, with "
@@ -57,13 +52,6 @@ def read_events(
         events = [event for name, table in tables for event in events_in(table, settings, name)]
     _check_unit(events, timing, files.events_path, findings)
     return [Stretch(sorted(events), 0, timing.n_volumes)]
-
-
-def _table(source: Path | Table, label_column: str | None) -> Table:
-    if isinstance(source, Table):
-        return source
-    timed = None if is_bare_list(source) else find_table(source, "onset")
-    return timed or label_table(source, label_column)
 
 
 def labelled_rows(

@@ -47,15 +47,14 @@ def stretches_as_events(
     return events
 
 
-def is_bare_list(path: Path) -> bool:
-    """Whether the file is labels alone. Its first line comes again, which no header would."""
-    lines = read_lines(path).cells("1")
-    return bool(lines) and lines[0] in lines[1:] and not any(map(_SEVERAL_COLUMNS.fullmatch, lines))
-
-
-def label_table(path: Path, label_column: str | None) -> Table:
-    headed = None if is_bare_list(path) else find_table(path, label_column or _LABELS)
-    return headed or read_lines(path)
+def events_table(path: Path, label_column: str | None) -> Table:
+    """A table of events or of labels per volume; without a header, the file's lines."""
+    bare = read_lines(path)
+    lines = bare.cells("1")
+    # In a list of labels alone the first line comes again, which no header would.
+    if lines and lines[0] in lines[1:] and not any(map(_SEVERAL_COLUMNS.fullmatch, lines)):
+        return bare
+    return find_table(path, "onset") or find_table(path, label_column or _LABELS) or bare
 
 
 def read_volume_labels(
