@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,23 +29,17 @@ from fmridecode.sources.listing import TOGETHER, Findings, RunFiles
 from fmridecode.sources.registration import why_unregistered
 from fmridecode.sources.selection import by_stage, select
 
-_LISTERS = {
-    "hcp": hcp.list_hcp,
-    "bids": bids.list_bids,
-    "manifest": list_manifest,
-    "lists": run_list.list_recorded,
-}
 
-
-def layout_of(data: Path) -> str:
+def _lister(data: Path) -> Callable[[Path, Settings, Findings], list[RunFiles]]:
+    """The function that lists the runs of the data's layout."""
     if not (data.exists() or data.is_symlink()):
         raise InputError(f"{data} does not exist. Give --data an HCP or BIDS folder or a manifest.")
     if not data.is_dir():
-        return "lists" if data.name.endswith(run_list.ENDING) else "manifest"
+        return run_list.list_recorded if data.name.endswith(run_list.ENDING) else list_manifest
     if hcp.subject_folders(data):
-        return "hcp"
+        return hcp.list_hcp
     if bids.is_bids(data) or (data / "dataset_description.json").exists():
-        return "bids"
+        return bids.list_bids
     raise InputError(
         f"{data} is neither an HCP folder (<subject>/MNINonLinear/Results) nor a BIDS folder "
         "(sub-*/func). Point --data at the folder that holds the subjects, or at a manifest."
@@ -56,28 +51,21 @@ def find_runs(
     data: Path, settings: Settings, findings: Findings, partial: bool = False
 ) -> tuple[list[Run], Settings]:
     """The study's runs, and the settings with the layout's preset beneath them."""
-    layout = layout_of(data)
-    if settings.derivatives not in (None, data) and layout != "bids":
+    list_runs = _lister(data)
+    if settings.derivatives not in (None, data) and list_runs is not bids.list_bids:
         raise InputError(f"--derivatives goes with a BIDS folder, which {data} is not. Drop it.")
-    run_files = select(
-        with_peers(_LISTERS[layout](data, settings, findings)), by_stage(settings)[0]
-    )
+    run_files = select(with_peers(list_runs(data, settings, findings)), by_stage(settings)[0])
     tasks = sorted({files.task for files in run_files if files.task})
     if tasks and not settings.task:
         settings = settings.replace(task=",".join(tasks))
-    if layout == "hcp" and (known := presets().keys() & tasks):
+    if list_runs is hcp.list_hcp and (known := presets().keys() & tasks):
         settings = settings.or_else(block=min(presets()[task].block for task in known))
-    not_classes = frozenset({"cue"} if layout == "hcp" else ())
-    return _read_runs(run_files, settings, findings, not_classes, partial), settings
+    not_classes = frozenset({"cue"} if list_runs is hcp.list_hcp else ())
+    runs = _read_runs(run_files, settings, findings)
+    return choose_classes(runs, settings, not_classes, partial, findings), settings
 
 
-def _read_runs(
-    run_files: list[RunFiles],
-    settings: Settings,
-    findings: Findings,
-    not_classes: frozenset[str],
-    partial: bool,
-) -> list[Run]:
+def _read_runs(run_files: list[RunFiles], settings: Settings, findings: Findings) -> list[Run]:
     with findings.problems.collect():
         run_files = with_families(run_files, settings, findings)
     variants = {files.variant: files.name for files in run_files if files.problem is None}
@@ -125,7 +113,7 @@ def _read_runs(
         if run.confounds.path is None:
             subject = run.subject if run.subject in with_confounds else TOGETHER
             findings.about(subject).warn("No confounds file, unlike other runs.", run.name)
-    return choose_classes(runs, settings, not_classes, partial, findings)
+    return runs
 
 
 def _way_past(faulty: list[str]) -> str:
