@@ -52,8 +52,6 @@ class RunFiles:
     # The raw image of a derivative, if the events are timed by it.
     raw: Path | None = None
     denoised: bool = False
-    # The conditions whose files are missing, so that time without an event need not be rest.
-    unlabelled: tuple[str, ...] = ()
     # What tells of slice-time correction where no sidecar does: the word of fMRIPrep's logs, a
     # version that never said, and sidecars of the raw image, whose SliceTiming it would have used.
     slice_timed: bool | None = None

@@ -8,8 +8,9 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from fmridecode.config.presets import HCP_TR_S, hcp_tasks, presets
-from fmridecode.config.settings import SourceSettings
+from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, listed
+from fmridecode.records import REST
 from fmridecode.sources.folders import HOLDS_RUNS, contents
 from fmridecode.sources.listing import Findings, RunFiles, relative_name
 
@@ -34,7 +35,7 @@ def subject_folders(root: Path) -> list[Path]:
     return [folder for folder in folders if (folder / RESULTS).is_dir()]
 
 
-def list_hcp(root: Path, settings: SourceSettings, findings: Findings) -> list[RunFiles]:
+def list_hcp(root: Path, settings: Settings, findings: Findings) -> list[RunFiles]:
     subjects = subject_folders(root)
     present: dict[str, set[str]] = defaultdict(set)
     for subject in subjects:
@@ -61,20 +62,20 @@ def list_hcp(root: Path, settings: SourceSettings, findings: Findings) -> list[R
             skipped = f"Skipped: the subject has no {RESULTS.as_posix()}."
             findings.about(folder.name).warn(skipped, folder.name)
     folders = [
-        (subject / RESULTS / f"tfMRI_{task.upper()}_{direction}", task)
+        subject / RESULTS / f"tfMRI_{task.upper()}_{direction}"
         for subject in subjects
         for task in tasks
         if task in present
         for direction in sorted(present[task])
     ]
-    images = _chosen_images([folder for folder, _ in folders], (settings.space or "").lower())
+    images = _chosen_images(folders, (settings.space or "").lower())
     counts = Counter(release for releases in images.values() for release in releases)
     # The release that most runs have; of several, the best registered and least processed one.
     order = sorted(counts, key=lambda name: (-counts[name], _MSM_ALL not in name, len(name)))
     runs = []
-    for folder, task in folders:
+    for folder in folders:
         bold = next((images[folder][r] for r in order if r in images[folder]), None)
-        runs.append(_run(root, folder, task, bold, settings, findings))
+        runs.append(_run(root, folder, bold, settings, findings))
     return [run for run in runs if run is not None]
 
 
@@ -96,14 +97,10 @@ def _images(folder: Path, ending: str) -> dict[str, Path]:
 
 
 def _run(
-    root: Path,
-    folder: Path,
-    task: str,
-    bold: Path | None,
-    settings: SourceSettings,
-    findings: Findings,
+    root: Path, folder: Path, bold: Path | None, settings: Settings, findings: Findings
 ) -> RunFiles | None:
-    direction, subject = folder.name[-2:], folder.parents[2]
+    _, name, direction = folder.name.split("_")
+    task, subject = name.lower(), folder.parents[2]
     findings = findings.about(subject.name)
     evs = {p.stem: p for p in contents(folder / "EVs")[1] if p.suffix == ".txt"}
     classes = set(presets()[task].conditions if task in presets() else ())
@@ -122,6 +119,12 @@ def _run(
         findings.warn(
             f"EVs/{name}.txt is missing, so its blocks are unlabelled.", relative_name(folder, root)
         )
+    problem = None
+    if missing and (settings.rest or REST in settings.conditions):
+        problem = (
+            f"{folder / 'EVs'} has no file for {listed(missing)}, whose blocks would be taken for "
+            "rest. Restore it, or add an empty one if the run has none."
+        )
     release = bold.name.partition(".")[0].removeprefix(folder.name)
     cifti = release.startswith("_Atlas")
     return RunFiles(
@@ -137,7 +140,7 @@ def _run(
         run_label=direction,
         variant=f"the release named *{release}" if release else "the release without denoising",
         denoised=bool(re.search(_DENOISED, release)),
-        unlabelled=tuple(missing),
+        problem=problem,
     )
 
 

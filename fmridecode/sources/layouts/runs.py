@@ -12,7 +12,7 @@ from fmridecode._runtime.text import reading, require_content, require_utf8
 from fmridecode.config.presets import presets
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, listed
-from fmridecode.records import REST, Event, Run, Timing
+from fmridecode.records import Event, Run, Timing
 from fmridecode.sources.confounds.regressors import needs_file, read_confounds
 from fmridecode.sources.events.labels import choose_classes
 from fmridecode.sources.events.reading import read_events
@@ -127,11 +127,6 @@ def read_run(files: RunFiles, settings: Settings, findings: Findings) -> list[Ru
     if files.problem is not None:
         raise InputError(files.problem)
     require_utf8(files.name)
-    if files.unlabelled and (settings.rest or REST in settings.conditions):
-        raise InputError(
-            f"{files.events_path} has no file for {listed(files.unlabelled)}, whose blocks would "
-            "be taken for rest. Restore it, or add an empty one if the run has none."
-        )
     if files.mask is not None and settings.mask is None:
         with findings.problems.collect():
             require_content(files.mask)
