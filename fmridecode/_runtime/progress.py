@@ -22,9 +22,7 @@ MOST_SILENT_S = 4.0
 def announced(quiet: bool = False) -> Iterator[None]:
     """Inside this block, print warnings and, unless `quiet`, progress."""
     before = log.handlers, log.propagate, log.level
-    handler = _Messages()
-    handler.setFormatter(_Plain())
-    log.handlers, log.propagate = [handler], False
+    log.handlers, log.propagate = [_Messages()], False
     _board.spoke = time.monotonic()
     log.setLevel(logging.WARNING if quiet else logging.INFO)
     try:
@@ -44,8 +42,6 @@ class _Messages(logging.StreamHandler):  # type: ignore[type-arg]
         super().emit(record)
         _board.spoke = time.monotonic()
 
-
-class _Plain(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         return prefix + printable(record.getMessage())
