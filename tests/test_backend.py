@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import fmridecode as fd
-from fmridecode._runtime import backend
+from fmridecode._runtime import keras_import
 
 
 @pytest.fixture
@@ -14,9 +14,9 @@ def prepared(monkeypatch):
     def prepare(installed, **environment):
         monkeypatch.setattr(os, "environ", environment)
         monkeypatch.delitem(sys.modules, "keras", raising=False)
-        monkeypatch.setattr(backend, "find_spec", installed.__contains__)
+        monkeypatch.setattr(keras_import, "find_spec", installed.__contains__)
         try:
-            backend.prepare_backend()
+            keras_import.prepare_backend()
         finally:
             monkeypatch.undo()
         return environment
