@@ -62,6 +62,13 @@ def require_content(path: Path) -> int:
     return size
 
 
+def check_limit(path: Path, size: int, limit: int, what: str) -> None:
+    if size > limit:
+        raise InputError(
+            f"{path} is over the limit of {limit:,} {what}. Check that it is the right file."
+        )
+
+
 def read_text(path: Path) -> str:
     """The file's text with plain newlines, from UTF-8, UTF-16, UTF-32 or Windows-1252."""
     if require_content(path) > MAX_TEXT_BYTES:

@@ -10,7 +10,7 @@ from pathlib import Path
 from zipfile import ZipFile
 
 from fmridecode import limits
-from fmridecode._runtime.text import require_content
+from fmridecode._runtime.text import check_limit, require_content
 from fmridecode.errors import InputError, listed
 
 SPREADSHEETS = (".xlsx", ".xlsm")
@@ -26,7 +26,7 @@ def sheet_text(path: Path) -> str:
     try:
         with ZipFile(path) as archive:
             n_bytes = sum(part.file_size for part in archive.infolist())
-        _check(n_bytes, limits.MAX_UNPACKED_BYTES, "bytes")
+        check_limit(path, n_bytes, limits.MAX_UNPACKED_BYTES, "bytes when unpacked")
         with (
             warnings.catch_warnings(action="ignore"),  # about styles and the like
             closing(load_workbook(path, read_only=True, data_only=True)) as book,
@@ -41,17 +41,14 @@ def sheet_text(path: Path) -> str:
                 ):
                     writer.writerow(row)
                     n_cells += len(row)
-                    _check(number, limits.MAX_TABLE_ROWS, "rows")
-                    _check(n_cells, limits.MAX_TABLE_CELLS, "cells")
-                    _check(text.tell(), limits.MAX_TEXT_BYTES, "characters")
+                    check_limit(path, number, limits.MAX_TABLE_ROWS, "rows")
+                    check_limit(path, n_cells, limits.MAX_TABLE_CELLS, "cells")
+                    check_limit(path, text.tell(), limits.MAX_TEXT_BYTES, "characters")
+    except InputError:
+        raise
     except Exception as error:  # a workbook is a zip of XML files, each of which can be damaged
         raise InputError(f"{path} cannot be read as a workbook: {error}. Save it as CSV.") from None
     filled = {name: text.getvalue() for name, text in sheets.items() if text.getvalue().strip()}
     if len(filled) > 1:
         raise InputError(f"{path} has several sheets ({listed(filled)}). Save each on its own.")
     return "".join(filled.values())
-
-
-def _check(size: int, limit: int, what: str) -> None:
-    if size > limit:
-        raise ValueError(f"it is over the limit of {limit:,} {what}")

@@ -18,7 +18,7 @@ import numpy as np
 
 from fmridecode import limits
 from fmridecode._runtime.files import unguarded
-from fmridecode._runtime.text import read_text
+from fmridecode._runtime.text import check_limit, read_text
 from fmridecode.errors import InputError, did_you_mean, listed
 from fmridecode.records import Array
 from fmridecode.sources.spreadsheets import SPREADSHEETS, sheet_text
@@ -204,19 +204,13 @@ def read_lines(path: Path) -> Table:
 
 def _bounded_text(path: Path) -> str:
     text = sheet_text(path) if path.suffix.lower() in SPREADSHEETS else read_text(path)
-    if text.count("\n") > limits.MAX_TABLE_ROWS:
-        raise _too_large(path, f"{limits.MAX_TABLE_ROWS:,} rows")
+    check_limit(path, text.count("\n"), limits.MAX_TABLE_ROWS, "rows")
     top = text.split("\n", _HEADER_WITHIN_ROWS)[:_HEADER_WITHIN_ROWS]
-    if any(line.count(mark) > limits.MAX_TABLE_COLUMNS for line in top for mark in "\t;,|"):
-        raise _too_large(path, f"{limits.MAX_TABLE_COLUMNS:,} columns")
+    n_columns = max(line.count(mark) for line in top for mark in "\t;,|")
+    check_limit(path, n_columns, limits.MAX_TABLE_COLUMNS, "columns")
     spaces = text.count(" ") - 2 * text.count("  ")
-    if max(spaces, *(text.count(mark) for mark in "\t;,|")) > limits.MAX_TABLE_CELLS:
-        raise _too_large(path, f"{limits.MAX_TABLE_CELLS:,} cells")
+    check_limit(path, max(spaces, *map(text.count, "\t;,|")), limits.MAX_TABLE_CELLS, "cells")
     return text
-
-
-def _too_large(path: Path, limit: str) -> InputError:
-    return InputError(f"{path} is over the limit of {limit}. Check that it is the right file.")
 
 
 def _top(text: str, separator: str) -> list[Row]:
