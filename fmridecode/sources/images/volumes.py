@@ -40,25 +40,22 @@ class Header:
     path: Path
     grid: Grid
     n_volumes: int
-    tr_s: float
-    data_file: Path
-    offset: int
-    dtype: np.dtype[Any]
-    slopes: Array
-    intercept: float
-    simulated: bool
-    # NIfTI's `toffset`. Programs disagree on what it means.
-    time_offset: float
     # What the header leaves to be guessed, as warnings.
     doubts: tuple[str, ...]
+    # As nibabel loaded it, with no voxel read.
+    image: Any
+
+    @property
+    def data_file(self) -> Path:
+        return Path(self.image.dataobj.file_like)
 
     @property
     def volume_bytes(self) -> int:
-        return math.prod(self.grid.shape) * self.dtype.itemsize
+        return len(self.grid) * int(self.image.dataobj.dtype.itemsize)
 
     @property
     def total_bytes(self) -> int:
-        return self.offset + self.volume_bytes * self.n_volumes
+        return int(self.image.dataobj.offset) + self.volume_bytes * self.n_volumes
 
 
 def read_header(path: Path) -> Header:
@@ -72,26 +69,12 @@ def read_header(path: Path) -> Header:
     shape = tuple(int(n) for n in image.shape)
     if len(shape) < 3 or min(shape) < 1 or math.prod(shape[3:]) != max(shape[3:], default=1):
         raise InputError(f"{path} has the shape {shape}. Give a 4D image, or a series of 3D ones.")
-    n_volumes = math.prod(shape[3:])
     check_shape(path, shape, proxy.dtype.itemsize)
     if not np.isfinite(image.affine).all() or abs(np.linalg.det(image.affine)) < 1e-12:
         raise InputError(f"{path} has no usable affine. Repair its header, or export it again.")
     affine, doubts = _placement(image, path)
-    per_volume = getattr(proxy, "scaling", None)  # AFNI scales each volume on its own
-    return Header(
-        path=path,
-        grid=Grid.of(shape, affine, oriented=not any(_GUESS in doubt for doubt in doubts)),
-        n_volumes=n_volumes,
-        tr_s=_header_tr(image),
-        data_file=Path(proxy.file_like),
-        offset=int(proxy.offset),
-        dtype=proxy.dtype,
-        slopes=np.broadcast_to(proxy.slope if per_volume is None else per_volume, n_volumes),
-        intercept=float(proxy.inter),
-        simulated=SIMULATED_MARK in getattr(image.header, "binaryblock", b""),
-        time_offset=float(image.header["toffset"]) if isinstance(image, nib.Nifti1Pair) else 0.0,
-        doubts=doubts,
-    )
+    grid = Grid.of(shape, affine, oriented=not any(_GUESS in doubt for doubt in doubts))
+    return Header(path, grid, math.prod(shape[3:]), doubts, image)
 
 
 def _placement(image: Any, path: Path) -> tuple[Array, tuple[str, ...]]:
@@ -150,8 +133,12 @@ def describe(files: tuple[Path, ...]) -> tuple[Image, float]:
     n_volumes = sum(header.n_volumes for header in headers)
     if first.n_volumes > 1 and _spm_matrices(first.path).exists():
         _check_resliced(first.path)
-    image = Image(files, first.grid, n_volumes, 0, first.simulated, first.time_offset, first.doubts)
-    return image, first.tr_s
+    stated = first.image.header
+    simulated = SIMULATED_MARK in getattr(stated, "binaryblock", b"")
+    # Programs disagree on what NIfTI's `toffset` means.
+    time_offset = float(stated["toffset"]) if isinstance(first.image, nib.Nifti1Pair) else 0.0
+    image = Image(files, first.grid, n_volumes, 0, simulated, time_offset, first.doubts)
+    return image, _header_tr(first.image)
 
 
 def volumes(image: Image, count: int | None = None) -> Iterator[Array]:
@@ -222,7 +209,7 @@ def _has_whole_members(header: Header, last_length: int) -> bool:
     count, rest = divmod(last_length, header.volume_bytes)
     is_of_volumes = 0 < count <= header.n_volumes and not rest
     # A single member would have the header in it too.
-    if is_of_volumes and header.offset % header.volume_bytes:
+    if is_of_volumes and header.image.dataobj.offset % header.volume_bytes:
         return True
     return ends_with_later_member(header.data_file)
 
@@ -252,15 +239,18 @@ def _skip(stream: Any, n_bytes: int, header: Header) -> None:
 
 
 def _stream(header: Header, first: int, count: int) -> Iterator[Array]:
+    proxy, n_bytes = header.image.dataobj, header.volume_bytes
+    per_volume = getattr(proxy, "scaling", None)  # AFNI scales each volume on its own
+    slopes = np.broadcast_to(proxy.slope if per_volume is None else per_volume, header.n_volumes)
     with _opened(header) as stream:
-        _skip(stream, header.offset + first * header.volume_bytes, header)
-        for slope in header.slopes[first : first + count]:
+        _skip(stream, int(proxy.offset) + first * n_bytes, header)
+        for slope in slopes[first : first + count]:
             # Not `readinto`, which for gzip is this and then a copy that holds the GIL.
-            if len(content := stream.read(header.volume_bytes)) != header.volume_bytes:
+            if len(content := stream.read(n_bytes)) != n_bytes:
                 raise _truncated(header)
-            stored = np.frombuffer(content, header.dtype)
-            scaled = slope != 1 or header.intercept != 0
-            yield stored * float(slope) + header.intercept if scaled else stored
+            stored = np.frombuffer(content, proxy.dtype)
+            scaled = slope != 1 or proxy.inter != 0
+            yield stored * float(slope) + float(proxy.inter) if scaled else stored
         if first + count == header.n_volumes:
             while stream.read(_SKIP_BYTES):  # gzip compares its checksum only at the end
                 pass
