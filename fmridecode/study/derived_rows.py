@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +17,10 @@ from fmridecode.samples.betas import BetaRule
 from fmridecode.samples.cleaning import as_float
 from fmridecode.samples.plan import rule_of
 from fmridecode.spaces.base import Space
-from fmridecode.storage.cache import Cache, key_of
+from fmridecode.storage.cache import key_of
 from fmridecode.storage.entries import Entry
-from fmridecode.storage.voxel_files import VoxelFiles
-from fmridecode.storage.voxels import Repairing, Voxels
 from fmridecode.study.loaded_run import stored_rows
-from fmridecode.study.voxel_source import VoxelSource, through
+from fmridecode.study.voxel_source import Cached, VoxelSource
 
 # Part of every key. Raise it when the same inputs would give other rows.
 _RECIPE = 1
@@ -35,14 +33,12 @@ def rows_of_samples(source: VoxelSource) -> VoxelSource:
     return Standardized(source) if source.settings.standardize_within else source
 
 
-class Derived(VoxelSource):
+class Derived(Cached):
     """The runs of `base`, with other rows. A run is still known by the digest of its images."""
-
-    activity: str
 
     def __init__(self, base: VoxelSource) -> None:
         super().__init__(base.runs, base.settings, base.findings, base.simulated)
-        self.base, self._cache, self._ready = base, Cache.of(base.settings), set[int]()
+        self.base, self.files, self._ready = base, base.files, set[int]()
 
     @abstractmethod
     def _compute(self, index: int) -> Array: ...
@@ -52,49 +48,32 @@ class Derived(VoxelSource):
         """All that the run's rows depend on."""
 
     @property
-    def space(self) -> Space:
+    def space(self) -> Space:  # type: ignore[override]
         return self.base.space
-
-    @property
-    def files(self) -> list[Path]:
-        return self.base.files
-
-    def key(self, index: int) -> str:
-        return key_of((_RECIPE, self.activity, self._recipe(index)))
 
     def contents(self, indices: Sequence[int]) -> list[str]:
         contents = self.base.contents(indices)
         if waiting := [index for index in indices if index not in self._ready]:
-            sizes = {self._paths[i]: 4 * self.n_rows(i) * self.space.n_columns for i in waiting}
-            self._cache.make_room(sizes, keep=self.cached_paths)
+            self._make_room(waiting)
             with one_blas_thread(), progress(self.activity, len(waiting)) as advance:
                 for index in waiting:
                     self._ensure(index)
+                    self._ready.add(index)
                     advance()
         return contents
 
     def cached_paths(self) -> set[Path]:
-        return {*self._paths, *self.base.cached_paths()}
+        return {*self.paths, *self.base.cached_paths()}
 
-    def connect(self, prefetch_threads: int = 0) -> Voxels:
-        return Repairing(through(self._voxel_files, prefetch_threads), self._ensure)
+    def _entry_name(self, index: int) -> str:
+        return key_of((_RECIPE, self.activity, self._recipe(index)))
 
-    @cached_property
-    def _paths(self) -> list[Path]:
-        return [self._cache.path(self.key(index)) for index in range(len(self.runs))]
-
-    @cached_property
-    def _voxel_files(self) -> VoxelFiles:
-        counts = list(map(self.n_rows, range(len(self.runs))))
-        return VoxelFiles.in_cache(self._paths, counts, "<f4", self.space.n_columns)
-
-    def _ensure(self, index: int) -> None:
+    def _ensure(self, index: int) -> Entry:
         def make() -> tuple[Entry, Array]:
-            return Entry(path.stem, 0, 0), np.ascontiguousarray(self._compute(index), "<f4")
+            return Entry(path.stem, 0, 0), np.ascontiguousarray(self._compute(index), self.dtype)
 
-        run, path = self.runs[index], self._paths[index]
-        self._cache.ensure(path, make, run.files if run.image else self.files)
-        self._ready.add(index)
+        run, path = self.runs[index], self.paths[index]
+        return self.cache.ensure(path, make, run.files if run.image else self.files)
 
 
 class Betas(Derived):

@@ -33,7 +33,7 @@ from fmridecode.study.export import STORE_FILE, open_store
 from fmridecode.study.map_study import map_study, with_kind
 from fmridecode.study.remote import open_remote
 from fmridecode.study.study import Study
-from fmridecode.study.voxel_source import Described, Images
+from fmridecode.study.voxel_source import Images
 
 PathLike = str | os.PathLike[str]
 # What a question or a trained model can be given.
@@ -148,9 +148,8 @@ def _on(study: Study, space: Space | None) -> Study:
             "no images to resample. Use the original data, or export or serve it "
             "with --from-model."
         )
-    assert isinstance(study.voxel_source, Described)
-    study.voxel_source.adopt(space)
-    return Study(study.voxel_source, study.plan)
+    study.voxel_source.space = space  # the model's rows and batches may have other axes
+    return study
 
 
 def _default_simulation(settings: Settings) -> Path:

@@ -4,31 +4,47 @@ from __future__ import annotations
 
 import copy
 import hashlib
+import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from fmridecode._runtime import resources
-from fmridecode.config.settings import Settings
+from fmridecode._runtime.progress import log, progress
+from fmridecode._runtime.threads import one_blas_thread, ordered_map
+from fmridecode.config.settings import CleaningSettings, Settings
+from fmridecode.errors import InputError, listed
 from fmridecode.flow.prefetch import Prefetcher
-from fmridecode.records import Run
+from fmridecode.records import Array, Run
 from fmridecode.samples.cleaning import stored_dtype
+from fmridecode.sources.images.duplicates import copies_error, versions_error
 from fmridecode.sources.listing import Findings
 from fmridecode.spaces.base import Space
 from fmridecode.spaces.building import build_space
+from fmridecode.storage.cache import Cache
 from fmridecode.storage.client import Servers
 from fmridecode.storage.description import Description, StoreDescription
+from fmridecode.storage.entries import Entry
 from fmridecode.storage.keys import Keys
-from fmridecode.storage.preparer import Preparer
+from fmridecode.storage.preparer import Workspace, changed_error, cleaned, run_key, unchanged
+from fmridecode.storage.same_scan import same_scans
 from fmridecode.storage.voxel_files import VoxelFiles
-from fmridecode.storage.voxels import Repairing, Voxels
+from fmridecode.storage.voxels import MissingRunError, Repairing, Voxels
 
 
 class VoxelSource(ABC):
     """All the runs of a study, which its parts share. Spans refer to runs by their index here."""
+
+    space: Space
+    # The files that a user must be able to read to get these voxels.
+    files: list[Path]
 
     def __init__(
         self, runs: Sequence[Run], settings: Settings, findings: Findings, simulated: bool
@@ -38,10 +54,6 @@ class VoxelSource(ABC):
         self.index = {run.name: index for index, run in enumerate(runs)}
         # The `Samples.memo` of each set of samples that was fitted to lately.
         self.memos: dict[bytes, dict[Any, Any]] = {}
-
-    @property
-    @abstractmethod
-    def space(self) -> Space: ...
 
     @abstractmethod
     def contents(self, indices: Sequence[int]) -> list[str]:
@@ -54,11 +66,6 @@ class VoxelSource(ABC):
     @abstractmethod
     def key(self, index: int) -> str:
         """A digest of all that a run's rows were made from."""
-
-    @property
-    @abstractmethod
-    def files(self) -> list[Path]:
-        """The files that a user must be able to read to get these voxels."""
 
     def checksum(self, index: int) -> str:
         """Of a run that is ready. It changes with any of its voxels, and not with its path."""
@@ -80,7 +87,7 @@ class VoxelSource(ABC):
         """A copy with other settings, which forgets all that the old ones went into."""
         source = copy.copy(self)
         source.settings, source.memos = settings, {}
-        for name in ("of_samples", "fits_in_memory"):
+        for name in ("of_samples", "cache"):
             vars(source).pop(name, None)
         return source
 
@@ -92,10 +99,55 @@ class VoxelSource(ABC):
         return rows_of_samples(self)
 
 
-class Images(VoxelSource):
-    """Runs on disk. No voxel is read until one is needed."""
+class Cached(VoxelSource):
+    """Rows that are made on first use, and kept in the cache as an entry for each run."""
 
-    preparer_class: type[Preparer] = Preparer
+    # What the progress bar calls the making.
+    activity: str
+    dtype: np.dtype[Any] = np.dtype("<f4")
+
+    @abstractmethod
+    def _ensure(self, index: int) -> Entry:
+        """Make the run's entry, unless the cache holds a sound one."""
+
+    @abstractmethod
+    def _entry_name(self, index: int) -> str:
+        """Work out the run's `key`."""
+
+    @cached_property
+    def cache(self) -> Cache:
+        return Cache.of(self.settings)
+
+    @cached_property
+    def paths(self) -> list[Path]:
+        return [self.cache.path(self._entry_name(index)) for index in range(len(self.runs))]
+
+    def key(self, index: int) -> str:
+        return self.paths[index].stem
+
+    def cached_paths(self) -> set[Path]:
+        return set(self.paths)
+
+    def connect(self, prefetch_threads: int = 0) -> Voxels:
+        return Repairing(through(self._stored, prefetch_threads), self._ensure)
+
+    @cached_property
+    def _stored(self) -> VoxelFiles:
+        counts = list(map(self.n_rows, range(len(self.runs))))
+        return VoxelFiles.in_cache(self.paths, counts, self.dtype.str, self.space.n_columns)
+
+    def _n_bytes(self, index: int) -> int:
+        return self.n_rows(index) * self.space.n_columns * self.dtype.itemsize
+
+    def _make_room(self, waiting: Sequence[int]) -> None:
+        sizes = {self.paths[index]: self._n_bytes(index) for index in waiting}
+        self.cache.make_room(sizes, keep=self.cached_paths)
+
+
+class Images(Cached):
+    """Runs on disk, each cleaned once. No voxel is read until one is needed."""
+
+    activity = "Cleaning runs"
 
     def __init__(
         self,
@@ -105,48 +157,119 @@ class Images(VoxelSource):
         space: Space | None = None,
     ) -> None:
         super().__init__(runs, settings, findings, any(run.series.simulated for run in runs))
-        self._space = space
-        self._preparer: Preparer | None = None
-        self._lock = threading.RLock()
+        self.files = [file for run in runs for file in run.files]
+        self.dtype = stored_dtype(settings.standardize)
+        # Of the runs that are in the cache, and have passed the checks for copies.
+        self.entries: dict[int, Entry] = {}
+        self._marked: dict[Hashable, set[Any]] = defaultdict(set)
+        self._space, self._lock = space, threading.RLock()
 
     @property
-    def space(self) -> Space:
+    def space(self) -> Space:  # type: ignore[override]
         with self._lock:
             if self._space is None:
                 self._space = build_space(self.runs, self.settings, self.findings)
             return self._space
 
-    @property
-    def preparer(self) -> Preparer:
-        with self._lock:
-            if self._preparer is None:
-                self._preparer = self.preparer_class(self.runs, self.space, self.settings)
-            return self._preparer
-
     def under(self, settings: Settings) -> Self:
-        source = super().under(settings)
-        source._preparer = self._preparer and self._preparer.under(settings)
-        return source
+        """The copy shares the entries if they are still right."""
+        same_cleaning = settings.values(CleaningSettings) == self.settings.values(CleaningSettings)
+        if self.entries and same_cleaning and Cache.of(settings).root == self.cache.root:
+            return super().under(settings)
+        return type(self)(self.runs, settings, self.findings, self._space)
 
     def contents(self, indices: Sequence[int]) -> list[str]:
-        self.preparer.prepare(indices)
-        return [self.preparer.content(index) for index in indices]
-
-    def key(self, index: int) -> str:
-        return self.preparer.paths[index].stem
+        if waiting := [index for index in indices if index not in self.entries]:
+            self._prepare(waiting)
+        return [self.entries[index].content for index in indices]
 
     def checksum(self, index: int) -> str:
-        return repr(self.preparer.entries[index])
+        return repr(self.entries[index])
 
-    @property
-    def files(self) -> list[Path]:
-        return [file for run in self.runs for file in run.files]
+    def _entry_name(self, index: int) -> str:
+        return run_key(self.runs[index], self.space, self.settings)
 
-    def cached_paths(self) -> set[Path]:
-        return set(self.preparer.paths)
+    def _prepare(self, waiting: Sequence[int]) -> None:
+        """Make sure that these runs are in the cache, whole, and that no two are the same."""
+        self._make_room(waiting)
+        is_first = not (self.entries or all(os.path.exists(self.paths[i]) for i in waiting))
+        total = sum(map(self._n_bytes, range(len(self.runs)))) if is_first else 0
+        if total > self.cache.limit_bytes:
+            log.warning(
+                "This study needs %.3g GB in %s, over the cache's limit of %.3g GB. It is kept "
+                "until another study needs the room; --cache-limit-gb raises the limit.",
+                total / 1e9, self.cache.root, self.cache.limit_bytes / 1e9,
+            )  # fmt: skip
+        longest = max(map(self.n_rows, waiting))
+        wanted = self.settings.threads or resources.default_threads()
+        threads = resources.how_many_fit(longest * self.space.n_columns * 8, 0.6, wanted)
+        work, fresh = Workspace(threading.Event()), {}
+        done = ordered_map(lambda i: self._ensure(i, work), waiting, threads, ahead=len(waiting))
+        with one_blas_thread(), progress(self.activity, len(waiting)) as advance, closing(done):
+            try:
+                for index, entry in zip(waiting, done, strict=True):
+                    fresh[index] = entry
+                    advance()
+            finally:
+                work.stop.set()
+        self._report(fresh)
+        self.entries |= fresh
 
-    def connect(self, prefetch_threads: int = 0) -> Voxels:
-        return Repairing(through(self.preparer.files, prefetch_threads), self.preparer.repair)
+    def _ensure(self, index: int, work: Workspace | None = None) -> Entry:
+        run, work = self.runs[index], work or Workspace(threading.Event())
+        with resources.memory_advice(
+            f"Cleaning holds all of {run.name}: {run.n_volumes:,} volumes of {self.space}. "
+            "Lower --threads, use a coarser --resolution or a smaller --mask, or split the run."
+        ):
+            entry = self.cache.ensure(
+                self.paths[index], lambda: self._build(index, work), run.files
+            )
+        if self.entries.get(index, entry).content != entry.content:
+            raise changed_error(run.bold)
+        return entry
+
+    def _build(self, index: int, work: Workspace) -> tuple[Entry, Array]:
+        run = self.runs[index]
+        with unchanged(run):
+            entry, values = cleaned(run, self.space, self.settings, work)
+        if self._entry_name(index) != self.key(index):
+            raise changed_error(run.bold)
+        if self.settings.standardize and self._is_flat(entry):
+            raise InputError(
+                f"{run.bold} has no {self.space.feature_noun} that is finite and still varies "
+                "after cleaning. Check the image and mask, or leave it out with --exclude-runs."
+            )
+        return entry, values
+
+    def _is_flat(self, entry: Entry) -> bool:
+        return entry.n_not_finite + entry.n_constant == self.space.n_features
+
+    def _alike(self, marks: Mapping[Any, Hashable]) -> list[list[Any]]:
+        """Group these items with each other, and with earlier ones, that have the same mark."""
+        for item, mark in marks.items():
+            self._marked[mark].add(item)
+        groups = (self._marked[mark] for mark in dict.fromkeys(marks.values()))
+        return [sorted(group) for group in groups if len(group) > 1]
+
+    def _report(self, fresh: Mapping[int, Entry]) -> None:
+        """Refuse copies and versions of one scan, and count the features that were set to 0."""
+        for copies in self._alike({index: entry.content for index, entry in fresh.items()}):
+            is_flat = any(self._is_flat(fresh[index]) for index in fresh.keys() & copies)
+            raise copies_error((self.runs[index].name for index in copies), is_flat)
+        for group in self._alike(
+            {i: (self.runs[i].subject, self.runs[i].n_volumes) for i in fresh}
+        ):
+            with suppress(MissingRunError):  # another job has just taken its room in the cache
+                for pair in same_scans(list(map(self._stored.file, group)), self.space.n_features):
+                    raise versions_error(self.runs[index].name for index in pair)
+        if self.space.origin != "none":  # without a mask, the background is constant by nature
+            nouns = f"{self.space.feature_noun.capitalize()}s"
+            self._warn(f"{nouns} that are NaN or infinite", fresh, lambda entry: entry.n_not_finite)
+            self._warn(f"{nouns} that are constant", fresh, lambda entry: entry.n_constant)
+
+    def _warn(self, what: str, fresh: Mapping[int, Entry], count: Callable[[Entry], int]) -> None:
+        if affected := [f"{count(e)} in {self.runs[i].name}" for i, e in fresh.items() if count(e)]:
+            log.warning("%s were set to 0: %s.", what, listed(affected, 3))
 
 
 class Described(VoxelSource):
@@ -156,17 +279,9 @@ class Described(VoxelSource):
         self, description: Description, runs: list[Run], settings: Settings, findings: Findings
     ) -> None:
         super().__init__(runs, settings, findings, description.simulated)
-        self._description = description
+        self._description, self.space = description, description.space
         number = {run.name: index for index, run in enumerate(description.runs)}
         self._originals = [number[run.name] for run in runs]
-
-    @property
-    def space(self) -> Space:
-        return self._description.space
-
-    def adopt(self, space: Space) -> None:
-        """Take a model's space of the same digest, whose rows and batches may have other axes."""
-        self._description = self._description.model_copy(update={"space": space})
 
     def contents(self, indices: Sequence[int]) -> list[str]:
         return [self._description.runs[self._originals[index]].content for index in indices]
@@ -199,11 +314,7 @@ class Store(Described):
             stored_dtype(settings.standardize).str,
             whole.space.n_columns,
         )
-        self._shards = list(dict.fromkeys(shards))
-
-    @property
-    def files(self) -> list[Path]:
-        return self._shards
+        self.files = list(dict.fromkeys(shards))
 
     def connect(self, prefetch_threads: int = 0) -> Voxels:
         return through(self._files, prefetch_threads)
@@ -215,11 +326,7 @@ class Remote(Described):
     ) -> None:
         runs = [stored.run for stored in description.runs]
         super().__init__(description, runs, settings, description.findings())
-        self._token, self._keys = token, keys
-
-    @property
-    def files(self) -> list[Path]:
-        return [self._keys.path]
+        self._token, self._keys, self.files = token, keys, [keys.path]
 
     def connect(self, prefetch_threads: int = 0) -> Voxels:
         return Servers(self.settings.servers, self._token, self._keys)

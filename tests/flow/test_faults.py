@@ -91,7 +91,7 @@ def test_a_batch_is_not_overwritten_while_any_view_of_it_is_held(study):
 
 def test_a_flow_that_fails_and_is_dropped_ends_its_process_at_once(study):
     study.prepare()
-    for path in [*study.voxel_source.preparer.paths, *(run.bold for run in study.runs)]:
+    for path in [*study.voxel_source.paths, *(run.bold for run in study.runs)]:
         path.unlink()
     gc.disable()
     try:

@@ -25,7 +25,7 @@ def test_the_cache_is_listed_once_and_a_file_of_maps_is_read_once():
             source.contents([index])
             source.connect().close()
     assert (listdir.call_count, describe.call_count, seal_of.call_count) == (1, 1, 6)
-    assert not source.preparer._whole
+    assert not source._whole
 
 
 def test_the_limit_holds_from_one_source_to_the_next():
@@ -52,7 +52,7 @@ def test_under_other_settings():
     study.prepare()
     source = study.voxel_source
     by_run = source.under(source.settings.replace(split="run"))
-    assert by_run.preparer.entries == source.preparer.entries != {}
+    assert by_run.entries == source.entries != {}
     assert by_run.of_samples.key(0) == fd.open_study(
         "d", samples="lss"
     ).voxel_source.of_samples.key(0)
