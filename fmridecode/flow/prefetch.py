@@ -13,7 +13,6 @@ import sys
 import tempfile
 import threading
 from contextlib import suppress
-from dataclasses import asdict
 
 import zmq
 
@@ -35,7 +34,7 @@ class Prefetcher:
 
     def __init__(self, files: VoxelFiles, threads: int) -> None:
         self._token = secrets.token_hex(16)
-        self._orders = {"files": asdict(files), "threads": threads, "token": self._token}
+        self._orders = {**vars(files), "threads": threads, "token": self._token}
         self._client = Client()
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None

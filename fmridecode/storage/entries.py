@@ -33,13 +33,19 @@ class Entry:
 
 
 class RunFile(NamedTuple):
-    """Where a run's rows are. `row` is the type of a whole row."""
+    """Where a run's rows are. All of it is JSON, so the prefetch process can be given it.
 
+    The seal is mixed into the checksums in the file, and every read is checked against them.
+    So a file that is damaged, or is sound but holds other data, is never read in silence.
+    """
+
+    # What the file calls the run: a store may hold more runs than were chosen.
     run: int
     path: str
     seal: int
     n_volumes: int
-    row: np.dtype[np.generic]
+    n_columns: int
+    dtype: str
 
 
 def seal_of(path: Path) -> int:
@@ -96,7 +102,8 @@ def _whole(checksum: int, entry: Entry, seal: int) -> int:
 
 def read_rows(file: RunFile, volumes: range, columns: slice) -> Array:
     """Read and verify rows. A memory map could crash the process if a network disk drops a file."""
-    row_bytes, dtype = file.row.itemsize, file.row.base
+    dtype = np.dtype(file.dtype)
+    row_bytes = file.n_columns * dtype.itemsize
     size = file.n_volumes * row_bytes
     first_page = volumes.start * row_bytes // PAGE_BYTES
     n_sums = _pages(volumes.stop * row_bytes) - first_page + 1

@@ -81,7 +81,8 @@ def _shared(path: str) -> Iterator[Any]:
 
 
 def read_rows(file: RunFile, volumes: range, columns: slice) -> Array:
-    size, dtype = file.row.itemsize, file.row.base
+    dtype = np.dtype(file.dtype)
+    size = file.n_columns * dtype.itemsize
     out = np.empty((len(volumes), columns.stop - columns.start), dtype)
     try:
         with _shared(file.path) as shard, shard.begin(buffers=True) as transaction:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import hashlib
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 
 from fmridecode.config.loading import inherit, validated
 from fmridecode.config.settings import (
@@ -16,12 +18,49 @@ from fmridecode.config.settings import (
     names_of,
 )
 from fmridecode.records import Run
+from fmridecode.sources.listing import Findings
 from fmridecode.storage.description import Description, StoredRun
+from fmridecode.storage.voxels import Voxels
 from fmridecode.study.study import Study
+from fmridecode.study.voxel_source import VoxelSource
 
 # What is in the cleaned runs for good, and what a server has decided besides.
 BAKED = (SourceSettings, CleaningSettings)
 SERVED = (*BAKED, WindowSettings, SplitSettings)
+
+
+class Described(VoxelSource):
+    """Runs that were cleaned elsewhere, in a store or by a server, and come through `connect`.
+
+    `runs` are those of the description that were chosen, with the classes that were chosen.
+    """
+
+    def __init__(
+        self,
+        description: Description,
+        runs: list[Run],
+        settings: Settings,
+        findings: Findings,
+        files: list[Path],
+        connect: Callable[[int], Voxels],
+    ) -> None:
+        super().__init__(runs, settings, findings, description.simulated)
+        self.space, self.files = description.space, files
+        self._description, self._connect = description, connect
+        number = {run.name: index for index, run in enumerate(description.runs)}
+        self._originals = [number[run.name] for run in runs]
+
+    def contents(self, indices: Sequence[int]) -> list[str]:
+        return [self._description.runs[self._originals[index]].content for index in indices]
+
+    def connect(self, prefetch_threads: int = 0) -> Voxels:
+        return self._connect(prefetch_threads)
+
+    def key(self, index: int) -> str:
+        description, number = self._description, self._originals[index]
+        checksum = getattr(description, "checksums", [])[number : number + 1]
+        made = f"{description.settings}{self.space.digest}{checksum}{description.runs[number]!r}"
+        return hashlib.sha256(made.encode()).hexdigest()
 
 
 def describe(study: Study, runs: Sequence[Run], *groups: type[Group]) -> Description:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Mapping
 from dataclasses import replace
@@ -27,11 +28,13 @@ from fmridecode.sources.registration import require_registered
 from fmridecode.sources.selection import SELECTORS, select
 from fmridecode.sources.tables import Table, column_key
 from fmridecode.storage.description import Description, StoreDescription
+from fmridecode.storage.entries import RunFile
 from fmridecode.storage.shards import write_shard
-from fmridecode.study.descriptions import BAKED, adopted, describe
+from fmridecode.storage.voxel_files import VoxelFiles
+from fmridecode.study.descriptions import BAKED, Described, adopted, describe
 from fmridecode.study.loaded_run import stored_rows
 from fmridecode.study.study import Study
-from fmridecode.study.voxel_source import Store
+from fmridecode.study.voxel_source import through
 
 STORE_FILE = "store.json"
 # Release 1.1 kept this warning in a store whose few, large groups it had taken for families.
@@ -79,7 +82,13 @@ def open_store(settings: Settings, folder: Path, partial: bool = False) -> Study
     settings = adopted(settings, description, path, names_of(*BAKED) - _NARROWING)
     findings = description.findings()
     runs = _narrowed(description, settings, partial, findings)
-    store = Store(description, runs, settings, findings, shards)
+    row = description.space.n_columns, stored_dtype(settings.standardize).str
+    file_of = {
+        run.name: RunFile(n, str(shards[n]), description.checksums[n], run.n_volumes, *row)
+        for n, run in enumerate(description.runs)
+    }
+    connect = functools.partial(through, VoxelFiles("store", [file_of[run.name] for run in runs]))
+    store = Described(description, runs, settings, findings, list(dict.fromkeys(shards)), connect)
     return Study(store, make_plan(runs, rule_of(settings), findings))
 
 

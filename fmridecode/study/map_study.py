@@ -97,7 +97,7 @@ class Maps(Images):
 
     def _report(self, fresh: Mapping[int, Entry]) -> None:
         for index in fresh:
-            file = self._stored.file(index)
+            file = self._stored.runs[index]
             maps = read_rows(file, range(file.n_volumes), slice(0, self.space.n_features))
             self.digests[index] = [hashlib.sha256(m.tobytes()).hexdigest()[:20] for m in maps]
         marks = {(i, n): digest for i in fresh for n, digest in enumerate(self.digests[i])}

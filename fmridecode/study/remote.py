@@ -13,13 +13,12 @@ from fmridecode._runtime import resources
 from fmridecode.config.settings import Settings, names_of
 from fmridecode.errors import InputError, listed
 from fmridecode.samples.plan import make_plan, rule_of
-from fmridecode.storage.client import Client, LostError
+from fmridecode.storage.client import Client, LostError, Servers
 from fmridecode.storage.description import Description
 from fmridecode.storage.keys import check_address, keys_for
 from fmridecode.storage.server import Offer, serve
-from fmridecode.study.descriptions import SERVED, adopted, describe
+from fmridecode.study.descriptions import SERVED, Described, adopted, describe
 from fmridecode.study.study import Study
-from fmridecode.study.voxel_source import Remote
 
 
 def serve_study(
@@ -38,12 +37,13 @@ def serve_study(
 
 
 def open_remote(settings: Settings) -> Study:
-    for address in settings.servers:
+    servers = settings.servers
+    for address in servers:
         check_address(address, settings.keys)
     keys = keys_for(settings.keys, "client")
     answers = {}
     with closing(Client(keys)) as client:
-        for address in settings.servers:
+        for address in servers:
             try:
                 answers[address] = client.ask(address, {"ask": "description"})
             except LostError as error:
@@ -60,8 +60,11 @@ def open_remote(settings: Settings) -> Study:
         )
     description = Description.parse(text.tobytes(), f"The answer of the server at {first}")
     settings = adopted(settings, description, f"the server at {first}", names_of(*SERVED))
-    remote = Remote(description, settings, token, keys)
-    study = Study(remote, make_plan(remote.runs, rule_of(settings), remote.findings))
+    runs, findings = [stored.run for stored in description.runs], description.findings()
+    remote = Described(
+        description, runs, settings, findings, [keys.path], lambda _: Servers(servers, token, keys)
+    )
+    study = Study(remote, make_plan(runs, rule_of(settings), findings))
     if _token(study, description) != token:
         raise InputError(
             f"The server at {first} cuts or splits the study differently from this release. "

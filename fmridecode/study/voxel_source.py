@@ -1,9 +1,8 @@
-"""Where a study's cleaned voxels come from: images and the cache, an LMDB store, or servers."""
+"""Where a study's cleaned voxels come from, and the usual source: its images and the cache."""
 
 from __future__ import annotations
 
 import copy
-import hashlib
 import os
 import threading
 from abc import ABC, abstractmethod
@@ -29,10 +28,7 @@ from fmridecode.sources.listing import Findings
 from fmridecode.spaces.base import Space
 from fmridecode.spaces.building import build_space
 from fmridecode.storage.cache import Cache
-from fmridecode.storage.client import Servers
-from fmridecode.storage.description import Description, StoreDescription
-from fmridecode.storage.entries import Entry
-from fmridecode.storage.keys import Keys
+from fmridecode.storage.entries import Entry, RunFile, seal_of
 from fmridecode.storage.preparer import Workspace, changed_error, cleaned, run_key, unchanged
 from fmridecode.storage.same_scan import same_scans
 from fmridecode.storage.voxel_files import VoxelFiles
@@ -133,8 +129,12 @@ class Cached(VoxelSource):
 
     @cached_property
     def _stored(self) -> VoxelFiles:
-        counts = list(map(self.n_rows, range(len(self.runs))))
-        return VoxelFiles.in_cache(self.paths, counts, self.dtype.str, self.space.n_columns)
+        row = self.space.n_columns, self.dtype.str
+        runs = [
+            RunFile(index, str(path), seal_of(path), self.n_rows(index), *row)
+            for index, path in enumerate(self.paths)
+        ]
+        return VoxelFiles("cache", runs)
 
     def _n_bytes(self, index: int) -> int:
         return self.n_rows(index) * self.space.n_columns * self.dtype.itemsize
@@ -259,8 +259,9 @@ class Images(Cached):
         for group in self._alike(
             {i: (self.runs[i].subject, self.runs[i].n_volumes) for i in fresh}
         ):
+            files = [self._stored.runs[index] for index in group]
             with suppress(MissingRunError):  # another job has just taken its room in the cache
-                for pair in same_scans(list(map(self._stored.file, group)), self.space.n_features):
+                for pair in same_scans(files, self.space.n_features):
                     raise versions_error(self.runs[index].name for index in pair)
         if self.space.origin != "none":  # without a mask, the background is constant by nature
             nouns = f"{self.space.feature_noun.capitalize()}s"
@@ -270,66 +271,6 @@ class Images(Cached):
     def _warn(self, what: str, fresh: Mapping[int, Entry], count: Callable[[Entry], int]) -> None:
         if affected := [f"{count(e)} in {self.runs[i].name}" for i, e in fresh.items() if count(e)]:
             log.warning("%s were set to 0: %s.", what, listed(affected, 3))
-
-
-class Described(VoxelSource):
-    """Runs that were cleaned elsewhere, and are known by their description."""
-
-    def __init__(
-        self, description: Description, runs: list[Run], settings: Settings, findings: Findings
-    ) -> None:
-        super().__init__(runs, settings, findings, description.simulated)
-        self._description, self.space = description, description.space
-        number = {run.name: index for index, run in enumerate(description.runs)}
-        self._originals = [number[run.name] for run in runs]
-
-    def contents(self, indices: Sequence[int]) -> list[str]:
-        return [self._description.runs[self._originals[index]].content for index in indices]
-
-    def key(self, index: int) -> str:
-        description, number = self._description, self._originals[index]
-        checksum = getattr(description, "checksums", [])[number : number + 1]
-        made = f"{description.settings}{self.space.digest}{checksum}{description.runs[number]!r}"
-        return hashlib.sha256(made.encode()).hexdigest()
-
-
-class Store(Described):
-    """`runs` are those of the store that were chosen, with the classes that were chosen."""
-
-    def __init__(
-        self,
-        whole: StoreDescription,
-        runs: list[Run],
-        settings: Settings,
-        findings: Findings,
-        shards: list[Path],
-    ) -> None:
-        super().__init__(whole, runs, settings, findings)
-        self._files = VoxelFiles(
-            "store",
-            self._originals,
-            [str(shards[number]) for number in self._originals],
-            [whole.checksums[number] for number in self._originals],
-            [run.n_volumes for run in runs],
-            stored_dtype(settings.standardize).str,
-            whole.space.n_columns,
-        )
-        self.files = list(dict.fromkeys(shards))
-
-    def connect(self, prefetch_threads: int = 0) -> Voxels:
-        return through(self._files, prefetch_threads)
-
-
-class Remote(Described):
-    def __init__(
-        self, description: Description, settings: Settings, token: str, keys: Keys
-    ) -> None:
-        runs = [stored.run for stored in description.runs]
-        super().__init__(description, runs, settings, description.findings())
-        self._token, self._keys, self.files = token, keys, [keys.path]
-
-    def connect(self, prefetch_threads: int = 0) -> Voxels:
-        return Servers(self.settings.servers, self._token, self._keys)
 
 
 def through(files: VoxelFiles, prefetch_threads: int) -> Voxels:

@@ -9,7 +9,7 @@ import pytest
 
 import fmridecode as fd
 from fmridecode.sources.images import series
-from fmridecode.storage import entries
+from fmridecode.study import voxel_source
 from tests.support.studies import bids_run, noise, write_patterns
 
 
@@ -19,7 +19,7 @@ def test_the_cache_is_listed_once_and_a_file_of_maps_is_read_once():
     with (
         mock.patch.object(os, "listdir", wraps=os.listdir) as listdir,
         mock.patch.object(series, "describe", wraps=series.describe) as describe,
-        mock.patch.object(entries, "seal_of", wraps=entries.seal_of) as seal_of,
+        mock.patch.object(voxel_source, "seal_of", wraps=voxel_source.seal_of) as seal_of,
     ):
         for index in range(6):
             source.contents([index])
