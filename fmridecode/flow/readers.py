@@ -19,7 +19,7 @@ from fmridecode.flow.options import FlowOptions
 from fmridecode.records import Array, Window
 from fmridecode.samples.cleaning import as_float
 from fmridecode.spaces.base import Space
-from fmridecode.storage.voxels import Remembering, Voxels, pieces
+from fmridecode.storage.voxels import Voxels, pieces
 
 _VALUES_AT_ONCE, _VALUES_IN_SLAB = 2**22, 2**19
 
@@ -63,6 +63,7 @@ class BlockReader(Reader):
         self._run_index, self._block, self._connect = run_index, block, connect
         self._voxels: Voxels | None = None
         self._memory = BatchMemory()
+        self._seen: dict[tuple[int, ...], Array] = {}
         self._lock, self._owner = threading.Lock(), os.getpid()
         self._layouts = layouts = space.layouts(options.cnn)
         if options.augment.shift_voxels and layouts[0].places.ndim == 1:
@@ -75,8 +76,7 @@ class BlockReader(Reader):
         with self._lock:
             # A fork, as tensorpack's process stages make, cannot use its parent's sockets.
             if self._voxels is None or self._owner != os.getpid():
-                voxels, self._owner = self._connect(), os.getpid()
-                self._voxels = Remembering(voxels) if self._options.cache else voxels
+                self._voxels, self._owner = self._connect(), os.getpid()
 
     @memory_advice("A batch does not fit. Lower --batch-size or --threads.")
     def load(self, ids: Array, epoch: int) -> Array:
@@ -85,18 +85,25 @@ class BlockReader(Reader):
         x = self._memory.empty((len(ids), *self.sample_shape))
         for start in range(0, len(ids), self._step):
             chosen = ids[start : start + self._step].tolist()
-            spans = np.array([self._span(sample, epoch) for sample in chosen])
-            values = voxels.read(spans)
-            for out, sample, piece in zip(x[start:], chosen, pieces(spans, values), strict=False):
+            stored = self._read(voxels, [self._span(sample, epoch) for sample in chosen])
+            for out, sample, piece in zip(x[start:], chosen, stored, strict=False):
                 self._scatters[sample % self.per_window](piece, out)
         return x
 
     def close(self) -> None:
         self._memory.close()
         with self._lock:
-            voxels, self._voxels = self._voxels, None
+            voxels, self._voxels, self._seen = self._voxels, None, {}
         if voxels is not None and self._owner == os.getpid():
             voxels.close()
+
+    def _read(self, voxels: Voxels, spans: list[tuple[int, ...]]) -> list[Array]:
+        """With the option `cache`, each span stays in memory once it has been read."""
+        seen = self._seen if self._options.cache else {}
+        if new := [span for span in dict.fromkeys(spans) if span not in seen]:
+            asked = np.array(new)
+            seen.update(zip(new, pieces(asked, voxels.read(asked)), strict=True))
+        return [seen[span] for span in spans]
 
     def _span(self, sample: int, epoch: int) -> tuple[int, ...]:
         index, part = divmod(sample, self.per_window)

@@ -55,21 +55,3 @@ class Repairing:
 
     def close(self) -> None:
         self._voxels.close()
-
-
-class Remembering:
-    """Keeps every span that it has read in memory."""
-
-    def __init__(self, voxels: Voxels) -> None:
-        self._voxels = voxels
-        self._seen: dict[tuple[int, ...], Array] = {}
-
-    def read(self, spans: Array) -> Array:
-        keys = [tuple(span) for span in spans.tolist()]
-        if new := [key for key in dict.fromkeys(keys) if key not in self._seen]:
-            asked = np.array(new)
-            self._seen.update(zip(new, pieces(asked, self._voxels.read(asked)), strict=True))
-        return np.concatenate([self._seen[key].ravel() for key in keys])
-
-    def close(self) -> None:
-        self._voxels.close()
