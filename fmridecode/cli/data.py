@@ -148,12 +148,10 @@ def serve(
     \b
     Example: fmridecode serve --data hcp --task motor --bind tcp://0.0.0.0:5555 --keys keys
     """
-    from fmridecode.preparation.prepare import open_for_serving
-    from fmridecode.study.remote import serve_study
+    from fmridecode.preparation.prepare import serve
 
     address = bind if port is None else f"{bind.rpartition(':')[0]}:{port}"
-    study = open_for_serving(_settings(options))
-    serve_study(study, address, lambda at: say(f"Serving {study!r} at {at}"), lambda: False)
+    serve(_settings(options), address, lambda study, at: say(f"Serving {study!r} at {at}"))
 
 
 @opt.taking(STUDY, FeedSettings, "cnn", "batch_size", "seed")

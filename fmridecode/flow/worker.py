@@ -20,9 +20,7 @@ def main() -> None:
     runs = [RunFile(*run) for run in orders["runs"]]
     n_volumes = np.array([run.n_volumes for run in runs])
     offer = Offer(VoxelFiles(orders["kind"], runs), orders["token"], n_volumes, runs[0].n_columns)
-    serve(
-        offer, orders["address"], orders["threads"], lambda at: print(at, flush=True), lambda: False
-    )
+    serve(offer, orders["address"], orders["threads"], lambda at: print(at, flush=True))
 
 
 if __name__ == "__main__":

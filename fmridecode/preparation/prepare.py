@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,7 @@ from fmridecode.config.loading import validated
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError
 from fmridecode.study.opening import study_of, with_warnings
+from fmridecode.study.remote import serve_study
 from fmridecode.study.study import Study
 
 
@@ -23,7 +25,7 @@ def open_for_feeding(settings: Settings) -> Study:
     return with_warnings(study)
 
 
-def open_for_serving(settings: Settings) -> Study:
+def serve(settings: Settings, address: str, on_ready: Callable[[Study, str], None]) -> None:
     """A server fixes the windows for its clients, so it checks a delay that nobody stated."""
     from fmridecode.analyses.evidence.delay_check import at_default_delay
 
@@ -31,8 +33,10 @@ def open_for_serving(settings: Settings) -> Study:
     try:
         study.make_split(study.settings)
     except InputError:  # a study that cannot be split can still be evaluated
-        return study.under(study.settings.replace(hrf_delay=study.settings.hrf_delay))
-    return at_default_delay(study, lambda cut: cut.make_split(cut.settings))[0]
+        study = study.under(study.settings.replace(hrf_delay=study.settings.hrf_delay))
+    else:
+        study, _ = at_default_delay(study, lambda cut: cut.make_split(cut.settings))
+    serve_study(study, address, partial(on_ready, study))
 
 
 def prepare(settings: Settings, session: Any = None) -> Study:

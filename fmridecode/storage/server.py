@@ -43,9 +43,9 @@ def serve(
     address: str,
     threads: int,
     on_ready: Callable[[str], None],
-    should_stop: Callable[[], bool],
     keys: Keys | None = None,
 ) -> None:
+    """Answer until the process is interrupted or ended."""
     with ExitStack() as stack:
         context = stack.enter_context(zmq.Context())
         context.linger = 0
@@ -77,7 +77,7 @@ def serve(
         poller = zmq.Poller()
         poller.register(replies, zmq.POLLIN)
         poller.register(gate, zmq.POLLIN)
-        while not should_stop():
+        while True:
             poller.register(front, zmq.POLLIN if busy < 2 * threads else 0)
             ready = dict(poller.poll(200))
             if keys is not None and gate in ready:

@@ -21,9 +21,7 @@ from fmridecode.study.descriptions import SERVED, Described, adopted, describe
 from fmridecode.study.study import Study
 
 
-def serve_study(
-    study: Study, address: str, on_ready: Callable[[str], None], should_stop: Callable[[], bool]
-) -> None:
+def serve_study(study: Study, address: str, on_ready: Callable[[str], None]) -> None:
     settings = study.settings
     check_address(address, settings.keys)
     keys = keys_for(settings.keys, "server")
@@ -33,7 +31,7 @@ def serve_study(
     with closing(study.voxel_source.connect()) as voxels:
         offer = Offer(voxels, _token(study, description), n_volumes, study.space.n_columns, text)
         threads = settings.threads or resources.default_threads()
-        serve(offer, address, threads, on_ready, should_stop, keys)
+        serve(offer, address, threads, on_ready, keys)
 
 
 def open_remote(settings: Settings) -> Study:
