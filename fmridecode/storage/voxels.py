@@ -39,7 +39,7 @@ def pieces(spans: Array, values: Array) -> list[Array]:
 class Repairing:
     """Builds a cache entry again when it goes missing or changes in mid-flow."""
 
-    def __init__(self, voxels: Voxels, repair: Callable[[int], None]) -> None:
+    def __init__(self, voxels: Voxels, repair: Callable[[int], object]) -> None:
         self._voxels, self._repair = voxels, repair
 
     def read(self, spans: Array) -> Array:

@@ -104,7 +104,7 @@ class Cached(VoxelSource):
 
     @abstractmethod
     def _ensure(self, index: int) -> Entry:
-        """Make the run's entry, unless the cache holds a sound one."""
+        """Make the run's entry, unless the cache holds a sound one. This also repairs an entry."""
 
     @abstractmethod
     def _entry_name(self, index: int) -> str:
@@ -192,14 +192,8 @@ class Images(Cached):
     def _prepare(self, waiting: Sequence[int]) -> None:
         """Make sure that these runs are in the cache, whole, and that no two are the same."""
         self._make_room(waiting)
-        is_first = not (self.entries or all(os.path.exists(self.paths[i]) for i in waiting))
-        total = sum(map(self._n_bytes, range(len(self.runs)))) if is_first else 0
-        if total > self.cache.limit_bytes:
-            log.warning(
-                "This study needs %.3g GB in %s, over the cache's limit of %.3g GB. It is kept "
-                "until another study needs the room; --cache-limit-gb raises the limit.",
-                total / 1e9, self.cache.root, self.cache.limit_bytes / 1e9,
-            )  # fmt: skip
+        if not (self.entries or all(os.path.exists(self.paths[index]) for index in waiting)):
+            self._warn_of_limit()
         longest = max(map(self.n_rows, waiting))
         wanted = self.settings.threads or resources.default_threads()
         threads = resources.how_many_fit(longest * self.space.n_columns * 8, 0.6, wanted)
@@ -214,6 +208,14 @@ class Images(Cached):
                 work.stop.set()
         self._report(fresh)
         self.entries |= fresh
+
+    def _warn_of_limit(self) -> None:
+        if (total := sum(map(self._n_bytes, range(len(self.runs))))) > self.cache.limit_bytes:
+            log.warning(
+                "This study needs %.3g GB in %s, over the cache's limit of %.3g GB. It is kept "
+                "until another study needs the room; --cache-limit-gb raises the limit.",
+                total / 1e9, self.cache.root, self.cache.limit_bytes / 1e9,
+            )  # fmt: skip
 
     def _ensure(self, index: int, work: Workspace | None = None) -> Entry:
         run, work = self.runs[index], work or Workspace(threading.Event())
