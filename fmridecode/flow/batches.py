@@ -111,9 +111,24 @@ class Flow(DataFlow):
         Returns:
             A `keras.utils.PyDataset`.
         """
-        from fmridecode.flow.keras_feeds import FlowDataset
+        import_keras()
+        import keras
 
-        return FlowDataset(self, self._threads, self._depth)
+        flow = self
+
+        class FlowDataset(keras.utils.PyDataset):
+            epoch = 0
+
+            def __len__(self) -> int:
+                return len(flow)
+
+            def __getitem__(self, index: int) -> Batch:
+                return flow.batch(index, self.epoch)
+
+            def on_epoch_end(self) -> None:
+                self.epoch += 1
+
+        return FlowDataset(workers=self._threads, max_queue_size=self._depth)
 
     def tf_dataset(self) -> Any:
         """Feed TensorFlow.
