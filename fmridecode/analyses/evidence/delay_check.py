@@ -10,25 +10,22 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
 from fmridecode._runtime.progress import stage
-from fmridecode.analyses.evidence.hrf_delay import NEAR_PEAK, Alignment
+from fmridecode.analyses.evidence.hrf_delay import NEAR_PEAK, Alignment, averaging, evenly_spaced
 from fmridecode.config.settings import Settings, SplitSettings
 from fmridecode.errors import InputError
 from fmridecode.inference.folds import Split
 from fmridecode.records import Array, Event, Run
 from fmridecode.samples.cleaning import as_float, kept_volumes
 from fmridecode.samples.plan import USUAL_DELAY_S
-from fmridecode.samples.windows import class_events, covered
+from fmridecode.samples.windows import class_events
 from fmridecode.study.loaded_run import stored_rows
 from fmridecode.study.study import Study
 from fmridecode.study.subjects import Subjects, each_subject
 from fmridecode.study.variants import at_delay
-
-T = TypeVar("T")
 
 _DELAYS_S = (-6.0, -4.0, -2.0, 0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 10.0, 12.0, 14.0, 16.0)
 # Responses differ by about this much between people and regions.
@@ -45,7 +42,7 @@ _MOST_BLOCKS, _MOST_VALUES = 800, 2**25
 
 @dataclass(frozen=True)
 class _Agreement:
-    """Over the pairs: the sum at each delay, and of the products between delays. All three add."""
+    """Sufficient statistics of the t-test over pairs: sums, cross-products and the count."""
 
     sums: Array
     squares: Array
@@ -97,7 +94,7 @@ def at_default_delay(study: Study, split_of: Callable[[Study], Split]) -> tuple[
 
 
 def subjects_at_default_delay(whole: Study, own_spaces: bool) -> tuple[Study, Subjects]:
-    """The same for subjects who are decoded alone, and who all get one delay."""
+    """As `at_default_delay`, for subjects who are decoded alone. They all get one delay."""
     subjects = each_subject(whole, own_spaces)
     if not _needs_a_delay(whole.settings):
         return whole, subjects
@@ -122,7 +119,7 @@ def default_delay(parts: Sequence[tuple[Study, Split]]) -> float:
 
     `parts` is a study with its folds, or one for each subject who is decoded alone.
     """
-    parts = _spread(parts, _MOST_SUBJECTS)
+    parts = evenly_spaced(parts, _MOST_SUBJECTS)
     pairs = [_by_pair(study, split) for study, split in parts]
     each = [_total(own) for own in pairs]
     whole = sum(each, _NOTHING)
@@ -161,7 +158,7 @@ def misaligned(peak_s: float, used_s: float) -> str:
 
 
 def _weights_at(delay_s: float) -> Array:
-    """Those that interpolate linearly between the delays that were tried."""
+    """Linear interpolation weights over the delays that were tried."""
     return np.array([np.interp(delay_s, _DELAYS_S, row) for row in np.eye(len(_DELAYS_S))])
 
 
@@ -174,17 +171,14 @@ def _runs_of(study: Study, rows: Array) -> set[str]:
     return set(study.samples.table["run"].iloc[rows])
 
 
-def _spread(items: Sequence[T], most: int) -> list[T]:
-    return [items[i] for i in np.unique(np.linspace(0, len(items) - 1, most).astype(int))]
-
-
 def _by_pair(study: Study, split: Split) -> _ByPair:
     """The agreement of each pair among some of the runs that any fold learns from."""
     known = _runs_of(study, np.unique(np.concatenate([fold.known for fold in split.folds])))
     runs = [run for run in study.runs if run.name in known]
     most_each = _MOST_BLOCKS // _FEWEST_RUNS
     count = _MOST_BLOCKS // max(1, len(_blocks(runs[0], study)[:most_each]))
-    blocks = {run: _blocks(run, study)[:most_each] for run in _spread(runs, min(count, _MOST_RUNS))}
+    runs = evenly_spaced(runs, min(count, _MOST_RUNS))
+    blocks = {run: _blocks(run, study)[:most_each] for run in runs}
     blocks = {run: own for run, own in blocks.items() if own}
     if len(blocks) < 2:
         return {}
@@ -212,7 +206,7 @@ def _blocks(run: Run, study: Study) -> list[list[Event]]:
 
 
 def _labels(blocks: list[list[Event]], study: Study) -> Array:
-    """Centred, so that a response which all events share does not count, unless it is the label."""
+    """Centred labels, so that a response to all events does not count unless it is the label."""
     if column := study.settings.target:
         labels = np.array([[float(first.columns[column])] for first, *_ in blocks])
     else:
@@ -229,12 +223,5 @@ def _patterns(run: Run, blocks: list[list[Event]], study: Study, width: int) -> 
     rows = as_float(stored_rows(source, source.index[run.name])[:, :count])
     if count > width:
         rows = np.add.reduceat(rows, np.arange(0, count, -(-count // width)), axis=1)
-    kept = kept_volumes(run)
-    weights = np.zeros((len(_DELAYS_S), len(blocks), run.n_volumes), np.float32)
-    for (d, delay_s), (b, block) in itertools.product(enumerate(_DELAYS_S), enumerate(blocks)):
-        for event in block:
-            span = covered(event, run.timing, delay_s)
-            weights[d, b, max(span.start, 0) : max(span.stop, span.start + 1, 0)] = 1
-    weights *= kept
-    weights /= np.maximum(weights.sum(axis=2, keepdims=True), 1)
-    return np.asarray(weights @ (rows - rows[kept].mean(axis=0)))
+    centred = rows - rows[kept_volumes(run)].mean(axis=0)
+    return np.asarray(averaging(run, blocks, _DELAYS_S) @ centred)

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from fmridecode._runtime.progress import stage
 from fmridecode.errors import InputError
-from fmridecode.records import Array, Run
+from fmridecode.records import Array, Event, Run
 from fmridecode.samples.cleaning import as_float, kept_volumes
 from fmridecode.samples.windows import class_events, covered
 from fmridecode.study.loaded_run import stored_rows
 from fmridecode.study.study import Study
+
+T = TypeVar("T")
 
 _EARLIEST_S, _LATEST_S = -6.0, 16.0
 # A delay fits where the agreement is at least this share of its peak.
@@ -42,38 +47,33 @@ def align(train: Study) -> Alignment | None:
     Unlike accuracy, this does not saturate, so it has a peak even where decoding is easy.
     It needs two runs that share a class.
     """
-    runs = [
-        train.runs[i]
-        for i in np.unique(np.linspace(0, len(train.runs) - 1, _MOST_RUNS).astype(int))
-    ]
+    runs = evenly_spaced(train.runs, _MOST_RUNS)
     tr_s = float(np.median([run.tr for run in runs]))
     step_s = tr_s * math.ceil((_LATEST_S - _EARLIEST_S) / tr_s / _MOST_DELAYS)
-    delays = np.round(
-        step_s * np.arange(math.ceil(_EARLIEST_S / step_s), _LATEST_S // step_s + 1), 3
-    )
-    n_voxels = train.space.n_features
+    steps = np.arange(math.ceil(_EARLIEST_S / step_s), _LATEST_S // step_s + 1)
+    delays_s = np.round(step_s * steps, 3).tolist()
+    source, n_voxels = train.voxel_source, train.space.n_features
     voxels = slice(0, n_voxels, 1 + n_voxels // _MOST_VOXELS)
     total: Array | float = 0.0
-    own = np.zeros((len(delays), len(train.classes)))
+    own = np.zeros((len(delays_s), len(train.classes)))
     counts = np.zeros_like(own)
     for run in runs:
-        rows = as_float(
-            stored_rows(train.voxel_source, train.voxel_source.index[run.name])[:, voxels]
-        )
-        averaging = _averaging(run, train, delays)
-        patterns = averaging.reshape(-1, run.n_volumes) @ (
-            rows - rows[kept_volumes(run)].mean(axis=0)
-        )
-        patterns = patterns.reshape(*own.shape, -1)
+        rows = as_float(stored_rows(source, source.index[run.name])[:, voxels])
+        centred = rows - rows[kept_volumes(run)].mean(axis=0)
+        events = defaultdict(list)
+        for event in class_events(run, train.plan.rule.merge_gap_s):
+            events[event.condition].append(event)
+        weights = averaging(run, [events[name] for name in train.classes], delays_s)
+        patterns = (weights.reshape(-1, run.n_volumes) @ centred).reshape(*own.shape, -1)
         total += patterns
         own += np.einsum("dkv,dkv->dk", patterns, patterns)
-        counts += averaging.any(axis=2)
+        counts += weights.any(axis=2)
     if not (counts > 1).any():
         return None
     # The products of all pairs of different runs, beside those of each run with itself.
     shared = (np.einsum("dkv,dkv->dk", total, total) - own) / np.maximum(counts - 1, 1)
     agreement = shared.sum(axis=1) / max(float(np.median(own.sum(axis=1))), 1e-12)
-    return Alignment(delays.tolist(), agreement.tolist())
+    return Alignment(delays_s, agreement.tolist())
 
 
 def best_delay(train: Study) -> float:
@@ -85,15 +85,17 @@ def best_delay(train: Study) -> float:
     return max((agreement, delay_s) for agreement, delay_s in pairs if delay_s >= 0)[1]
 
 
-def _averaging(run: Run, study: Study, delays: Array) -> Array:
-    """Weights of shape (delays, classes, volumes) that average each class's volumes."""
-    weights = np.zeros((len(delays), len(study.classes), run.n_volumes), np.float32)
-    for event in class_events(run, study.plan.rule.merge_gap_s):
-        if event.condition in study.classes:
-            for row, delay_s in zip(
-                weights[:, study.classes.index(event.condition)], delays, strict=True
-            ):
+def averaging(run: Run, groups: Sequence[Sequence[Event]], delays_s: Sequence[float]) -> Array:
+    """Weights of shape (delays, groups, volumes) that average each group's uncensored volumes."""
+    weights = np.zeros((len(delays_s), len(groups), run.n_volumes), np.float32)
+    for group, events in enumerate(groups):
+        for event in events:
+            for row, delay_s in zip(weights[:, group], delays_s, strict=True):
                 span = covered(event, run.timing, delay_s)
                 row[max(span.start, 0) : max(span.stop, span.start + 1, 0)] = 1
     weights *= kept_volumes(run)
     return weights / np.maximum(weights.sum(axis=2, keepdims=True), 1)
+
+
+def evenly_spaced(items: Sequence[T], most: int) -> list[T]:
+    return [items[i] for i in np.unique(np.linspace(0, len(items) - 1, most).astype(int))]
