@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -101,10 +101,8 @@ def evaluate(
         >>> fd.evaluate("lda").metrics["test"]["accuracy"]
     """
     result, spark = Result.of(result), options.pop("spark", None)
-    loader, settings = (
-        checked_loader(result, loader),
-        settings_for(result, data, options, "evaluate"),
-    )
+    loader = checked_loader(result, loader)
+    settings = settings_for(result, data, options, "evaluate")
     study = labelled_study(result, settings)
     announce_warnings(study)
     if unknown := sorted(set(study.classes) - set(result.classes or study.classes)):
@@ -114,10 +112,15 @@ def evaluate(
         names = [name for name in names if name in set(result.predictions["run"])]
     with on_spark.session(settings, spark) as session:
         task = partial(_reopened, str(result.folder), on_spark.shipped(study.settings))
-        tables = on_spark.spread(
-            session, task if session else partial(_predict, result, study, loader), names
-        )
-    if not (scored := [table for table in tables if table is not None]):
+        here = partial(_predict, result, study, loader)
+        outcomes = on_spark.spread(session, task if session else here, names)
+    scored, left_out = [], defaultdict(list)
+    for name, outcome in zip(names, outcomes, strict=True):
+        if isinstance(outcome, str):
+            left_out[outcome].append(name)
+        else:
+            scored.append(outcome)
+    if not scored:
         raise InputError(
             f"{settings.data} has no run to score: the model learned from them, or they have none "
             f"of its classes ({listed(result.classes)}). Give other --data, or --rename the "
@@ -139,7 +142,7 @@ def evaluate(
         "test": score(tested, result.target, families),
         "tested_on_seen_subjects": bool(seen.all()),
         "seen_subjects": score(apart, result.target, families) if len(apart) else None,
-        "warnings": _warnings(result, tested, predictions, study.only(names)),
+        "warnings": _warnings(result, tested, left_out),
     }
     if len(apart):
         predictions[_SEEN] = seen
@@ -163,7 +166,7 @@ def _check_more_than_recognition(result: Result, data: Path | None) -> None:
         )
 
 
-def _reopened(folder: str, settings: dict[str, Any], names: list[str]) -> list[pd.DataFrame | None]:
+def _reopened(folder: str, settings: dict[str, Any], names: list[str]) -> list[pd.DataFrame | str]:
     result = Result.of(folder)
     return _predict(result, study_of(validated(settings), result.space, partial=True), None, names)
 
@@ -171,38 +174,32 @@ def _reopened(folder: str, settings: dict[str, Any], names: list[str]) -> list[p
 @stage("Evaluating")
 def _predict(
     result: Result, study: Study, loader: Loader | None, names: list[str]
-) -> list[pd.DataFrame | None]:
-    """A table for each run, or `None` for one that cannot be scored."""
+) -> list[pd.DataFrame | str]:
+    """For each run, its table of predictions or the reason why it cannot be scored."""
     decoder = cache(lambda fold: decoder_of(result, fold, study.settings))
     decoder(1)  # refuses a bad file before any cleaning
     study = study.only(names)
     learned, contents = Learned(result, study), study.contents()
     judges = {run.name: learned.judges(run, contents[run.name]) for run in study.runs}
-    unseen = {name: agreeing(result, own.folds) for name, own in judges.items()}
-    tables: dict[Any, pd.DataFrame] = {}
-    for folds, group in itertools.groupby(
-        sorted(names, key=unseen.__getitem__), unseen.__getitem__
-    ):
-        if folds and (part := cut_for(result, study.only(list(group)), folds)).windows:
+    outcomes: dict[str, pd.DataFrame | str] = {}
+    runs_by_folds = defaultdict(list)
+    for name, own in judges.items():
+        if own.folds:
+            runs_by_folds[tuple(agreeing(result, own.folds))].append(name)
+        else:
+            outcomes[name] = "the model was trained on them"
+    for folds, group in runs_by_folds.items():
+        if (part := cut_for(result, study.only(group), list(folds))).windows:
             samples = part.samples.through(loader)
             answers = [result.target.answers(decoder(fold).predict(samples)) for fold in folds]
             number = folds[0] if len(folds) == 1 else None
             table = prediction_table(number, samples, np.mean(answers, axis=0))
             table[_SEEN] = [judges[name].know_subject for name in table["run"]]
-            tables |= dict(list(table.groupby("run")))
-    return [tables.get(name) for name in names]
+            outcomes |= dict(list(table.groupby("run")))
+    return [outcomes.get(name, "they have none of the model's classes") for name in names]
 
 
-def _warnings(
-    result: Result, tested: pd.DataFrame, predictions: pd.DataFrame, study: Study
-) -> list[str]:
-    left_out: dict[str, list[str]] = {}
-    learned = Learned(result, study)
-    unscored = study.only({run.name for run in study.runs} - set(predictions["run"]))
-    for run, content in zip(unscored.runs, unscored.prepare(), strict=True):
-        reason = "they have none of the model's classes"
-        reason = reason if learned.judges(run, content).folds else "the model was trained on them"
-        left_out.setdefault(reason, []).append(run.name)
+def _warnings(result: Result, tested: pd.DataFrame, left_out: dict[str, list[str]]) -> list[str]:
     warnings = [
         f"Runs left out because {reason} ({len(names)}): {listed(names, 3)}."
         for reason, names in left_out.items()
