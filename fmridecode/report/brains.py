@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from functools import singledispatch
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,7 @@ def map_figure(space: Space, path: Path, title: str, label: str = "") -> Figure:
     sizes = np.abs(values)
     # Just below, or a plateau that holds all of the top values would be hidden.
     threshold = 0.9999 * np.percentile(sizes, 100 - SHOWN_PERCENT)
-    threshold = max(threshold, _PALEST * sizes.max()) * is_thresholded(space)
+    threshold = max(threshold, _PALEST * sizes.max()) if is_thresholded(space) else 0
     scale = Scale(label, "RdBu_r", -float(sizes.max()), float(sizes.max()), float(threshold))
     return _titled(_drawn(space, values, scale) if values.any() else _empty(), title)
 
@@ -52,20 +52,26 @@ def score_figure(space: Space, scores: Array, chance: float, title: str, label: 
 
 
 def _titled(figure: Figure, title: str) -> Figure:
-    write(
-        figure,
-        0.05,
-        figure.get_figheight() - 0.2,
-        literal(title),
-        ha="left",
-        size=11,
-        weight="bold",
-    )
+    top = figure.get_figheight() - 0.2
+    write(figure, 0.05, top, literal(title), ha="left", size=11, weight="bold")
     return figure
 
 
-@singledispatch
 def _drawn(space: Space, values: Array, scale: Scale) -> Figure:
+    match space:
+        case VolumeSpace():
+            return _laid_out(slices(space, values, scale), scale)
+        case SurfaceSpace() if space.spacing_mm is not None:
+            return _laid_out(surfaces(space, values, scale), scale)
+        case SurfaceSpace():
+            return _points(space, values, scale)
+        case ParcellatedSpace() if space.dense.spacing_mm is not None:
+            dense = np.full(space.dense.n_features, np.nan)
+            for region in np.argsort(np.nan_to_num(np.abs(values))):  # the stronger is on top
+                dense[space.members[region]] = values[region]
+            return _drawn(space.dense, dense, scale)
+        case RegionSpace():
+            return _bars(space, values, scale)
     return _empty()
 
 
@@ -75,16 +81,9 @@ def _empty() -> Figure:
     return figure
 
 
-@_drawn.register
-def _volume(space: VolumeSpace, values: Array, scale: Scale) -> Figure:
-    return _laid_out(slices(space, values, scale), scale)
-
-
-@_drawn.register
-def _surface(space: SurfaceSpace, values: Array, scale: Scale) -> Figure:
-    if space.spacing_mm is not None:
-        return _laid_out(surfaces(space, values, scale), scale)
-    parts = list(space.axis.parts())  # without a mesh, each structure is a row of points
+def _points(space: SurfaceSpace, values: Array, scale: Scale) -> Figure:
+    """Without a mesh, each structure is a row of points."""
+    parts = list(space.axis.parts())
     figure, axes = _rows([s.name.lower().replace("_", " ") for s, _ in parts], scale.label)
     for row, (_, columns) in enumerate(parts):
         spread = np.linspace(-0.35, 0.35, columns.stop - columns.start)
@@ -92,30 +91,16 @@ def _surface(space: SurfaceSpace, values: Array, scale: Scale) -> Figure:
     return figure
 
 
-@_drawn.register
 def _bars(space: RegionSpace, values: Array, scale: Scale) -> Figure:
     strongest = np.argsort(-np.abs(values))[: min(_MOST_BARS, np.isfinite(values).sum())]
     strongest = strongest[np.argsort(-values[strongest])]
-    which = (
-        f", in the strongest {len(strongest)} of {len(values):,}"
-        if len(strongest) < len(values)
-        else ""
-    )
-    figure, axes = _rows([space.names[index] for index in strongest], scale.label + which)
+    label = scale.label
+    if len(strongest) < len(values):
+        label += f", in the strongest {len(strongest)} of {len(values):,}"
+    figure, axes = _rows([space.names[index] for index in strongest], label)
     bars = values[strongest]
     axes.barh(range(len(bars)), bars, color=np.where(bars > 0, "#c43c39", "#3480b9"))
     return figure
-
-
-@_drawn.register
-def _parcels(space: ParcellatedSpace, values: Array, scale: Scale) -> Figure:
-    """On the brain. Where regions overlap, the stronger shows."""
-    if space.dense.spacing_mm is None:
-        return _bars(space, values, scale)
-    dense = np.full(space.dense.n_features, np.nan)
-    for region in np.argsort(np.nan_to_num(np.abs(values))):
-        dense[space.members[region]] = values[region]
-    return _drawn(space.dense, dense, scale)
 
 
 def _laid_out(rows: Sequence[Sequence[View]], scale: Scale) -> Figure:
@@ -159,7 +144,8 @@ def _rows(names: Sequence[str], label: str) -> tuple[Figure, Any]:
 def batch_figure(x: Array, y: Array, classes: Sequence[str], simulated: bool) -> Figure:
     """Each sample's mean over time; in 3D, its highest value along z. Without a grid, a carpet."""
     count = min(len(x), _MOST_SAMPLES)
-    figure, cells = panels(8, 0.4 + 2.3 * -(-count // 4), rows=-(-count // 4), columns=4)
+    rows = math.ceil(count / 4)
+    figure, cells = panels(8, 0.4 + 2.3 * rows, rows, columns=4)
     carpet = x.ndim == 3
     pictures = x[:count].transpose(0, 2, 1) if carpet else x[:count].mean(axis=-1)
     pictures = pictures.max(axis=3) if pictures.ndim == 4 else pictures

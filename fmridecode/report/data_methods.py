@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from functools import singledispatch
 
 import pandas as pd
 from natsort import natsorted
@@ -99,22 +98,16 @@ def data_text(result: SavedResult) -> Iterator[str]:
         yield from _cleaning(result, feature_noun(result))
 
 
-@singledispatch
 def _described(space: Space) -> str:
-    return str(space)
-
-
-@_described.register
-def _(space: VolumeSpace) -> str:
-    sizes = " × ".join(f"{size:.3g}" for size in space.grid.voxel_mm)
-    return f"{number(space.n_features, 'voxel')} of {sizes} mm"
-
-
-@_described.register
-def _(space: RegionSpace) -> str:
+    if isinstance(space, VolumeSpace):
+        sizes = " × ".join(f"{size:.3g}" for size in space.grid.voxel_mm)
+        return f"{number(space.n_features, 'voxel')} of {sizes} mm"
+    regions = number(space.n_features, "region")
+    if isinstance(space, ParcellatedSpace):
+        return f"the mean signals of {regions}, taken from {_described(space.dense)}"
     if _is_unnamed(space):
         return f"the {number(space.n_features, 'column')} of the data files"
-    return f"the signals of {number(space.n_features, 'region')}"
+    return f"the signals of {regions}" if isinstance(space, RegionSpace) else str(space)
 
 
 def _is_unnamed(space: Space) -> bool:
@@ -126,12 +119,6 @@ def _is_unnamed(space: Space) -> bool:
 
 def feature_noun(result: SavedResult) -> str:
     return "feature" if _is_unnamed(space := result.feature_spaces[0]) else space.feature_noun
-
-
-@_described.register
-def _(space: ParcellatedSpace) -> str:
-    regions = number(space.n_features, "region")
-    return f"the mean signals of {regions}, taken from {_described(space.dense)}"
 
 
 def _cleaning(result: SavedResult, feature: str) -> Iterator[str]:
