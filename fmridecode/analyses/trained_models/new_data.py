@@ -81,7 +81,7 @@ def settings_for(result: Result, data: Data, options: dict[str, Any], command: s
 
 
 def _used_raw_images(result: Result) -> bool:
-    """Although there are derivatives, which may have come later and would now be preferred."""
+    """Whether it read raw images beside derivatives, which would now be preferred."""
     data, names = result.settings.data, [run["name"] for run in result.record["runs"]]
     if data is None or result.settings.derivatives or not (data / "derivatives").is_dir():
         return False
@@ -107,14 +107,14 @@ def _is_own(result: Result, study: Study) -> bool:
 
 
 def agreeing(result: Result, folds: list[int]) -> list[int]:
-    """Only models that read the same windows can be averaged: the most that `[tune]` left so."""
+    """The largest set of these folds whose models read the same windows, and can be averaged."""
     cuts = [[result.chosen(fold).get(name) for name in SHAPING] for fold in folds]
     commonest = max(cuts, key=cuts.count, default=None)
     return [fold for fold, cut in zip(folds, cuts, strict=True) if cut == commonest]
 
 
 def chosen_for(result: Result, settings: Settings, fold: int) -> dict[str, Any]:
-    """A delay that the user states for other data comes before the one that was tuned."""
+    """What `[tune]` chose in a fold. A delay that the user states for other data comes first."""
     stated = settings.hrf_delay != result.settings.hrf_delay
     return {k: v for k, v in result.chosen(fold).items() if not (stated and k == "hrf_delay")}
 
@@ -135,7 +135,7 @@ def decoder_of(result: Result, fold: int, settings: Settings) -> Decoder:
 
 
 def checked_loader(result: Result, loader: Loader | None) -> Loader | None:
-    """A loader is code, which a result never holds."""
+    """Require a loader if the model had one. It is code, which a result never holds."""
     name = result.record["decoder"]["loader"]
     if (name is None) != (loader is None):
         trained = f"with the loader {name}. Give it again from Python, as loader={name}"
@@ -156,11 +156,9 @@ def check_like_training(result: Result, study: Study) -> None:
         )
     regressed = any(run["confound_columns"] for run in trained)
     if unlike := [run.name for run in study.runs if bool(run.confounds.columns) != regressed]:
-        had = (
-            "had confounds removed, and these have none"
-            if regressed
-            else "had no confounds removed, unlike these"
-        )
+        had = "had no confounds removed, unlike these"
+        if regressed:
+            had = "had confounds removed, and these have none"
         log.warning("The training runs %s: %s. See --confounds.", had, listed(unlike, 3))
 
 

@@ -35,7 +35,7 @@ from fmridecode.config.loading import load_settings
 from fmridecode.config.settings import Settings
 from fmridecode.decoders.base import REFIT
 from fmridecode.errors import InputError, counted, listed
-from fmridecode.records import REST, UNLABELLED, Array, Event, Run, Window
+from fmridecode.records import REST, UNLABELLED, Array, Run, Window
 from fmridecode.report.timelines import decoding_figure
 from fmridecode.results.folder import METRICS
 from fmridecode.results.records import FORMAT_VERSION
@@ -139,16 +139,11 @@ def predict(
             f"`predict` finds episodes of classes, and {result.folder} has a continuous --target. "
             "Use `evaluate`, which writes a prediction for every event."
         )
-    loader, settings = (
-        checked_loader(result, loader),
-        settings_for(result, path, options, "predict"),
-    )
+    loader = checked_loader(result, loader)
+    settings = settings_for(result, path, options, "predict")
     if threshold is None:  # a model that knows rest needs no other way to say "no task"
-        threshold = (
-            0.0
-            if REST in result.classes
-            else max(_USUAL_THRESHOLD, 0.5 + 0.5 / len(result.classes))
-        )
+        usual_threshold = max(_USUAL_THRESHOLD, 0.5 + 0.5 / len(result.classes))
+        threshold = 0.0 if REST in result.classes else usual_threshold
     if not 0 <= threshold <= 1:
         raise InputError(f"--threshold is a probability, so it cannot be {threshold}.")
     study = _one_run(result, settings, confounds, events)
@@ -165,31 +160,26 @@ def predict(
     simulated = study.simulated or result.metrics["simulated"]
     usual = result.folder / "decoded" / file_name(path.name.partition(".")[0], stands_alone=True)
     folder = output_folder(settings, usual, _FILES, "decoding.json")
-    decoding = Decoding(
-        folder,
-        _by_volume(run, probabilities, result.classes),
-        _episodes(episodes),
-        overlap,
-        simulated,
-    )
+    by_volume = _by_volume(run, probabilities, result.classes)
+    rows = [(e.onset_s, e.duration_s, e.condition, confidence) for e, confidence in episodes]
+    as_events = pd.DataFrame(rows, columns=["onset", "duration", "trial_type", "confidence"])
     about = {
+        "format_version": FORMAT_VERSION,
         "bold": str(path),
         "simulated": simulated,
         "hrf_delay": delay_s,
         "threshold": threshold,
         "note": closed_set_note(result),
+        "overlap": overlap,
     }
     title = f"{run.name}{' (simulated)' if simulated else ''}"
-    figure = decoding_figure(decoding.probabilities, result.classes, delay_s, detected, true, title)
+    figure = decoding_figure(by_volume, result.classes, delay_s, detected, true, title)
     with replacing(folder, "decoding", [result.folder / METRICS, *study.private_files]) as scratch:
-        save_table(scratch / "probabilities.tsv", decoding.probabilities)
-        save_table(scratch / "events.tsv", decoding.episodes)
+        save_table(scratch / "probabilities.tsv", by_volume)
+        save_table(scratch / "events.tsv", as_events)
         figure.savefig(scratch / "decoding.png")
-        write_json(
-            scratch / "decoding.json",
-            {"format_version": FORMAT_VERSION, **about, "overlap": overlap},
-        )
-    return decoding
+        write_json(scratch / "decoding.json", about)
+    return Decoding(folder, by_volume, as_events, overlap, simulated)
 
 
 def closed_set_note(result: Result) -> str:
@@ -294,13 +284,12 @@ def _decode(
     """Each volume's mean probabilities over these folds' models, and the delay that they assume."""
     (run,) = study.runs
     folds = agreeing(result, folds)
-    chosen = chosen_for(result, study.settings, folds[0])
-    auto, block = study.settings.hrf_delay == "auto", chosen.get("block", study.plan.rule.block)
-    delay_s = result.delay_s(folds) if auto else chosen.get("hrf_delay", study.plan.rule.delay_s)
+    chosen, rule = chosen_for(result, study.settings, folds[0]), study.plan.rule
+    block, delay_s = chosen.get("block", rule.block), chosen.get("hrf_delay", rule.delay_s)
+    if study.settings.hrf_delay == "auto":
+        delay_s = result.delay_s(folds)
     study = variant_of(study, {"smooth": chosen.get("smooth", study.settings.smooth)})
-    study = Study(
-        study.voxel_source, replace(study.plan, rule=replace(study.plan.rule, block=block))
-    )
+    study = study.with_plan(replace(study.plan, rule=replace(rule, block=block)))
     kept, starts = kept_volumes(run), range(run.n_volumes - block + 1)
     windows = [
         Window(run.name, -1, UNLABELLED, i, block) for i in starts if kept[i : i + block].all()
@@ -318,12 +307,6 @@ def _by_volume(run: Run, probabilities: Array, classes: list[str]) -> pd.DataFra
         "volume": volumes,
         "time": np.round(run.timing.start_s + volumes * run.tr, 4),
         "predicted": [None if np.isnan(row[0]) else classes[row.argmax()] for row in probabilities],
+        **{f"p_{name}": probabilities[:, k] for k, name in enumerate(classes)},
     }
-    return pd.DataFrame(
-        columns | {f"p_{name}": probabilities[:, k] for k, name in enumerate(classes)}
-    )
-
-
-def _episodes(episodes: list[tuple[Event, float]]) -> pd.DataFrame:
-    rows = [(event.onset_s, event.duration_s, event.condition, sure) for event, sure in episodes]
-    return pd.DataFrame(rows, columns=["onset", "duration", "trial_type", "confidence"])
+    return pd.DataFrame(columns)
