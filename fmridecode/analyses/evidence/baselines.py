@@ -25,7 +25,7 @@ def chosen(names: list[str], known: Any, setting: str) -> list[str]:
 
 
 def baselines_for(settings: Settings, target: Target) -> dict[str, LinearDecoder]:
-    """A model is no baseline to itself."""
+    """The baselines by name, less the one that is the model itself."""
     names = chosen(settings.baselines, CLASSICAL, "baselines")
     if settings.baselines == EvidenceSettings().baselines:
         names = list(target.baselines)

@@ -43,10 +43,28 @@ class Comparisons:
     _nulls: dict[str, Array] = field(default_factory=dict)
 
     def evidence(self) -> Evidence:
+        target, settings = self.samples.target, self.settings
+        baselines, controls, not_run = self._baselines(), {}, {}
+        for name in chosen(settings.controls, CONTROLS, "controls"):
+            if scores := self._control(name):
+                controls[name] = scores
+            else:
+                not_run[name] = f"It needs {CONTROLS[name].needs}."
+        permutation = self._permutation() if settings.permutations else None
+        if settings.permutations and permutation is None:
+            not_run["permutation"] = "The test samples all have one label, so none can be permuted."
+        metrics = {
+            "test": self._score(self.model.predictions),
+            "paths": {name: self._score(table) for name, table in self.model.paths.items()},
+            "baselines": baselines,
+            "comparison": comparison(baselines, target.metric, target),
+            "controls": controls,
+            "not_run": not_run,
+            "permutation": permutation,
+        }
         model = {("model", self._name): self.model.predictions}
         paths = {("path", name): table for name, table in self.model.paths.items()}
-        metrics = self._metrics()
-        tables = {"unit_scores": unit_scores(model | paths | self._tested, self.samples.target)}
+        tables = {"unit_scores": unit_scores(model | paths | self._tested, target)}
         if self._nulls:
             tables["permutations"] = pd.DataFrame(self._nulls)
         return Evidence(metrics, tables)
@@ -54,23 +72,6 @@ class Comparisons:
     @property
     def _name(self) -> str:
         return next(iter(self.model.decoders.values())).name
-
-    def _metrics(self) -> dict[str, Any]:
-        target = self.samples.target
-        baselines, controls = self._baselines(), self._controls()
-        not_run = {n: f"It needs {CONTROLS[n].needs}." for n, c in controls.items() if c is None}
-        permutation = self._permutation() if self.settings.permutations else None
-        if self.settings.permutations and permutation is None:
-            not_run["permutation"] = "The test samples all have one label, so none can be permuted."
-        return {
-            "test": self._score(self.model.predictions),
-            "paths": {name: self._score(table) for name, table in self.model.paths.items()},
-            "baselines": baselines,
-            "comparison": comparison(baselines, target.metric, target),
-            "controls": {name: scores for name, scores in controls.items() if scores is not None},
-            "not_run": not_run,
-            "permutation": permutation,
-        }
 
     @property
     def _families(self) -> dict[str, str | None]:
@@ -90,9 +91,6 @@ class Comparisons:
                 "choices": [fitted.choices for fitted in tested.decoders.values()],
             }
         return baselines
-
-    def _controls(self) -> dict[str, Any]:
-        return {n: self._control(n) for n in chosen(self.settings.controls, CONTROLS, "controls")}
 
     def _control(self, name: str) -> dict[str, Any] | None:
         control, target = CONTROLS[name], self.samples.target
@@ -132,7 +130,7 @@ class Comparisons:
             "n": count,
             **_entries(fixed),
             "null": "Given the trained model, its predictions are unrelated to the test labels. "
-            f"It was not retrained.{widened * fixed.approximate}",
+            f"It was not retrained.{widened if fixed.approximate else ''}",
             "retrained": {
                 "model": name,
                 target.metric: retrained.observed,

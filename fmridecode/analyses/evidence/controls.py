@@ -33,7 +33,7 @@ class Control:
     meaning: Callable[[pd.DataFrame], str]
 
     def samples(self, windows: StoredSamples) -> Samples | None:
-        """`None` where the data does not allow the control."""
+        """The features to decode, or `None` where the data lacks them or they are constant."""
         if (features := self.features(windows)) is None:
             return None
         first = features.read(np.arange(1))
@@ -70,9 +70,8 @@ def _time(windows: StoredSamples) -> Samples | None:
         if (own := rule.times_s(run)) is None:
             return None
         times_s[run.name] = own
-    return _in_place_of(
-        windows, np.array([[times_s[w.run][w.first_volume]] for w in windows.windows])
-    )
+    rows = np.array([[times_s[w.run][w.first_volume]] for w in windows.windows])
+    return _in_place_of(windows, rows)
 
 
 def _linear(target: Target) -> Decoder:
@@ -120,10 +119,5 @@ CONTROLS = {
             "maps."
         ),
     ),
-    "time": Control(
-        _time,
-        _tree,
-        "samples from different times in their runs",
-        _time_meaning,
-    ),
+    "time": Control(_time, _tree, "samples from different times in their runs", _time_meaning),
 }

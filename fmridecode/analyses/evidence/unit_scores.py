@@ -17,7 +17,7 @@ ROLES = {"paths": "path", "baselines": "baseline", "controls": "control"}
 
 
 def unit_scores(tested: Mapping[tuple[str, str], pd.DataFrame], target: Target) -> pd.DataFrame:
-    """From tables of predictions by role and name. It has no rows if no unit has a score."""
+    """unit_scores.tsv, from predictions by role and name. It is empty if no unit has a score."""
     unit, tables = _unit(next(iter(tested.values()))), []
     for (role, name), predictions in tested.items() if unit else ():
         numbers, units = predictions[unit].factorize()
