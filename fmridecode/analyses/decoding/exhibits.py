@@ -1,26 +1,35 @@
-"""The figures of a result of `train`."""
+"""The figures of a result of `train`. Those of its predictions serve `evaluate` too."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from natsort import natsorted
 
 from fmridecode.analyses.decoding.map_files import MapsRecord, about_maps, map_path
 from fmridecode.analyses.decoding.patterns import MOST_MAPS
-from fmridecode.analyses.decoding.prediction_exhibits import comparison_exhibit, prediction_exhibits
 from fmridecode.analyses.decoding.result import Result
-from fmridecode.analyses.decoding.verdict import compared, decoders_of
-from fmridecode.analyses.evidence.unit_scores import unit_scores
+from fmridecode.analyses.decoding.verdict import Decoded, compared, decoders_of
+from fmridecode.analyses.evidence.unit_scores import FEWEST_SAMPLES, unit_scores
 from fmridecode.report import brains, charts
 from fmridecode.report.exhibit import Exhibit
-from fmridecode.report.score_charts import null_figure
+from fmridecode.report.score_charts import (
+    MOST_NAMED,
+    TIES,
+    WHOLE,
+    forest_figure,
+    null_figure,
+    ranked_figure,
+)
 from fmridecode.report.style import stand_ins
 from fmridecode.report.wording import MEASURES, NAMES, cells, sentence_case
 from fmridecode.spaces.volume import knows_sides
+from fmridecode.targets.base import Target
 
 MAP_PREFIX = "map-"
 _CLUSTERS_PER_MAP = 2
@@ -34,22 +43,19 @@ def exhibits_of(result: Result) -> dict[str, Exhibit]:
     else:  # format 1 keeps only the model's predictions
         tested = {("model", result.record["decoder"]["name"]): result.predictions}
         units = unit_scores(tested, result.target)
-    nulls = None
+    null, null_exhibits = None, {}
     if result.has_table("permutations"):
         nulls = result.table("permutations", ["retrained"], metrics["permutation"]["n"])
-    null = None
-    if nulls is not None:
         model = metrics["permutation"]["retrained"]["model"]
         stand_in = f" ({model})" if model != result.record["decoder"]["name"] else ""
         null = nulls["retrained"].rename(f"Permuted labels{stand_in}")
+        null_exhibits["permutations"] = _permutations(result, nulls)
+    comparison = comparison_exhibit(decoders_of(result), units, metric, metrics["chance"], null)
     exhibits = {
-        "comparison": comparison_exhibit(
-            decoders_of(result), units, metric, metrics["chance"], null
-        ),
+        "comparison": comparison,
         **prediction_exhibits(result.predictions, metrics, result.target),
+        **null_exhibits,
     }
-    if nulls is not None:
-        exhibits["permutations"] = _permutations(result, nulls)
     if len(result.history):
         exhibits["curves"] = _curves(result)
     if alignment := result.record["alignment"]:
@@ -63,6 +69,75 @@ def exhibits_of(result: Result) -> dict[str, Exhibit]:
             partial(charts.alignment_figure, used_s=used_s),
         )
     return exhibits | (_maps(result, about) if (about := about_maps(result.folder)) else {})
+
+
+def comparison_exhibit(
+    decoders: Sequence[Decoded], units: pd.DataFrame, metric: str, chance: float, null: Any = None
+) -> Exhibit:
+    """`units` is unit_scores.tsv, and `null` a named series of scores under permuted labels."""
+    unit, rows = units.columns[2], []
+    units = units if units[unit].nunique() > 1 else units[:0]
+    for each in decoders:
+        interval = each.figures[MEASURES[metric].interval_key] or (np.nan, np.nan)
+        rows.append((each.label, each.role, WHOLE, None, each.figures[metric], *interval))
+        own = units[(units["role"] == each.role) & (units["decoder"] == each.name)]
+        rows += [
+            (each.label, each.role, unit, *pair, np.nan, np.nan)
+            for pair in zip(own[unit].astype(str), own[metric], strict=True)
+        ]
+    caption = "Diamonds are the decoders' test scores"
+    bounded = decoders[0].figures[MEASURES[metric].interval_key]
+    caption += ", and bars their 95% confidence intervals." if bounded else "."
+    if len(units):
+        caption += f" Dots are the {units[unit].nunique():,} test {unit}s"
+        caption += "; those below −1 are at the edge" if units[metric].min() < -1 else ""
+        caption += f". {TIES}"
+    if null is not None:
+        rows.append((null.name, "null", WHOLE, None, *np.percentile(null, [50, 2.5, 97.5])))
+        caption += " The last row is the median and central 95% of the permutation null."
+    table = pd.DataFrame(rows, columns=["name", "role", "over", "unit", "score", "low", "high"])
+    draw = partial(forest_figure, label=sentence_case(MEASURES[metric].label), chance=chance)
+    return Exhibit("Decoding performance", caption, table, draw)
+
+
+def prediction_exhibits(
+    predictions: pd.DataFrame, metrics: Mapping[str, Any], target: Target
+) -> dict[str, Exhibit]:
+    test, chance, exhibits = metrics["test"], metrics["chance"], {}
+    if classes := metrics["classes"]:
+        counts = predictions.groupby(["true", "predicted"]).size().rename("count").reset_index()
+        counts["share"] = counts["count"] / counts.groupby("true")["count"].transform("sum")
+        caption = "Test samples by their true and predicted class."
+        if len(classes) > MOST_NAMED:
+            caption += f" The {len(classes):,} classes are numbered in the order of their names."
+        draw = partial(charts.confusion_figure, classes=classes)
+        exhibits["confusion"] = Exhibit("Confusion matrix", caption, counts, draw)
+    else:
+        exhibits["scatter"] = Exhibit(
+            "Predicted against observed values",
+            "Each dot is a test sample.",
+            predictions[["run", "subject", "event", "true", "predicted"]],
+            partial(charts.scatter_figure, column=metrics["target"]),
+        )
+    if len(classes) > MOST_NAMED:
+        exhibits["classes"] = Exhibit(
+            "Accuracy by class",
+            "Each dot is the share of one class's test samples that were classified correctly.",
+            pd.DataFrame(test["per_class"].items(), columns=["class", "score"]),
+            partial(ranked_figure, label="Accuracy (recall)", chance=chance, plural="Classes"),
+        )
+    name, measure = next(iter(target.measures.items()))
+    rows = [(subject, own["n"], own[name]) for subject, own in test["per_subject"].items()]
+    table = pd.DataFrame(rows, columns=["subject", "n", "score"])
+    if len(table) > 1 and table["n"].median() >= FEWEST_SAMPLES and table["score"].any():
+        label = sentence_case(measure.label)
+        exhibits["subjects"] = Exhibit(
+            f"{'Accuracy' if classes else 'Correlation'} by subject",
+            f"Each dot is one of the {len(table):,} test subjects.",
+            table,
+            partial(ranked_figure, label=label, chance=chance, plural="Subjects"),
+        )
+    return exhibits
 
 
 def _permutations(result: Result, nulls: pd.DataFrame) -> Exhibit:
@@ -107,7 +182,7 @@ def maps_section(result: Result, exhibits: dict[str, Exhibit]) -> dict[str, Any]
 
 
 def _maps(result: Result, about: MapsRecord) -> dict[str, Exhibit]:
-    """Each one's table has its clusters; its values are in maps/."""
+    """A figure for each class, with its clusters as the table. The values are in maps/."""
     label = _MAP_LABELS.get(about.method, "Activation pattern (a.u.)")
     clusters = result.table("maps/clusters", ("class", "cluster"))
     shown, space = stand_ins(result.target.outputs), result.space
@@ -116,12 +191,8 @@ def _maps(result: Result, about: MapsRecord) -> dict[str, Exhibit]:
         path = map_path(result.folder / "maps", name, space)
         return brains.map_figure(space, path, shown.get(name, name), label)
 
-    return {
-        MAP_PREFIX + name: Exhibit(
-            f"The map of {name}",
-            "",
-            clusters[clusters["class"] == name],
-            partial(draw, name),
-        )
-        for name in natsorted(result.target.outputs)[:MOST_MAPS]
-    }
+    exhibits = {}
+    for name in natsorted(result.target.outputs)[:MOST_MAPS]:
+        own = clusters[clusters["class"] == name]
+        exhibits[MAP_PREFIX + name] = Exhibit(f"The map of {name}", "", own, partial(draw, name))
+    return exhibits

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from fmridecode.analyses.decoding.map_files import about_maps
 from fmridecode.analyses.decoding.net_methods import net_text
 from fmridecode.analyses.decoding.result import Result
-from fmridecode.analyses.decoding.statistics_methods import statistics_text
 from fmridecode.analyses.evidence.controls import ALARM_P, CONTROL_PERMUTATIONS
 from fmridecode.decoders.linear.tuning import INNER_FOLDS, SELECTIONS
 from fmridecode.report import data_methods as data
 from fmridecode.report.methods_section import Methods
+from fmridecode.report.statistics_methods import intervals, measures, scheme
 from fmridecode.report.wording import (
     LINEAR_DECODERS,
     MEASURES,
@@ -37,6 +37,7 @@ _TUNED = {
     "block": "the number of volumes per window",
     "smooth": "the smoothing kernel's FWHM in mm",
 }
+_SAME_SCORE = 0.002
 
 
 def training_methods(result: Result) -> Methods:
@@ -46,7 +47,7 @@ def training_methods(result: Result) -> Methods:
         "Samples": [*data.samples_text(result), *_loader(result)],
         "Decoder": [*decoder, *_tuning(result)],
         "Cross-validation": data.validation_text(result, result.splits, result.record["split_by"]),
-        "Statistics": statistics_text(result),
+        "Statistics": _statistics(result),
         "Baselines and controls": [*_baselines(result), *_controls(result)],
         "Maps": _maps(result),
     }
@@ -115,6 +116,81 @@ def _tuning(result: Result) -> Iterator[str]:
             f"{sentence_case(_TUNED[name])} was chosen from "
             f"{joined(f'{value:g}' for value in values)} by nested cross-validation within the "
             f"training data; the choice was {chosen}."
+        )
+
+
+def _statistics(result: Result) -> Iterator[str]:
+    metrics = result.metrics
+    yield measures(metrics, pooled=len(result.folds) > 1)
+    if result.subjects:
+        yield from _group(result)
+        return
+    widened = Legacy.UNWIDENED_INTERVALS not in result.legacy
+    yield from intervals(metrics, len(result.folds) > 1, data.run_noun(result), widened)
+    if metrics["permutation"]:
+        yield from _permutations(result)
+
+
+def _permutations(result: Result) -> Iterator[str]:
+    test, metric = result.metrics["permutation"], result.target.metric
+    retrained, label = test["retrained"], MEASURES[metric].label
+    yield (
+        f"Significance was assessed with {test['n']:,} random permutations of the labels of "
+        f"{scheme(result, retrained.get('permuted'))}, as p = (b + 1)/(m + 1), where b of the m "
+        f"permutations reached at least the observed {label} (Phipson and Smyth, 2010)."
+    )
+    if retrained["model"] != result.record["decoder"]["name"]:
+        yield (
+            "Because retraining the network would take too long, a ridge model stood in for it, "
+            "and was retrained for each permutation."
+        )
+    else:
+        kept = (
+            ", with the hyperparameters that the true labels had chosen and with any feature "
+            "selection repeated"
+            if any(fold.get("tuned") for fold in result.record["folds"])
+            else ""
+        )
+        yield f"The decoder was retrained for each permutation{kept}."
+    if (
+        abs(retrained.get(metric, 0) - result.metrics["test"][metric]) > _SAME_SCORE
+        and metric in retrained
+    ):
+        yield (
+            f"With the true labels, this procedure scored {retrained[metric]:.3f}; for speed, it "
+            "uses a random subsample where the data are large."
+        )
+    widened = "; the variance of this null was doubled for the folds, so its p is approximate"
+    yield (
+        "In a second test, the trained decoder's predictions were held fixed and only the test "
+        f"labels were permuted{widened * (len(result.folds) > 1)}."
+    )
+
+
+def _group(result: Result) -> Iterator[str]:
+    group, count = result.metrics["group"], result.settings.permutations
+    if group["n"] > 1:
+        scores = {own[group["metric"]] for own in group["subjects"].values()}
+        test = (
+            "t-test"
+            if max(scores) - min(scores) > 1e-12
+            else "sign test, since all subjects had the same score"
+        )
+        yield (
+            "Scores were computed for each subject and then averaged, with 95% confidence "
+            "intervals (CIs) from the t distribution. The mean "
+            f"{MEASURES[group['metric']].label} was tested against chance with a one-sided {test}; "
+            "this tests the global null hypothesis that no subject carries information (Allefeld "
+            "et al., 2016)."
+        )
+    own = "approximately, by permuting the test labels without retraining"
+    own = f"with {count:,} permutations of the labels, with retraining" if count else own
+    yield f"Each subject's score was tested {own}."
+    if group["n"] > 1:
+        yield (
+            "The prevalence of the effect was estimated as the proportion of subjects with p ≤ "
+            f"{group['prevalence']['alpha']:g}, corrected for false positives, with an exact "
+            "one-sided 95% lower bound (Clopper and Pearson, 1934)."
         )
 
 

@@ -27,15 +27,15 @@ def write_evaluation_report(
     model: Result,
     settings: Settings,
 ) -> None:
-    """Of a trained `model` on the data of `settings`."""
-    from fmridecode.analyses.decoding import prediction_exhibits as shown
+    """Write the page on how a trained `model` did on the data of `settings`."""
+    from fmridecode.analyses.decoding.exhibits import comparison_exhibit, prediction_exhibits
     from fmridecode.report.page import write_page
 
     target, decoder = model.target, replace(decoders_of(model)[0], figures=metrics["test"])
     units = unit_scores({(decoder.role, decoder.name): predictions}, target)
     exhibits = {
-        "comparison": shown.comparison_exhibit([decoder], units, target.metric, metrics["chance"]),
-        **shown.prediction_exhibits(predictions, metrics, target),
+        "comparison": comparison_exhibit([decoder], units, target.metric, metrics["chance"]),
+        **prediction_exhibits(predictions, metrics, target),
     }
     amount = number(predictions["run"].nunique(), "run")
     if settings.samples == "maps":
@@ -48,7 +48,7 @@ def write_evaluation_report(
 
 
 def evaluation_sentences(metrics: Mapping[str, Any], extent: str | None = None) -> list[str]:
-    """Of the metrics of `evaluate`."""
+    """The verdict on the metrics of `evaluate`."""
     sentences = [score_sentence(metrics, extent or number(metrics["test"]["n"], "sample"))]
     if metrics["tested_on_seen_subjects"]:
         sentences.append(
