@@ -59,17 +59,14 @@ def _mask(result: SavedResult) -> str | None:
         return "a mask of finite, non-zero values (majority vote of up to 16 maps)"
     if settings.mask or origin not in ("supplied", "computed"):
         return f"the mask {settings.mask.name}" if settings.mask else _MASKS.get(origin)
-    return _MASKS[origin] + (
-        " (majority vote of up to 16 runs)" if len(result.record["runs"]) > 1 else ""
-    )
+    vote = " (majority vote of up to 16 runs)" if len(result.record["runs"]) > 1 else ""
+    return _MASKS[origin] + vote
 
 
 def run_noun(result: SavedResult) -> str:
-    """Maps that name no run are each their own."""
-    runs, counts = result.record["runs"], result.record["counts"]
-    return (
-        "map" if result.settings.samples == "maps" and len(runs) == sum(counts.values()) else "run"
-    )
+    """What to call a run: "map" where maps name no run, and so are each their own."""
+    is_one_each = len(result.record["runs"]) == sum(result.record["counts"].values())
+    return "map" if result.settings.samples == "maps" and is_one_each else "run"
 
 
 def _amount(result: SavedResult) -> str:
@@ -111,7 +108,7 @@ def _described(space: Space) -> str:
 
 
 def _is_unnamed(space: Space) -> bool:
-    """The columns of a bare array may be anything, such as the voxels of one region."""
+    """Whether its features are the columns of a bare array, which may be anything."""
     return (
         isinstance(space, RegionSpace) and space.names == Regions.numbered(space.n_features).names
     )
@@ -128,18 +125,16 @@ def _cleaning(result: SavedResult, feature: str) -> Iterator[str]:
             f"Volumes with a framewise displacement above {settings.scrub:g} mm were censored "
             "(Power et al., 2012)."
         )
-    columns = list(dict.fromkeys(c for r in result.record["runs"] for c in r["confound_columns"]))
-    removed = ["the mean"] * (settings.detrend or settings.standardize)
-    removed += ["a linear trend"] * settings.detrend
+    runs = result.record["runs"]
+    columns = list(dict.fromkeys(column for run in runs for column in run["confound_columns"]))
+    removed = ["the mean"] if settings.detrend or settings.standardize else []
+    if settings.detrend:
+        removed.append("a linear trend")
     if settings.high_pass:
         removed.append(f"a discrete cosine basis below {settings.high_pass:g} Hz")
     if columns:
-        n_with = sum(bool(run["confound_columns"]) for run in result.record["runs"])
-        some = (
-            f"; in the {number(n_with, 'run')} that had them"
-            if n_with < len(result.record["runs"])
-            else ""
-        )
+        n_with = sum(bool(run["confound_columns"]) for run in runs)
+        some = f"; in the {number(n_with, 'run')} that had them" if n_with < len(runs) else ""
         removed.append(f"confound time series ({listed(columns, 12)}{some})")
     if removed in ([], ["the mean"]):
         if settings.standardize:
@@ -197,7 +192,7 @@ def _windows(result: SavedResult) -> Iterator[str]:
         yield f"{shift}." if any(delays) else "Events were not shifted for a haemodynamic delay."
     if settings.rest:
         yield "Unlabelled time was a class of its own, rest."
-    if blocks := tuned.get("block", [settings.block] * (settings.block > 1)):
+    if blocks := tuned.get("block", [settings.block] if settings.block > 1 else []):
         yield (
             f"Each event was divided into consecutive windows of {joined(map(str, blocks), 'or')} "
             "volumes, and each window was one sample."

@@ -85,7 +85,8 @@ def joined(items: Iterable[str], word: str = "and") -> str:
 
 def extent(values: Iterable[float], digits: str = "g") -> str:
     """One value, or the range of several."""
-    low, *_, high = sorted([*values] * 2)
+    ordered = sorted(values)
+    low, high = ordered[0], ordered[-1]
     return f"{low:{digits}}" if low == high else f"{low:{digits}} to {high:{digits}}"
 
 
@@ -94,13 +95,13 @@ def span(interval: Sequence[float] | None, sign: str = "") -> str:
 
 
 def chance_of(metrics: Mapping[str, Any]) -> str:
-    """With hundreds of classes, three decimals would round it away."""
+    """Chance as text. With hundreds of classes, three decimals would round it away."""
     chance = metrics["chance"]
     return f"{chance:.3f}" if chance >= 0.01 else f"{chance:.3g}"
 
 
 def sentence_case(text: str) -> str:
-    """Pearson's r is not R."""
+    """Capitalise the first letter, unless it stands alone as Pearson's r does."""
     return text[:1].upper() + text[1:] if text[1:] else text
 
 
@@ -124,14 +125,14 @@ def cross_sides(settings: SplitSettings) -> str:
 
 
 def family_sentences(runs: Sequence[Mapping[str, Any]], split_by: str) -> list[str]:
-    """With known families, the split would have been by group."""
+    """A caveat on HCP subjects. With known families, the split would have been by group."""
     if split_by == "subject" and is_hcp(run["name"] for run in runs):
         return ["Families were unknown, so twins or siblings may be on both sides of the split."]
     return []
 
 
 def study_name(settings: SourceSettings, simulated: bool) -> str:
-    """By its folder; or by its file, with that file's folder, since many are called runs.tsv."""
+    """The name of its folder; or of its file with the folder, since many are called runs.tsv."""
     data, task = settings.data, settings.task
     name = data and (f"{data.parent.name}/{data.name}" if data.suffix else data.name)
     if name and task and task.lower() not in name.lower():

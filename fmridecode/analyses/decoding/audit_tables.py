@@ -79,13 +79,10 @@ def fitted_on(result: Result) -> list[tuple[str, str]]:
     else:
         rows.append(("The decoder's weights and any hyperparameters", "Training runs"))
     if len(result.history):
-        blend = (
-            ", and the weights of the two paths"
-            if "linear_share" in first and "head" not in first
-            else ""
-        )
-        on = "Validation runs" if validated else "Nothing: fixed in advance"
-        rows.append((f"The epoch that was kept{blend}", on))
+        what = "The epoch that was kept"
+        if "linear_share" in first and "head" not in first:
+            what += ", and the weights of the two paths"
+        rows.append((what, "Validation runs" if validated else "Nothing: fixed in advance"))
     if result.metrics["baselines"] or result.metrics["controls"]:
         both = validated and Legacy.UNTUNED_BASELINES not in result.legacy
         on = "Training and validation runs" if both else "Training runs"

@@ -59,12 +59,9 @@ def _loader(result: Result) -> Iterator[str]:
         yield f"Each sample was transformed by a custom loader ({loader}) before it was decoded."
 
 
-def _averaged(result: Result) -> str:
-    return (
-        " Each window was averaged over time."
-        if result.settings.samples == "windows" and result.settings.block > 1
-        else ""
-    )
+def _averaged(result: Result) -> Iterator[str]:
+    if result.settings.samples == "windows" and result.settings.block > 1:
+        yield "Each window was averaged over time."
 
 
 def _linear(result: Result) -> Iterator[str]:
@@ -74,7 +71,8 @@ def _linear(result: Result) -> Iterator[str]:
     )
     yield f"The decoder was {LINEAR_DECODERS[result.target.kind][settings.model]}{weighted}."
     if settings.alpha is not None:
-        yield f"Its regularisation strength was fixed at α = {settings.alpha:g}.{_averaged(result)}"
+        yield f"Its regularisation strength was fixed at α = {settings.alpha:g}."
+        yield from _averaged(result)
         return
     if any(tuned):
         yield f"Its {_hyperparameters(result)}"
@@ -89,9 +87,10 @@ def _hyperparameters(result: Result) -> str:
     space, settings = result.feature_spaces[0], result.settings
     choices = ["the regularisation strength", "whether to standardise the features"]
     if not result.record["decoder"]["loader"]:
-        choices += ["the width of any further spatial smoothing"] * bool(space.spacing_mm)
-        selects = space.n_features >= 2 * min(SELECTIONS)
-        choices += ["the number of features kept by a univariate F-test"] * selects
+        if space.spacing_mm:
+            choices.append("the width of any further spatial smoothing")
+        if space.n_features >= 2 * min(SELECTIONS):
+            choices.append("the number of features kept by a univariate F-test")
     if settings.samples == "windows" and settings.block > 1:
         choices.append("whether to average each window over time")
     return (
@@ -104,8 +103,9 @@ def _estimator(result: Result) -> Iterator[str]:
     name, version = result.record["decoder"]["name"], result.record["versions"]["scikit-learn"]
     yield (
         f"The decoder was a scikit-learn estimator ({name}; version {version}; Pedregosa et al., "
-        f"2011).{_averaged(result)}"
+        "2011)."
     )
+    yield from _averaged(result)
 
 
 def _tuning(result: Result) -> Iterator[str]:
@@ -144,18 +144,15 @@ def _permutations(result: Result) -> Iterator[str]:
             "Because retraining the network would take too long, a ridge model stood in for it, "
             "and was retrained for each permutation."
         )
-    else:
-        kept = (
-            ", with the hyperparameters that the true labels had chosen and with any feature "
-            "selection repeated"
-            if any(fold.get("tuned") for fold in result.record["folds"])
-            else ""
+    elif any(fold.get("tuned") for fold in result.record["folds"]):
+        yield (
+            "The decoder was retrained for each permutation, with the hyperparameters that the "
+            "true labels had chosen and with any feature selection repeated."
         )
-        yield f"The decoder was retrained for each permutation{kept}."
-    if (
-        abs(retrained.get(metric, 0) - result.metrics["test"][metric]) > _SAME_SCORE
-        and metric in retrained
-    ):
+    else:
+        yield "The decoder was retrained for each permutation."
+    observed = result.metrics["test"][metric]
+    if abs(retrained.get(metric, observed) - observed) > _SAME_SCORE:
         yield (
             f"With the true labels, this procedure scored {retrained[metric]:.3f}; for speed, it "
             "uses a random subsample where the data are large."
@@ -163,7 +160,7 @@ def _permutations(result: Result) -> Iterator[str]:
     widened = "; the variance of this null was doubled for the folds, so its p is approximate"
     yield (
         "In a second test, the trained decoder's predictions were held fixed and only the test "
-        f"labels were permuted{widened * (len(result.folds) > 1)}."
+        f"labels were permuted{widened if len(result.folds) > 1 else ''}."
     )
 
 
@@ -171,11 +168,9 @@ def _group(result: Result) -> Iterator[str]:
     group, count = result.metrics["group"], result.settings.permutations
     if group["n"] > 1:
         scores = {own[group["metric"]] for own in group["subjects"].values()}
-        test = (
-            "t-test"
-            if max(scores) - min(scores) > 1e-12
-            else "sign test, since all subjects had the same score"
-        )
+        test = "t-test"
+        if max(scores) - min(scores) <= 1e-12:
+            test = "sign test, since all subjects had the same score"
         yield (
             "Scores were computed for each subject and then averaged, with 95% confidence "
             "intervals (CIs) from the t distribution. The mean "
@@ -240,10 +235,8 @@ def _controls(result: Result) -> Iterator[str]:
 def _maps(result: Result) -> Iterator[str]:
     if not (about := about_maps(result.folder)):
         return
-    feature, averaged = (
-        data.feature_noun(result),
-        " and averaged over folds" if len(result.folds) > 1 else "",
-    )
+    feature = data.feature_noun(result)
+    averaged = " and averaged over folds" if len(result.folds) > 1 else ""
     if about.method == "integrated gradients":
         yield (
             "Attribution maps were computed for each class by integrated gradients (Sundararajan "

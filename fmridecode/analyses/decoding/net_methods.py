@@ -26,11 +26,9 @@ _AUGMENTATIONS = {
 def net_text(result: Result) -> Iterator[str]:
     settings, folds = result.settings, result.record["folds"]
     name, size = settings.model.rpartition("/")[2], extent((f["parameters"] for f in folds), ",")
-    which = (
-        f"fmridecode's '{name}' architecture"
-        if traits_of(name).builder
-        else "a custom architecture"
-    )
+    which = "a custom architecture"
+    if traits_of(name).builder:
+        which = f"fmridecode's '{name}' architecture"
     yield f"The decoder was a neural network ({which}, with {size} parameters)."
     yield from _default_net(result)
     if settings.cnn == "2d":
@@ -39,12 +37,10 @@ def net_text(result: Result) -> Iterator[str]:
             "log-probability."
         )
     if settings.from_model:
-        at_first = "at first " if settings.fine_tune_epochs else ""
-        frozen = (
-            f", and {at_first}only its output layer was trained"
-            if settings.freeze == "body"
-            else ""
-        )
+        frozen = ""
+        if settings.freeze == "body":
+            at_first = "at first " if settings.fine_tune_epochs else ""
+            frozen = f", and {at_first}only its output layer was trained"
         yield f"It was initialised from a trained model ({settings.from_model.name}){frozen}."
     yield from _training(result)
     if devices := list(dict.fromkeys(filter(None, (fold["device"] for fold in folds)))):
@@ -75,13 +71,11 @@ def _default_net(result: Result) -> Iterator[str]:
 
 def _training(result: Result) -> Iterator[str]:
     settings, validated = result.settings, (result.splits["part"] == "validation").any()
-    loss = (
-        f"{'class-weighted ' if settings.class_weights else ''}cross-entropy"
-        if result.classes
-        else "squared error"
-    )
-    if settings.label_smoothing and result.classes:
-        loss += f" (label smoothing {settings.label_smoothing:g})"
+    loss = "squared error"
+    if result.classes:
+        loss = "class-weighted cross-entropy" if settings.class_weights else "cross-entropy"
+        if settings.label_smoothing:
+            loss += f" (label smoothing {settings.label_smoothing:g})"
     early = bool(validated) and settings.epochs > 1
     up_to = "up to " if early else ""
     yield (

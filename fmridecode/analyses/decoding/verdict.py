@@ -87,10 +87,8 @@ def score_table(result: Result) -> tuple[list[str], list[list[str]]]:
 def _remark(decoder: Decoded, metric: str) -> str:
     scores, key = decoder.figures, MEASURES[metric].difference_key
     if decoder.role == "baseline":
-        interval = scores[f"{key}_interval"]
-        return f"Model's lead {scores[key]:+.3f}" + (
-            f" ({span(interval, '+')})" if interval else ""
-        )
+        lead, interval = f"Model's lead {scores[key]:+.3f}", scores[f"{key}_interval"]
+        return f"{lead} ({span(interval, '+')})" if interval else lead
     if decoder.role == "control":
         p = f", p = {scores['p']:.3g}" if scores["p"] else ""
         if scores["above_chance"]:
@@ -120,12 +118,13 @@ def score_sentence(metrics: Mapping[str, Any], held_out: str) -> str:
                 f" Classes are uneven (the commonest is {test['commonest_class_share']:.0%} of the "
                 f"test), so compare chance with this: {figure('balanced_accuracy')}."
             )
-    doubt = f" {'R²' if metrics['target'] else 'This'} is not clearly above chance."
-    return text + doubt * bool(decisive and decisive[0] <= chance)
+    if decisive and decisive[0] <= chance:
+        text += f" {'R²' if metrics['target'] else 'This'} is not clearly above chance."
+    return text
 
 
 def comparison_sentence(pair: Mapping[str, Any]) -> str:
-    """Of a row of `compare`."""
+    """The verdict on a row of `compare`."""
     first, second, label = pair["first"], pair["second"], MEASURES[pair["metric"]].label
     claim = {
         "win": f"{first} beats {second}",
@@ -167,11 +166,10 @@ def _group_sentences(result: Result, held_out: str) -> list[str]:
 def verdict(result: Result) -> list[str]:
     metrics, by = result.metrics, result.record["split_by"]
     held_out = f"held-out {plural(run_noun(result) if by == 'run' else by)}"
-    sentences = (
-        _group_sentences(result, held_out)
-        if result.subjects
-        else [score_sentence(metrics, held_out)]
-    )
+    if result.subjects:
+        sentences = _group_sentences(result, held_out)
+    else:
+        sentences = [score_sentence(metrics, held_out)]
     if result.settings.is_cross_decoding:
         sentences.append(f"This is cross-decoding, {cross_sides(result.settings)}.")
     count = 0 if result.subjects else len({run["subject"] for run in result.record["runs"]})

@@ -55,10 +55,8 @@ def _decoders(result: LocalResult) -> Iterator[str]:
 
 def _statistics(result: LocalResult, on_group: list[str]) -> Iterator[str]:
     metrics, test, settings = result.metrics, result.metrics["test"], result.settings
-    alone, label = (
-        metrics["within"] and len(metrics["subjects"]) > 1,
-        MEASURES[metrics["tested"]].label,
-    )
+    alone = metrics["within"] and len(metrics["subjects"]) > 1
+    label = MEASURES[metrics["tested"]].label
     if metrics["classes"]:
         yield (
             "Accuracy was averaged over folds, and balanced accuracy (Brodersen et al., 2010) was "
@@ -72,16 +70,13 @@ def _statistics(result: LocalResult, on_group: list[str]) -> Iterator[str]:
         yield "No significance test was performed."
         return
     if "permuted" in test:
-        kept = (
-            " with the hyperparameters that the true labels had chosen"
-            if settings.model in LINEAR_DECODERS["classes"] and settings.model != "ridge"
-            else ""
-        )
         how = (
             f"{test['n']:,} random permutations of the labels of "
             f"{statistics.scheme(result, test['permuted'])}, for each of which every decoder was "
-            f"retrained{kept}"
+            "retrained"
         )
+        if settings.model in LINEAR_DECODERS["classes"] and settings.model != "ridge":
+            how += " with the hyperparameters that the true labels had chosen"
     else:
         how = f"a one-sample t statistic over subjects and {test['n']:,} sign flips"
     yield (
