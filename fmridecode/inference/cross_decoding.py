@@ -63,10 +63,8 @@ def cross_text(settings: SplitSettings) -> str:
 def _matching(
     table: pd.DataFrame, runs: Sequence[Run], filters: Filters, flag: str, partial: bool
 ) -> Array:
-    is_matched, names = (
-        np.ones(len(table), bool),
-        {column_key(name): name for name in table.columns},
-    )
+    is_matched = np.ones(len(table), bool)
+    names = {column_key(name): name for name in table.columns}
     names["group"] = names.get("event_group", "group")  # the data's own comes before families
     for column, values in filters.items():
         if (name := names.get(column_key(column))) is None:

@@ -34,7 +34,7 @@ class View:
 
 
 def slices(space: VolumeSpace, values: Array, scale: Scale) -> list[list[View]]:
-    """Three through the peak, and a series of axial ones.
+    """Three orthogonal slices through the peak, and a series of axial ones.
 
     They are drawn on the mask itself, since the data need not be in MNI space.
     """
@@ -86,10 +86,8 @@ def surfaces(space: SurfaceSpace, values: Array, scale: Scale) -> list[list[View
         places, inside = map(np.concatenate, zip(*nuclei, strict=True))
         step = space.axis.grid.voxel_mm.max()
         x, y = np.rint((places - places.min(axis=0)) / step).astype(int).T[:2]
-        picture, order = (
-            np.zeros((y.max() + 1, x.max() + 1, 4)),
-            np.argsort(np.nan_to_num(np.abs(inside))),
-        )
+        picture = np.zeros((y.max() + 1, x.max() + 1, 4))
+        order = np.argsort(np.nan_to_num(np.abs(inside)))
         picture[y[order], x[order]] = scale(inside[order])
         height, width = step * np.array(picture.shape[:2])
         rows[0].append(View(picture, width, height, "Subcortex", "LR"))

@@ -35,19 +35,12 @@ def confusion_figure(counts: pd.DataFrame, classes: Sequence[str]) -> Figure:
     room = widest(names, size) if named else 0.3
     side = min(2.2 + 0.13 * len(classes), 4.8)
     turned = named and len(classes) * (room + 0.05) > side
-    left, bottom = room + 0.45, 0.55 + 0.72 * room * turned
-    figure, axes = chart(
-        max(left + side + 0.2, 5.2),
-        bottom + side + 0.6,
-        left,
-        bottom,
-        top=0.6,
-        right=max(0.2, 5.2 - left - side),
-    )
+    left, bottom = room + 0.45, 0.55 + (0.72 * room if turned else 0)
+    width = max(left + side + 0.2, 5.2)
+    figure, axes = chart(width, bottom + side + 0.6, left, bottom, width - left - side, top=0.6)
     # Among hundreds of classes, one confusion is a small share, and would be too pale to see.
-    scale = Scale(
-        "Share of the true class", "Blues" if len(classes) <= _MOST_CELLS else "viridis_r", 0, 1
-    )
+    colour_map = "Blues" if len(classes) <= _MOST_CELLS else "viridis_r"
+    scale = Scale("Share of the true class", colour_map, 0, 1)
     scale.draw_bar(figure, left + side / 2 - 0.9, bottom + side + 0.28, 1.8)
     if len(classes) <= _MOST_CELLS:
         shares = np.zeros((len(classes),) * 2)
@@ -91,10 +84,8 @@ def curves_figure(history: pd.DataFrame) -> Figure:
             if (held_out := fold[f"validation_{name}"]).notna().any():
                 axes.plot(fold["epoch"], held_out, ".--", color=ORANGE, label="Validation")
         axes.set(ylabel=name.capitalize(), ylim=(0, 1.03) if name == "accuracy" else None)
-    handles = {
-        label: handle for handle, label in zip(*both[0].get_legend_handles_labels(), strict=True)
-    }
-    both[0].legend(handles.values(), handles.keys(), frameon=False, fontsize=9)
+    lines = {line.get_label(): line for line in both[0].lines}  # one of each kind
+    both[0].legend(handles=lines.values(), frameon=False, fontsize=9)
     both[-1].set_xlabel("Epoch")
     both[-1].locator_params("x", integer=True, min_n_ticks=1)
     return figure

@@ -43,16 +43,8 @@ def forest_figure(table: pd.DataFrame, label: str, chance: float) -> Figure:
         text = f"{row.score:.3f}{spread}".replace("-", "−")
         axes.text(1.03, height, text, transform=axes.get_yaxis_transform(), va="center", size=9)
     axes.axvline(chance, color=GREY, linestyle="--", linewidth=1)
-    axes.text(
-        chance,
-        1.01,
-        "Chance",
-        transform=axes.get_xaxis_transform(),
-        ha="center",
-        va="bottom",
-        color=GREY,
-        size=9,
-    )
+    top = axes.get_xaxis_transform()
+    axes.text(chance, 1.01, "Chance", transform=top, ha="center", va="bottom", color=GREY, size=9)
     axes.set_yticks(range(len(names)), names)
     axes.tick_params("y", length=0, pad=8)
     axes.spines["left"].set_visible(False)
@@ -61,10 +53,11 @@ def forest_figure(table: pd.DataFrame, label: str, chance: float) -> Figure:
 
 
 def _dots(axes: Any, scores: Array, height: int, low: float, colour: str, many: bool) -> None:
-    """Above the interval, which would hide them. Equal scores are one dot, with their area."""
+    """Draw scores above the interval, which would hide them. Equal ones share a larger dot."""
     values, counts = np.unique(np.maximum(scores, low).round(6), return_counts=True)
     area = min(20, 700 / len(scores), 130 / counts.max())
-    spread = 0.3 * ((0.5 + _GOLDEN * np.arange(len(values))) % 1 - 0.5) * (counts.max() < 5)
+    jitter = 0.3 if counts.max() < 5 else 0
+    spread = jitter * ((0.5 + _GOLDEN * np.arange(len(values))) % 1 - 0.5)
     style = {"color": colour, "alpha": 0.5, "lw": 0, "clip_on": False, "rasterized": many}
     axes.scatter(values, height - 0.36 + spread, np.maximum(area * counts, 2), **style)
 
@@ -80,7 +73,7 @@ def ranked_figure(table: pd.DataFrame, label: str, chance: float, plural: str) -
     axes.plot(ranks, table["score"], "o", ms=6 if named else 3, color=BLUE, mew=0, clip_on=False)
     axes.axhline(chance, color=GREY, linestyle="--", linewidth=1, label="Chance")
     if named:
-        axes.set_xticks(ranks, names, rotation=90 * turned, size=9)
+        axes.set_xticks(ranks, names, rotation=90 if turned else 0, size=9)
     limits = _limits(table["score"].to_numpy(float), chance)
     axes.set(xlim=(0.5 - 0.01 * len(ranks), 1.01 * len(ranks) + 0.5), ylim=limits, ylabel=label)
     axes.set_xlabel(plural if named else f"{plural}, ranked by score")
@@ -109,4 +102,4 @@ def _limits(values: Array, chance: float) -> tuple[float, float]:
     """An accuracy is shown from 0 to 1, unless all would then crowd at one end."""
     low, high = min(np.nanmin(values), 0), max(np.nanmax(values), chance)
     margin = 0.05 * (high - max(low, _LOWEST)) or 0.05
-    return max(low - margin * (not chance), _LOWEST), 1.0 if high > 0.5 else high + margin
+    return max(low if chance else low - margin, _LOWEST), 1.0 if high > 0.5 else high + margin

@@ -27,18 +27,16 @@ _DASHES = ("-", "--", ":", "-.")
 _HATCHES = ("", "////", "....", "xxxx")
 
 
-def colour(index: int) -> str:
-    return COLOURS[index % len(COLOURS)]
-
-
 def line(index: int) -> dict[str, Any]:
-    """Past eight classes, colours come round again with another dash."""
-    return {"color": colour(index), "linestyle": _DASHES[index // len(COLOURS) % len(_DASHES)]}
+    """The style of a class's curve. Past eight, colours come round again with another dash."""
+    lap, hue = divmod(index, len(COLOURS))
+    return {"color": COLOURS[hue], "linestyle": _DASHES[lap % len(_DASHES)]}
 
 
 def patch(index: int) -> dict[str, Any]:
-    hatch = _HATCHES[index // len(COLOURS) % len(_HATCHES)]
-    return {"facecolor": colour(index), "hatch": hatch, "edgecolor": "white", "linewidth": 0.5}
+    lap, hue = divmod(index, len(COLOURS))
+    hatch = _HATCHES[lap % len(_HATCHES)]
+    return {"facecolor": COLOURS[hue], "hatch": hatch, "edgecolor": "white", "linewidth": 0.5}
 
 
 def literal(text: object, most: int = 40) -> str:
@@ -58,7 +56,7 @@ def stand_ins(names: Sequence[str]) -> dict[str, str]:
 
 
 def class_legend(figure: Figure, handles: Sequence[Any], classes: Sequence[str]) -> None:
-    """In natural order. A figure that stands alone has no key, so numbers follow that order."""
+    """A legend in natural order. The stand-in numbers follow it, since it has no key to them."""
     order, shown = index_natsorted(classes), stand_ins(classes)
     labels = [literal(shown.get(classes[k], classes[k])) for k in order]
     figure.legend([handles[k] for k in order], labels, loc="outside right upper", frameon=False)
@@ -103,7 +101,7 @@ def box(
 
 
 def widest(labels: Iterable[str], size: float = 10) -> float:
-    """In inches."""
+    """The width of the widest label, in inches."""
     font = font_manager.get_font(font_manager.findfont("DejaVu Sans"))
     font.set_size(size, 72)
     # A letter that the font lacks is drawn by the browser, and is about as wide as W.
@@ -122,7 +120,7 @@ def place(figure: Figure, picture: Array, x: float, y: float, width: float, heig
 
 
 def write(figure: Figure, x: float, y: float, text: str, **style: Any) -> None:
-    """At a place in inches."""
+    """Put text at a place in inches."""
     across, up, _, _ = box(figure, x, y, 0, 0)
     figure.text(across, up, text, {"size": 9, "ha": "center", "va": "center"}, **style)
 
