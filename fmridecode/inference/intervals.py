@@ -14,12 +14,12 @@ _Z = 1.959964
 
 
 def jackknife_variance(left_out: Array) -> float:
-    """From the estimates without each unit in turn."""
+    """Leave-one-out jackknife variance, from the estimates without each unit in turn."""
     return float((len(left_out) - 1) * left_out.var())
 
 
 def t_reach(variance: float, n_units: int) -> float:
-    """With few units, a percentile bootstrap would be far too narrow."""
+    """Half the width of a t interval. With few units, a bootstrap would be far too narrow."""
     return float(stdtrit(n_units - 1, 0.975) * np.sqrt(variance))
 
 

@@ -69,7 +69,7 @@ def paired_differences(
 
 
 def outcome(interval: list[float] | None) -> str:
-    """Without an interval, nothing shows that a difference is more than noise."""
+    """Win, loss or tie. Without an interval, nothing shows that a lead is more than noise."""
     low, high = interval or (0, 0)
     return "win" if low > 0 else "loss" if high < 0 else "tie"
 
@@ -125,7 +125,7 @@ class _Test:
     def interval(
         self, whole: float, units: Array, events: Array, doubt: float = 0.0
     ) -> list[float] | None:
-        """A few units can agree by luck, so the spread between events sets a floor."""
+        """Jackknife t interval. A few units can agree by luck, so the events set a floor."""
         if self.n_units < 2:
             return None
         reach = max(

@@ -62,7 +62,7 @@ class Shuffler:
 
 @dataclass(frozen=True)
 class PermutationTest:
-    """Of the target's metric."""
+    """The observed value of the target's metric, and its values under permuted labels."""
 
     scheme: str
     observed: float
@@ -77,7 +77,7 @@ class PermutationTest:
 def fixed_test(
     predictions: pd.DataFrame, target: Target, count: int, seed: int
 ) -> PermutationTest | None:
-    """Of predictions that stay as they are. `None` if no label can move."""
+    """Permutation test with the predictions held fixed. `None` if no label can move."""
     y, answers = (target.encode(predictions[name]) for name in ("true", "predicted"))
     if (shuffler := Shuffler.of(predictions, y)) is None:
         return None
@@ -100,7 +100,7 @@ def retrained_test(
     seed: int,
     strata: Array | None = None,
 ) -> PermutationTest | None:
-    """A sample keeps its permuted label in every fold. `None` if a decoder cannot be retrained."""
+    """Permutation test with retraining, one labelling for all folds. `None` if impossible."""
     target, totals = samples.target, np.zeros(())
     if (shuffler := Shuffler.of(samples.table, samples.y, strata)) is None:
         return None
