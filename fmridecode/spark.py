@@ -61,7 +61,7 @@ def prepare(spark: SparkSession, runs: DataFrame, **options: Any) -> None:
         InputError: A run or a setting is at fault.
 
     Example:
-        >>> fd.spark.prepare(spark, runs)
+        >>> prepare(spark, runs)
     """
     preparation.prepare(load_settings(data=_manifest(runs, options), **options), spark)
 
@@ -82,7 +82,7 @@ def train(spark: SparkSession, runs: DataFrame, **options: Any) -> Frames:
         TrainingError: Training could not go on.
 
     Example:
-        >>> fd.spark.train(spark, runs, model="ridge", out="on-spark").metrics.count()
+        >>> train(spark, runs, model="ridge", out="on-spark").metrics.count()
     """
     result = decoding.train(_manifest(runs, options), spark=spark, **options)
     tables = (_metrics(result.metrics), result.predictions, result.history)
@@ -107,7 +107,7 @@ def evaluate(
         InputError: A run or a setting is at fault.
 
     Example:
-        >>> fd.spark.evaluate(spark, "lda", runs).predictions.count()
+        >>> evaluate(spark, "lda", runs).predictions.count()
     """
     scored = evaluation.evaluate(result, _manifest(runs, options), spark=spark, **options)
     return Frames(
@@ -133,7 +133,7 @@ def predict(
         InputError: A run or a setting is at fault.
 
     Example:
-        >>> fd.spark.predict(spark, "lda", runs.limit(1)).count()
+        >>> predict(spark, "lda", runs.limit(1)).count()
     """
     known = [name for name in ("bold", "confounds", "tr") if name in runs.columns]
     rows = [row.asDict() for row in runs.select(*known).collect()]

@@ -37,7 +37,8 @@ def run_example(function, made, **names):
     shutil.copytree(made, ".", dirs_exist_ok=True)
     examples = doctest.DocTestParser().get_examples(inspect.getdoc(function))
     assert any(f"{function.__name__}(" in example.source for example in examples)
-    exec("".join(example.source for example in examples), {"fd": fd, **names})
+    names |= {"fd": fd, function.__name__: function}
+    exec("".join(example.source for example in examples), names)
 
 
 @pytest.mark.slow
