@@ -18,6 +18,8 @@ from fmridecode.records import Array
 from fmridecode.samples.base import Samples
 from fmridecode.targets.base import Target
 
+# Of one output under one permutation. Past this, the folds are gone through again.
+_TALLIES_AT_ONCE = 2**17
 # What moves as a whole, and the exchangeability block that it stays in, from the finest.
 _SCHEMES = {
     "whole events within runs": (["run", "event"], "run"),
@@ -82,7 +84,7 @@ def fixed_test(
     if (shuffler := Shuffler.of(predictions, y)) is None:
         return None
     scores = np.empty(count + 1)
-    with progress("Permutations without retraining", count) as advance:
+    with progress("Permutations without retraining", count + 1) as advance:
         for number, labels in enumerate(itertools.chain([y], shuffler.shuffles(count, seed))):
             scores[number] = target.measure(_tally(target, labels, answers, y))[target.metric]
             advance()
@@ -101,24 +103,27 @@ def retrained_test(
     strata: Array | None = None,
 ) -> PermutationTest | None:
     """Permutation test with retraining, one labelling for all folds. `None` if impossible."""
-    target, totals = samples.target, np.zeros(())
+    target, scores = samples.target, []
     if (shuffler := Shuffler.of(samples.table, samples.y, strata)) is None:
         return None
-    with one_blas_thread(), progress("Permutations of all folds", count * len(folds)) as advance:
-        for fold in folds:
-            parts = samples.take(fold.known), samples.take(fold.test)
-            if (retrainer := decoders[fold.number].retrainer(*parts)) is None:
-                return None
-            train, test = fold.known[retrainer.train], fold.test[retrainer.test]
-            tallies = [
-                _tally(target, samples.y[test], retrainer.scores(samples.y[train]), samples.y)
-            ]
-            for y in shuffler.shuffles(count, seed):
-                tallies.append(_tally(target, y[test], retrainer.scores(y[train]), y))
-                advance()
-            totals = totals + np.array(tallies)
-    scores = target.measure(totals)[target.metric]
-    return PermutationTest(shuffler.scheme, float(scores[0]), scores[1:])
+    batch = 1 + _TALLIES_AT_ONCE // len(target.outputs)
+    steps = (count + len(range(0, count, batch))) * len(folds)
+    with one_blas_thread(), progress("Permutations of all folds", steps) as advance:
+        for start in range(0, count, batch):
+            totals = np.zeros(())
+            for fold in folds:
+                parts = samples.take(fold.known), samples.take(fold.test)
+                if (retrainer := decoders[fold.number].retrainer(*parts)) is None:
+                    return None
+                train, test = fold.known[retrainer.train], fold.test[retrainer.test]
+                shuffles, tallies = shuffler.shuffles(min(batch, count - start), seed, start), []
+                for y in itertools.chain([samples.y], shuffles):
+                    tallies.append(_tally(target, y[test], retrainer.scores(y[train]), y))
+                    advance()
+                totals = totals + np.array(tallies)
+            observed, *null = target.measure(totals)[target.metric]
+            scores.append(np.array(null))
+    return PermutationTest(shuffler.scheme, float(observed), np.concatenate(scores))
 
 
 def _tally(target: Target, y: Array, answers: Array, all_labels: Array) -> Array:

@@ -180,6 +180,14 @@ def test_batches_of_permutations_give_the_p_of_one(atlas, monkeypatch, model):
     pd.testing.assert_frame_equal(*(r.table("permutations") for r in (batched, whole)), atol=1e-3)
 
 
+def test_batches_of_retrained_permutations_give_the_null_of_one(monkeypatch):
+    whole = ridge(data := maps(), folds=3, permutations=25)
+    monkeypatch.setattr("fmridecode.inference.permutations._TALLIES_AT_ONCE", 14)
+    batched = ridge(data, folds=3, permutations=25)
+    assert batched.table("permutations").equals(whole.table("permutations"))
+    assert batched.metrics["permutation"] == whole.metrics["permutation"]
+
+
 def test_memory_does_not_grow_with_the_permutations(atlas):
     data, peaks = maps(classes=[f"c{k}" for k in range(20)], each=60), []
     for count in (1, 1024, 4096):
