@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import builtins
+import functools
 import hashlib
 import site
+import sys
 import sysconfig
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
+from nibabel.spatialimages import SpatialImage
 
 from fmridecode._runtime.files import sha256_of
 from fmridecode.config.models import ModelFile
-from fmridecode.runner.analysis import Analysis
+from fmridecode.runner.analysis import Analysis, OwnCode
 from fmridecode.study.study import Study
 
 _INSTALLED = (
@@ -23,6 +28,8 @@ _INSTALLED = (
     site.getusersitepackages(),
     str(Path(__file__).parents[1]),
 )
+# The digest of the user's code after a job has run it, and what it was before.
+_BEFORE_USE: dict[str, str] = {}
 
 
 def fingerprint(analysis: Analysis) -> dict[str, str]:
@@ -40,9 +47,24 @@ def fingerprint(analysis: Analysis) -> dict[str, str]:
         "samples": [study.samples.table.to_csv() for study in studies],
         "timing": [repr(run.timing) for run in runs],
         "confounds": [(r.confounds.values, r.confounds.censored, r.confounds.motion) for r in runs],
-        "code": (analysis.code.model, analysis.code.loader, file and sha256_of(file.path)),
+        "code": (_code_digest(analysis.code), file and sha256_of(file.path)),
     }
     return {name: digest(value) for name, value in (inputs | analysis.other_inputs()).items()}
+
+
+@contextmanager
+def side_effects_excused(code: OwnCode) -> Iterator[None]:
+    """What code does to itself as it runs, such as fitting a masker, is no edit in a notebook."""
+    before = _code_digest(code)
+    try:
+        yield
+    finally:
+        _BEFORE_USE[digest((code.model, code.loader))] = before
+
+
+def _code_digest(code: OwnCode) -> str:
+    now = digest((code.model, code.loader))
+    return _BEFORE_USE.get(now, now)
 
 
 def digest(value: Any, within: tuple[int, ...] = ()) -> str:
@@ -82,14 +104,39 @@ def _parts(value: Any) -> Any:
             file = getattr(value, "__file__", None)
             return value.__name__, file and _is_users(file) and sha256_of(Path(file))
         case type():
-            members = (member for base in value.__mro__ for member in vars(base).values())
-            return value.__qualname__, [m for m in members if isinstance(m, FunctionType)]
-        case Study():  # whose caches fill as it is used
+            own = (vars(base) for base in value.__mro__ if _is_users_class(base))
+            return value.__qualname__, [m for each in own for m in each.items() if _is_written(*m)]
+        case functools.cached_property():
+            return [value.func]
+        case MethodType():
+            return value.__func__, value.__self__
+        case property():
+            return [value.fget]
+        case SpatialImage():  # whose cache fills as it is used, as a study's do
+            return value.affine, np.asanyarray(value.dataobj)
+        case Study():
             return [repr(value)]
+    if hasattr(value, "__wrapped__"):  # a static method, or a cached function
+        return [value.__wrapped__]
     try:
-        return type(value), value.__reduce_ex__(4)[:3]
+        recipe = value.__reduce_ex__(4)
     except Exception:  # a lock, an open file or the like has no content to speak of
         return [type(value)]
+    if isinstance(recipe, str):
+        return [recipe]
+    return type(value), recipe[:3], [list(items) for items in recipe[3:5] if items]
+
+
+def _is_users_class(kind: type) -> bool:
+    """One from a notebook's cell has no file."""
+    is_built_in = getattr(builtins, kind.__name__, None) is kind
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return not is_built_in and _is_users(file or "")
+
+
+def _is_written(name: str, member: Any) -> bool:
+    """Whether a member of a class is from its body, and not Python's own bookkeeping."""
+    return isinstance(member, FunctionType) or not name.startswith(("__", "_abc_"))
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

@@ -19,7 +19,7 @@ from fmridecode.results.records import FORMAT_VERSION, JobRecord
 from fmridecode.runner import collective, spark
 from fmridecode.runner.analysis import Analysis, OwnCode
 from fmridecode.runner.distributed import gpus
-from fmridecode.runner.fingerprint import fingerprint
+from fmridecode.runner.fingerprint import fingerprint, side_effects_excused
 from fmridecode.runner.locks import owning
 from fmridecode.runner.resolution import as_begun, planned, stated_in_call
 from fmridecode.runner.tasks import Records, Task, own_tasks
@@ -63,6 +63,7 @@ class Runner:
         finished = self._resume(workspace) if workspace else None
         if settings.is_part_of_an_array and settings.strategy == "single":
             self._stack.enter_context(gpus.least_used())
+        self._stack.enter_context(side_effects_excused(self._code))
         analysis, unused = self._plan()
         tasks = own_tasks(analysis.tasks(), settings)
         session = self._stack.enter_context(spark.session(settings, self._spark))

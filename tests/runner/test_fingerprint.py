@@ -17,13 +17,19 @@ from tests.support.signals import block_study, ridge
 from tests.support.studies import SHAPE, write_image
 
 SCRIPT = """
-import threading
+import functools, threading
 import numpy as np
 WEIGHTS, NAMES, LOCK = np.arange(3), {"left", "right", "both"}, threading.Lock()
+@functools.cache
 def helper(x): return helper(x - 1) + 1 if x else 0
 class Scaled:
     def __init__(self, factor): self.factor = factor
-    def __call__(self, x): return x * self.factor
+    def __call__(self, x): return x * self.factor + self.LAG + self.bias() + self.gain
+    LAG = 7
+    @staticmethod
+    def bias(): return 0.25
+    @property
+    def gain(self): return 1.5
 def make(shift):
     scaled = Scaled(2)
     def loader(run, windows, power=1):
@@ -50,6 +56,9 @@ def loader_of(text):
         ('"both"', '"none"'),
         ("Scaled(2)", "Scaled(3)"),
         ("x * self", "x / self"),
+        ("LAG = 7", "LAG = 8"),
+        ("0.25", "0.5"),
+        ("1.5", "2.5"),
     ],
 )
 def test_an_edit_anywhere_that_a_loader_reaches(old, new):
@@ -81,6 +90,23 @@ def test_a_job_is_not_resumed_with_an_edited_loader():
     with pytest.raises(fd.InputError, match=r"has changed .* its code\."):
         ridge(**job, loader=loader_of(text.replace(":9", ":8")), resume=True)
     assert ridge(**job, loader=loader_of(text), resume=True).folds == [1, 2, 3]
+
+
+def test_what_a_loader_remembers_is_no_edit_but_the_users_change_is():
+    memo, columns = {}, [1, 2, 3]
+
+    def loader(run, windows):
+        values = memo.setdefault(run.name, run.cleaned_voxels())
+        return [values[window.volumes][:, columns] for window in windows]
+
+    job = {"data": block_study("d", "123"), "folds": 3, "out": "out", "loader": loader}
+    ridge(**job, fold=1)
+    ridge(**job, fold=2)
+    columns.append(4)
+    with pytest.raises(fd.InputError, match=r"its code\."):
+        ridge(**job, resume=True)
+    columns.pop()
+    assert len(memo) == 3 and ridge(**job, resume=True).folds == [1, 2, 3]
 
 
 def test_nor_with_an_edited_model_file(cli):
