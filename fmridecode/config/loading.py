@@ -16,7 +16,7 @@ from fmridecode.config.applicability import check_kind_of_sample
 from fmridecode.config.migration import format_of_result, migrated
 from fmridecode.config.models import ModelFile
 from fmridecode.config.panels import flag
-from fmridecode.config.relocation import relocated
+from fmridecode.config.relocation import relocated_result
 from fmridecode.config.settings import PATHS, FeedSettings, Group, Settings, idle_values
 from fmridecode.config.values import as_path
 from fmridecode.errors import InputError, did_you_mean
@@ -100,12 +100,12 @@ def _read(path: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from None
     values = {name.replace("-", "_"): value for name, value in content.items()}
+    if version := format_of_result(path):
+        values = relocated_result(migrated(values, version), path.parent)
     for name in PATHS & values.keys():
         values[name] = _beside(path, values[name])
     if isinstance(model := values.get("model"), str) and ModelFile.parse(model):
         values["model"] = str(_beside(path, model))
-    if version := format_of_result(path):
-        values = relocated(migrated(values, version), path.parent)
     checked(Settings, values, path)
     return values
 

@@ -1,29 +1,57 @@
-"""Finding a result's data again, after both were moved together."""
+"""Finding a job's files again, after they were moved together with its result."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote_to_bytes
 
 from fmridecode._runtime.progress import log
+from fmridecode._runtime.text import read_json
 from fmridecode.config.settings import PATHS
 from fmridecode.config.values import as_path
+from fmridecode.errors import InputError
+
+JOB = "job.json"
 
 
-def relocated(values: dict[str, Any], result: Path) -> dict[str, Any]:
-    """The recorded settings of a result, with each path that has gone sought near the result."""
-    return values | {name: _sought(values[name], result) for name in PATHS if values.get(name)}
+def ways_from(result: Path, values: Mapping[str, Any]) -> dict[str, str]:
+    """For each path among these settings, the way to it from the result, in URL escapes."""
+    ways = {}
+    for name in PATHS & values.keys():
+        for text in filter(None, _each(values[name])):
+            with suppress(ValueError):  # on Windows, there is none to another drive
+                ways[text] = quote(os.fsencode(os.path.relpath(as_path(text), result)))
+    return ways
 
 
-def _sought(recorded: Any, result: Path) -> Any:
-    """The longest ending of the path that exists in a folder above the result, nearest first."""
-    if isinstance(recorded, list):
-        return [_sought(each, result) for each in recorded]
-    if not isinstance(path := as_path(recorded), Path) or os.path.lexists(path):
-        return recorded
-    endings = (Path(*path.parts[start:]) for start in range(1, len(path.parts)))
-    places = (folder / ending for ending in endings for folder in result.absolute().parents)
-    if place := next(filter(os.path.exists, places), None):
-        log.warning("%s has gone, so %s is taken for it.", path, place)
-    return place or path
+def relocated(values: dict[str, Any], result: Path, ways: Mapping[str, str]) -> dict[str, Any]:
+    """Recorded settings, in which a path that has gone is sought by its way from the result."""
+
+    def sought(recorded: Any) -> Any:
+        if isinstance(recorded, list):
+            return list(map(sought, recorded))
+        if str(recorded) not in ways or os.path.lexists(as_path(recorded)):
+            return recorded
+        moved = os.path.abspath(result / os.fsdecode(unquote_to_bytes(ways[recorded])))
+        if not os.path.exists(moved):
+            return recorded
+        log.warning("%s has gone, so %s is taken for it.", recorded, moved)
+        return Path(moved)
+
+    return values | {name: sought(values[name]) for name in PATHS & values.keys()}
+
+
+def relocated_result(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The same for a finished result. One subject's lies two folders below that of its job."""
+    for result in (folder, folder.absolute().parent.parent):
+        with suppress(InputError):
+            return relocated(values, result, dict(read_json(result / JOB).get("ways", {})))
+    return values
+
+
+def _each(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

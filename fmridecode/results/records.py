@@ -60,6 +60,8 @@ class JobRecord(BaseModel):
     stated: dict[str, Any] = {}
     settings: dict[str, Any]
     fingerprint: dict[str, str] = {}
+    # From the result to each file that the settings name, for when both have moved.
+    ways: dict[str, str] = {}
 
 
 def data_record(studies: Sequence[Study], dropped: dict[str, int], space: Space) -> DataRecord:

@@ -42,7 +42,7 @@ def as_begun(ours: Settings, job: JobRecord, out: Path) -> Settings:
 
     Files may have moved, since the fingerprint tells whether they are the same.
     """
-    begun, given = validated(relocated(job.stated, out)), ours.given()
+    begun, given = validated(relocated(job.stated, out, job.ways)), ours.given()
     before = begun.outcome()
     fixed = before.keys() - PATHS
     require_same(

@@ -15,6 +15,7 @@ from fmridecode._runtime.inventory import files_in, free_aside, set_aside
 from fmridecode._runtime.privacy import restrict
 from fmridecode._runtime.text import require_content
 from fmridecode.config.loading import require_same
+from fmridecode.config.relocation import JOB, ways_from
 from fmridecode.config.settings import PATHS, Settings
 from fmridecode.errors import InputError, listed
 from fmridecode.results.folder import CONFIG, METRICS, UNFINISHED, command_of
@@ -24,8 +25,6 @@ from fmridecode.runner.analysis import Analysis
 from fmridecode.runner.locks import LOCK_PREFIX, alone_in
 from fmridecode.runner.tasks import RECORD_PREFIX
 
-_JOB = "job.json"
-
 
 def usual_out(question: type[Analysis], settings: Settings) -> Path:
     name = settings.task or (settings.data.stem if settings.data else "study")
@@ -34,7 +33,7 @@ def usual_out(question: type[Analysis], settings: Settings) -> Path:
 
 def last_unfinished(question: type[Analysis], settings: Settings) -> Path:
     earlier = itertools.takewhile(Path.exists, numbered(usual_out(question, settings)))
-    if not (unfinished := [out for out in earlier if (out / UNFINISHED / _JOB).exists()]):
+    if not (unfinished := [out for out in earlier if (out / UNFINISHED / JOB).exists()]):
         raise InputError(
             "There is no unfinished job in results/ to resume. Name its folder with --out."
         )
@@ -56,7 +55,7 @@ class Workspace:
 
     def job(self, finished: bool = False) -> JobRecord | None:
         """The job that is unfinished here, or the finished one, if it can be resumed."""
-        path = (self.out if finished else self.folder) / _JOB
+        path = (self.out if finished else self.folder) / JOB
         if not (finished or path.exists()):
             return None
         job = JobRecord(settings={})
@@ -88,7 +87,7 @@ class Workspace:
                 raise InputError(
                     f"{self.out} already exists and is not empty. Choose another --out{fix}."
                 )
-        elif any(self.folder.glob("[!.]*")) and not (self.folder / _JOB).exists():
+        elif any(self.folder.glob("[!.]*")) and not (self.folder / JOB).exists():
             raise InputError(f"{self.folder} is not a job of fmridecode's. Choose another --out.")
         elif not (overwrite or resume):
             raise InputError(
@@ -101,10 +100,12 @@ class Workspace:
         with alone_in(self.out):
             if not resume:
                 self._discard()
+            job.ways = ways_from(self.out, job.stated) | ways_from(self.out, job.settings)
             if earlier := self.job():
                 self.require_same_job(job, earlier)
-            else:
-                write_json(self.folder / _JOB, job.model_dump(mode="json"))
+                job = earlier.model_copy(update={"ways": earlier.ways | job.ways})
+            if job != earlier:  # it is new, or its files have moved
+                write_json(self.folder / JOB, job.model_dump(mode="json"))
                 restrict(self.folder, sources)
 
     def require_same_job(self, ours: JobRecord, earlier: JobRecord) -> None:
@@ -122,7 +123,7 @@ class Workspace:
 
     def discard_if_empty(self) -> bool:
         """After a failure before any work was saved, the same command should work again."""
-        if is_empty := self._files() == [_JOB]:
+        if is_empty := self._files() == [JOB]:
             self._discard()
         return is_empty
 
@@ -148,7 +149,7 @@ class Workspace:
 
     def _discard(self) -> None:
         """Give up an unfinished job. Files in its folder that no task writes are kept."""
-        ours = (_JOB, RECORD_PREFIX, *self.question.task_files)
+        ours = (JOB, RECORD_PREFIX, *self.question.task_files)
         others = [name for name in self._files() if not Path(name).name.startswith(ours)]
         set_aside(self.out, [f"{UNFINISHED}/{name}" for name in others], free_aside(self.out))
         publishing.discard(self.folder)

@@ -122,6 +122,22 @@ def test_evaluate_refuses_a_table_that_lost_its_last_row(name):
         fd.evaluate(folder)
 
 
+@pytest.mark.parametrize("within", [None, "subject"])
+def test_data_is_found_only_where_it_moved_with_its_result(within):
+    first = ridge(block_study("p/study", "1122"), within=within, out="p/results/one")
+    name = "results/one/by-subject/sub-1" if within else "results/one"
+    accuracy = fd.open_result(first.folder.parents[1] / name).accuracy
+    os.rename("p", "q")
+    assert fd.evaluate(f"q/{name}", report=False).metrics["test"]["accuracy"] == accuracy
+    shutil.rmtree("q/study")
+    block_study("q", "1122", seed=1)
+    with pytest.raises(fd.InputError, match=r"p/study/runs\.tsv does not exist"):
+        fd.evaluate(f"q/{name}")
+    block_study("q/study", "1122", seed=1)
+    with pytest.raises(fd.InputError, match="are not those"):
+        fd.evaluate(f"q/{name}")
+
+
 def test_a_used_study_takes_the_split_and_the_cache_of_the_call():
     data = block_study("d", "11", effect=0.1)
     study = fd.open_study(data, samples="lss", split="time")

@@ -109,7 +109,7 @@ def evaluate(
         log.warning("The model does not know %s, whose samples are left out.", listed(unknown))
     names = [run.name for run in study.runs]
     if data is None and not options.get("servers"):
-        names = [name for name in names if name in set(result.predictions["run"])]
+        names = _tested_runs(result, study)
     with on_spark.session(settings, spark) as session:
         task = partial(_reopened, str(result.folder), on_spark.shipped(study.settings))
         here = partial(_predict, result, study, loader)
@@ -155,6 +155,18 @@ def evaluate(
         if settings.report:
             write_evaluation_report(scratch, metrics, tested, result, study.settings)
     return Evaluation(folder, metrics, predictions)
+
+
+def _tested_runs(result: Result, study: Study) -> list[str]:
+    """The result's own test runs, unless other images have taken their place."""
+    own = study.only(result.predictions["run"])
+    recorded = {run["content"] for run in result.record["runs"]}
+    if own.runs and recorded.isdisjoint(own.take(np.arange(1)).prepare()):
+        raise InputError(
+            f"The images of {study.settings.data} are not those that {result.folder} tested. "
+            "To score them all the same, name them with --data."
+        )
+    return [run.name for run in own.runs]
 
 
 def _check_more_than_recognition(result: Result, data: Path | None) -> None:
