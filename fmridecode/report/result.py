@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from fmridecode._runtime.html_output import notebook_html
 from fmridecode._runtime.progress import stage
+from fmridecode._runtime.text import reading
 from fmridecode.errors import InputError, did_you_mean, listed
 from fmridecode.report import data_methods
 from fmridecode.report.methods_section import Methods
@@ -65,6 +66,7 @@ class ReportedResult(SavedResult):
         return {}
 
     @stage("Writing the report")
+    @reading()
     def write_report(self) -> Path:
         from fmridecode.report.page import write_page
 

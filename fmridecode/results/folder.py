@@ -17,7 +17,7 @@ from fmridecode._runtime.inventory import Inventory
 from fmridecode._runtime.text import reading, require_content
 from fmridecode.config.loading import load_settings
 from fmridecode.config.settings import Settings
-from fmridecode.errors import InputError, listed
+from fmridecode.errors import InputError
 from fmridecode.results.migration import Legacy, legacy_of, migrated_metrics
 from fmridecode.results.records import FORMAT_VERSION, DataRecord, Metrics, damaged, parsed
 from fmridecode.results.tables import load_table
@@ -101,7 +101,11 @@ class SavedResult:
     @cached_property
     def settings(self) -> Settings:
         """The settings of config.toml, as attributes."""
-        return load_settings(self.folder / CONFIG)
+        settings = load_settings(self.folder / CONFIG)
+        # It states every setting, and TOML puts tables last.
+        if "augment" not in settings.model_fields_set:
+            raise damaged(self.folder / CONFIG, "its last settings are missing")
+        return settings
 
     @cached_property
     def space(self) -> Any:
@@ -123,9 +127,7 @@ class SavedResult:
         self, name: str, columns: Collection[str] = (), rows: int | None = None
     ) -> pd.DataFrame:
         """NAME.tsv, unless it was cut short or lacks these columns or this number of rows."""
-        table = load_table(path := self.folder / f"{name}.tsv")
-        if missing := [column for column in columns if column not in table]:
-            raise damaged(path, f"it has no column {listed(missing, 3)}")
+        table = load_table(path := self.folder / f"{name}.tsv", columns)
         if rows not in (None, len(table)):
             raise damaged(path, f"it has {len(table):,} rows, and should have {rows:,}")
         if self._inventory.is_cut_short(f"{name}.tsv"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ import pandas as pd
 
 from fmridecode._runtime.files import cell_text, unguarded, write_cells
 from fmridecode._runtime.text import require_content
+from fmridecode.errors import listed
 from fmridecode.inference.folds import Fold
 from fmridecode.results.records import damaged
 
@@ -27,7 +28,8 @@ def save_table(path: Path, table: pd.DataFrame) -> None:
     write_cells(path, list(table.columns), zip(*columns, strict=True))
 
 
-def load_table(path: Path) -> pd.DataFrame:
+def load_table(path: Path, columns: Collection[str] = ()) -> pd.DataFrame:
+    """It must have the `columns`, with numbers in those that are not of names."""
     size = require_content(path)
     with path.open("rb") as stream:
         stream.seek(-min(size, 1), os.SEEK_END)
@@ -45,6 +47,12 @@ def load_table(path: Path) -> pd.DataFrame:
         )
     except ValueError as error:
         raise damaged(path, error) from None
+    if missing := [column for column in columns if column not in table]:
+        raise damaged(path, f"it has no column {listed(missing, 3)}")
+    for column in header.difference([*names, "vertex", "role"]):
+        is_text = len(table) and not pd.api.types.is_numeric_dtype(table[column])
+        if is_text and (column in columns or pd.to_numeric(table[column], "coerce").notna().any()):
+            raise damaged(path, f"its column {column} has text among its numbers")
     for name in names:
         guarded = {cell: unguarded(cell) for cell in table[name].unique() if cell.startswith("'")}
         table[name] = table[name].replace(guarded) if guarded else table[name]

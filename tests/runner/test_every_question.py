@@ -276,6 +276,17 @@ def test_a_table_that_is_cut_short_is_refused_by_name(ask, keeps_inventory):
         path.write_bytes(whole)
 
 
+def test_settings_that_are_cut_short_and_text_for_a_number_are_refused_by_name(ask):
+    folder = ask().folder
+    splits, config = folder / "splits.tsv", folder / "config.toml"
+    config.write_text(config.read_text().partition("smooth =")[0])
+    with pytest.raises(fd.InputError, match=r"config\.toml is damaged"):
+        fd.open_result(folder).write_report()
+    splits.write_text("fold\trun\n1\ta\nx\tb\n" + "1\ta\n" * 999)
+    with pytest.raises(fd.InputError, match=r"splits\.tsv is damaged .its column fold"):
+        fd.open_result(folder).table("splits")
+
+
 def test_a_record_that_lacks_an_entry_is_refused_by_name(ask):
     folder = ask().folder
     for name, keys in {"metrics.json": ("chance", "target"), "*[ay].json": ("runs",)}.items():

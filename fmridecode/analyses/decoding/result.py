@@ -95,7 +95,10 @@ class Result(ReportedResult):
         """A row per test sample, with its `fold`, `run`, `true`, `predicted` and `p_<class>`."""
         columns = ["fold", *SAMPLE_KEY, "true", "predicted", *(f"p_{c}" for c in self.classes)]
         table = self.table("predictions", columns, self.metrics["test"]["n"])
-        return table if self.classes else table.astype({"true": float, "predicted": float})
+        try:
+            return table if self.classes else table.astype({"true": float, "predicted": float})
+        except ValueError as error:
+            raise damaged(self.folder / "predictions.tsv", error) from None
 
     @cached_property
     def splits(self) -> pd.DataFrame:
