@@ -27,6 +27,8 @@ class Plan:
     rule: Rule
     dropped: dict[str, int]
     warnings: list[str]
+    # Whether some of its runs' windows were left out, as by a split by time.
+    cuts_runs_apart: bool = False
 
 
 def rule_of(settings: Settings) -> Rule:

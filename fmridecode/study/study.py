@@ -367,6 +367,8 @@ class Study:
                 "Many HCP subjects are twins or siblings. To keep them together, put HCP's "
                 "restricted table into the data's folder, or give it as --groups."
             )
+        if column := self.settings.target:
+            split.notes.extend(_unvarying_subjects(table["subject"], self.samples.y[:, 0], column))
         return split
 
     def sides(self, settings: SplitSettings, partial: bool = False) -> Sides:
@@ -377,7 +379,9 @@ class Study:
     def take(self, rows: Array, part: str | None = None) -> Study:
         """The study of these rows of the table."""
         windows = [self.windows[row] for row in rows]
-        return self.only({window.run for window in windows}, part).with_windows(windows)
+        whole = self.only({window.run for window in windows}, part)
+        is_cut = whole.plan.cuts_runs_apart or len(windows) < len(whole)
+        return whole.with_plan(replace(whole.plan, windows=windows, cuts_runs_apart=is_cut))
 
     def only(self, names: Collection[str], part: str | None = None) -> Study:
         """Keep some of the runs.
@@ -397,6 +401,11 @@ class Study:
 
     def restated(self) -> Settings:
         """Settings that open this study again, even if it is only a part of the one they named."""
+        if self.plan.cuts_runs_apart:
+            raise InputError(
+                "This study is a part of its runs, which no settings could record. Give the whole "
+                "study, with split='time' or with train_on and test_on."
+            )
         if len(self.runs) == len(self.voxel_source.runs):
             return self.settings
         return self.settings.replace(runs=[run.name for run in self.runs])
@@ -490,3 +499,15 @@ class Study:
         start_s, tr_s = np.array(table["run"].map(timing).tolist()).T
         first, count = table[["first_volume", "n_volumes"]].to_numpy().T
         return event_spans(table, (start_s + tr_s * np.array([first, first + count])).T)
+
+
+def _unvarying_subjects(subjects: pd.Series, values: Array, column: str) -> list[str]:
+    """A note on those whose target is constant, where that of the others varies."""
+    each = subjects.to_frame().assign(value=values).groupby("subject")["value"]
+    is_flat = each.nunique() == 1
+    if is_flat.all() or not len(flat := is_flat.index[is_flat & (each.size() > 1)]):
+        return []
+    return [
+        f"The {column} of subject {listed(flat, 5)} never varies, unlike the others'. If it was "
+        "not really measured, it lowers the score: leave them out with --exclude-subjects."
+    ]

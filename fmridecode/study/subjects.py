@@ -51,6 +51,7 @@ def each_subject(whole: Study, own_spaces: bool) -> Subjects:
     runs_of = defaultdict(list)
     for run in whole.runs:
         runs_of[run.subject].append(run)
+    _check_shared_classes(whole)
     for name, runs in runs_of.items():
         own_runs = [run.name for run in runs] if settings.runs else []
         try:
@@ -79,6 +80,17 @@ def _alone(whole: Study, runs: list[Run], settings: Settings, own_space: bool) -
         findings.problems.raise_any()
         source = type(source)(runs, settings, findings, space)
     return Study(source, make_plan(runs, whole.plan.rule, findings), settings=settings)
+
+
+def _check_shared_classes(whole: Study) -> None:
+    """Those who lack a class are skipped, which a few subjects' stray labels must not do to most."""
+    subjects = whole.samples.table.groupby("condition")["subject"].unique()
+    for name, holders in subjects.items() if whole.settings.target is None else ():
+        if len(holders) < len(whole.subjects) / 2 and len(subjects) > 2:
+            raise InputError(
+                f"Only subject {listed(holders, 5)} of {len(whole.subjects)} has the class '{name}'. "
+                "Leave it out with --conditions, or choose the subjects with --subjects."
+            )
 
 
 def _check_labels(study: Study, whole: Study) -> None:

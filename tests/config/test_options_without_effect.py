@@ -66,10 +66,10 @@ def test_a_results_own_settings_raise_no_warning():
 def test_the_functions_that_use_a_model_name_theirs_too(caplog):
     result = ridge(block_study("d", "123"), folds=3)
     fd.evaluate(result, epochs=3, batch_size=4, resolution=6, smooth=0, report=False)
-    fd.explain(result, out="elsewhere")
-    fd.predict(result, "d/0.nii", folds=2)
+    fd.explain(result, out="elsewhere", model="lda")
+    fd.predict(result, "d/0.nii", folds=2, strategy="mirrored")
     named = [m.split()[2] for m in caplog.messages if "has no effect" in m]
-    assert named == ["resolution", "epochs", "batch_size", "out", "folds"]
+    assert named == ["resolution", "epochs", "batch_size", "model", "out", "folds", "strategy"]
     assert not Path("elsewhere").exists()
 
 

@@ -53,6 +53,30 @@ def test_a_subject_whose_target_never_varies_is_skipped_and_named(atlas):
         assert list(skipped) == ["4"] and "never varies" in skipped["4"]
 
 
+def test_a_pooled_analysis_names_that_subject(atlas):
+    data = maps(subjects="1234", rating=lambda subject, x: 3 if subject == "4" else x)
+    regions = fd.rois(data, atlas=atlas, target="rating", permutations=0, **QUIET)
+    for result in (regions, ridge(data, target="rating", folds=4)):
+        assert "rating of subject 4 never varies" in " ".join(result.metrics["warnings"])
+
+
+def test_one_subjects_stray_class_does_not_skip_the_others():
+    table = pd.read_csv(data := maps(subjects="1234"), sep="\t")
+    table.loc[[36, 40, 44], "condition"] = "c"
+    table.to_csv(data, sep="\t", index=False)
+    with pytest.raises(fd.InputError, match="Only subject 4 of 4 has the class 'c'"):
+        ridge(data, within="subject")
+    assert ridge(data, within="subject", conditions="a,b").metrics["group"]["n"] == 4
+
+
+def test_a_part_of_runs_is_never_widened_to_the_whole_runs():
+    result = ridge(data := block_study("d", "123"))
+    train, _, test = fd.open_study(data).split(by="time")
+    for use in (lambda: ridge(train, within="subject"), lambda: fd.evaluate(result, test)):
+        with pytest.raises(fd.InputError, match="a part of its runs"):
+            use()
+
+
 @pytest.mark.parametrize("within", [None, "subject"])
 def test_an_offset_changes_neither_r_nor_p(atlas, within):
     def figures(offset):

@@ -14,6 +14,7 @@ from fmridecode.analyses.decoding.transfer import register_layers
 from fmridecode.config.applicability import unused_options
 from fmridecode.config.commands import EVALUATE, EXPLAIN, PREDICT, SPARK, STUDY, names_taken
 from fmridecode.config.loading import inherit, load_settings
+from fmridecode.config.models import ModelFile
 from fmridecode.config.settings import (
     SHAPING,
     SPACE_SETTINGS,
@@ -59,12 +60,18 @@ def settings_for(result: Result, data: Data, options: dict[str, Any], command: s
     """The result's settings under the user's, but for its `model`, which may name code."""
     taken = names_taken(_OPTIONS[command]) - set(SPACE_SETTINGS)
     is_net = result.record["decoder"]["kind"] == "neural"
-    for warning in unused_options(load_settings(**options), command, taken, is_net, refuse=False):
+    stated = load_settings(**options)
+    # These two are taken only for a file of layers, and for Spark.
+    if not ModelFile.parse(stated.model) and stated.model != result.settings.model:
+        taken -= {"model"}
+    if stated.strategy != "spark":
+        taken -= {"strategy"}
+    for warning in unused_options(stated, command, taken, is_net, refuse=False):
         log.warning("%s", warning)
     if isinstance(data, Study):
         groups = (SourceSettings, WindowSettings, CleaningSettings, FeedSettings, CacheSettings)
-        stated = {k: v for k, v in data.restated().given().items() if k in names_of(*groups)}
-        options, data = stated | options, None
+        own = {k: v for k, v in data.restated().given().items() if k in names_of(*groups)}
+        options, data = own | options, None
     given, trained = load_settings(**with_source(data, options)), result.settings
     base = trained.values(WindowSettings, CleaningSettings) | trained.model_dump(
         include={"batch_size"}
