@@ -76,8 +76,8 @@ def traits_of(model: str) -> Architecture:
 
 
 def architecture_of(model: str) -> Architecture:
-    if (found := traits_of(model)).builder:
-        return found
+    if (architecture := traits_of(model)).builder:
+        return architecture
     if model in (FROM_PYTHON, TRANSFERRED):
         raise InputError(
             "These settings are of a model that came from its user's own code. Give it again, "

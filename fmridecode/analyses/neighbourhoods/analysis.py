@@ -138,7 +138,7 @@ class NeighbourhoodAnalysis(Analysis):
         if not self.has_own_spaces:
             study.space.save_mask(folder)
             tasks = [self.tasks_of(name) for name in self.studies]
-            scores.test = group_test(scores, _mean_null(tasks, records), self.settings)
+            scores.test = group_test(scores, _mean_null(tasks, records), self.settings.seed)
         own, test = self._outputs(scores, records, folder), scores.test
         parts = [(self.studies[name].samples.table, s.folds) for name, s in self.splits.items()]
         tables = {"splits": splits_table(parts), **own.tables}

@@ -10,7 +10,6 @@ import numpy as np
 
 from fmridecode.analyses.neighbourhoods.labellings import TESTED, FoldedLabels
 from fmridecode.analyses.neighbourhoods.result import TestRecord
-from fmridecode.config.settings import Settings
 from fmridecode.inference.corrections import ALPHA, CorrectedTest, maximum_statistic
 from fmridecode.inference.group_tests import sign_flip_null
 from fmridecode.records import Array
@@ -73,7 +72,7 @@ class GroupScores:
 
 
 def group_test(
-    scores: GroupScores, permuted: Iterable[Iterable[Array]], settings: Settings
+    scores: GroupScores, permuted: Iterable[Iterable[Array]], seed: int
 ) -> GroupTest | None:
     """A permutation test if every study has one; else sign flips, if there are several studies."""
     shufflers = [labels.shuffler for labels in scores.labels]
@@ -83,7 +82,7 @@ def group_test(
         schemes = " or ".join(dict.fromkeys(own.scheme for own in shufflers if own))
         about = {
             "name": f"permutations of the labels of {schemes}, with retraining",
-            "n": settings.permutations,
+            "n": len(corrected.maxima) - 1,
             "null": "The labels are exchangeable: they are unrelated to the data in every "
             "subject. So an effect shows that some carry information, not that most do.",
             "highest": float(corrected.maxima[0]),
@@ -91,7 +90,7 @@ def group_test(
         }
     elif len(shufflers) > 1:
         gains = scores.of_studies(scores.tested) - scores.target.chance
-        corrected = maximum_statistic(sign_flip_null(gains, settings.seed))
+        corrected = maximum_statistic(sign_flip_null(gains, seed))
         about = {
             "name": "sign flips of the subjects' scores minus chance, in a t-test",
             "n": len(corrected.maxima),

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fmridecode._runtime.text import reading, require_content, require_utf8
 from fmridecode.config.presets import presets
-from fmridecode.config.settings import Settings
+from fmridecode.config.settings import Settings, SourceSettings
 from fmridecode.errors import InputError, listed
 from fmridecode.records import Event, Run, Timing
 from fmridecode.sources.confounds.regressors import needs_file, read_confounds
@@ -180,7 +180,7 @@ def read_run(files: RunFiles, settings: Settings, findings: Findings) -> list[Ru
     return runs
 
 
-def _usable(runs: list[Run], settings: Settings, findings: Findings) -> list[Run]:
+def _usable(runs: list[Run], settings: SourceSettings, findings: Findings) -> list[Run]:
     usable = []
     for run in runs:
         if settings.tasks_as_classes and run.task is None:
