@@ -83,13 +83,13 @@ def _alone(whole: Study, runs: list[Run], settings: Settings, own_space: bool) -
 
 
 def _check_shared_classes(whole: Study) -> None:
-    """Those who lack a class are skipped, which a few subjects' stray labels must not do to most."""
+    """Those who lack a class are skipped, which a few stray labels must not do to most."""
     subjects = whole.samples.table.groupby("condition")["subject"].unique()
     for name, holders in subjects.items() if whole.settings.target is None else ():
         if len(holders) < len(whole.subjects) / 2 and len(subjects) > 2:
             raise InputError(
-                f"Only subject {listed(holders, 5)} of {len(whole.subjects)} has the class '{name}'. "
-                "Leave it out with --conditions, or choose the subjects with --subjects."
+                f"Only subject {listed(holders, 5)} of {len(whole.subjects)} has the class "
+                f"'{name}'. Leave it out with --conditions, or choose the subjects with --subjects."
             )
 
 

@@ -160,8 +160,8 @@ def evaluate(
 def _tested_runs(result: Result, study: Study) -> list[str]:
     """The result's own test runs, unless other images have taken their place."""
     own = study.only(result.predictions["run"])
-    recorded = {run["content"] for run in result.record["runs"]}
-    if own.runs and recorded.isdisjoint(own.take(np.arange(1)).prepare()):
+    recorded = {part for run in result.record["runs"] for part in run["content"].split("+")}
+    if own.runs and recorded.isdisjoint(own.take(np.arange(1)).prepare()[0].split("+")):
         raise InputError(
             f"The images of {study.settings.data} are not those that {result.folder} tested. "
             "To score them all the same, name them with --data."
