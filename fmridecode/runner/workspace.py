@@ -116,8 +116,9 @@ class Workspace:
         require_same(ours.settings, earlier.settings, ours.settings.keys() - PATHS, conflict, fix)
         names = ours.fingerprint | earlier.fingerprint
         if changed := [n for n in names if ours.fingerprint.get(n) != earlier.fingerprint.get(n)]:
+            what = "code" if changed == ["code"] else "data"
             raise InputError(
-                f"The data or code has changed since the job in {self.out} began: its "
+                f"The {what} has changed since the job in {self.out} began: its "
                 f"{listed(changed)}. Restore that, or {self._way_to_start_again}."
             )
 

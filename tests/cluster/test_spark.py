@@ -17,7 +17,7 @@ def test_a_lost_worker_ends_the_job_and_resume_finishes_it(haxby, same_weights):
     with started(*command) as job:
         read_until(job, "epoch 2/")
         everyone = job.children(recursive=True)
-        descendants(job, "jobs.worker", "worker", "1")[0].kill()
+        descendants(job, "decoding.worker", "worker", "1")[0].kill()
         err = job.communicate(timeout=120)[1]
         assert job.returncode == 1
         assert "--resume" in err and "Traceback" not in err

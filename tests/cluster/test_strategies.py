@@ -40,7 +40,7 @@ def test_a_lost_worker_ends_the_job_and_resume_finishes_it(cli, haxby, same_weig
     with started(*repeat(haxby, "multi-worker")) as job:
         read_until(job, "epoch 2/")
         everyone = job.children(recursive=True)
-        descendants(job, "jobs.worker", "worker", "1")[0].kill()
+        descendants(job, "decoding.worker", "worker", "1")[0].kill()
         err = job.communicate(timeout=120)[1]
         assert job.returncode == 1
         assert "Lost worker 1" in err and "--resume" in err and "Traceback" not in err
@@ -59,7 +59,7 @@ def test_parameter_servers_carry_on_without_a_worker(haxby):
     with started(*repeat(haxby, "parameter-server")) as job:
         read_until(job, "epoch 2/")
         everyone = job.children(recursive=True)
-        descendants(job, "jobs.worker", "worker", "1")[0].kill()
+        descendants(job, "decoding.worker", "worker", "1")[0].kill()
         err = job.communicate(timeout=400)[1]
         assert job.returncode == 0, err
         assert "Lost worker 1" in err

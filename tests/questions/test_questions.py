@@ -95,7 +95,7 @@ def test_within_resumes_compares_explains_and_is_replaced(people, quick, cli, mo
     assert cli("explain", "out").status == 0 and Path("out/by-subject/sub-02/maps").is_dir()
     quick(people, out="out", overwrite=True, **RIDGE)
     assert not Path("out/by-subject").exists() and not fd.open_result("out").subjects
-    assert cli(*command, "--fold", 1, "--out", "o").refused("--within", "--fold")
+    assert cli(*command, "--strategy", "mirrored", "--out", "o").refused("mirrored", "--shard")
     assert cli(*command, "--split", "subject").refused("--within", "--split subject")
     assert cli(*command, "--runs", 1).refused("No subject", "at least 2 runs")
 
