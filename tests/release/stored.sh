@@ -15,6 +15,7 @@ cp "$from/tfMRI_EMOTION_RL.nii.gz" run/bold.nii.gz
 cp "$from/Movement_Regressors.txt" run
 fmridecode predict result run/bold.nii.gz --confounds run/Movement_Regressors.txt --out decoded
 # Drop what is large and can be made again, and what names this machine.
+rm {result,lda}/job.json
 rm -r data result/{figures,report.html,methods.md,references.bib,tensorboard} decoded/decoding.{png,json}
 sed -i 's|^data = .*|data = "../store"|' {result,lda}/config.toml
 bash "$here/kinds.sh" kinds
