@@ -557,9 +557,15 @@ class ExecutionSettings(CacheSettings, FeedSettings):
     def is_part_of_an_array(self) -> bool:
         return self.fold is not None or self.shard is not None
 
+    @property
+    def shard_numbers(self) -> tuple[int, int]:
+        """I and N of `shard`. A whole job is 1 of 1."""
+        index, count = map(int, (self.shard or "1/1").split("/"))
+        return index, count
+
     def own_share(self, items: Sequence[T]) -> Sequence[T]:
         """The consecutive items that fall to `shard`; without one, all of them."""
-        index, count = map(int, (self.shard or "1/1").split("/"))
+        index, count = self.shard_numbers
         start, stop = (math.ceil(len(items) * edge / count) for edge in (index - 1, index))
         return items[start:stop]
 

@@ -10,6 +10,7 @@ from urllib.parse import unquote_to_bytes
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
+from fmridecode._runtime.text import escaped
 from fmridecode.config.models import ModelFile
 
 
@@ -87,7 +88,7 @@ def as_path(value: Any) -> Any:
 
 def _as_text(path: Path) -> str:
     """TOML and JSON cannot hold a name that is not UTF-8, as on old file servers."""
-    return path.as_uri() if re.search("[\udc80-\udcff]", str(path)) else str(path)
+    return str(path) if escaped(str(path)) == str(path) else path.as_uri()
 
 
 def _shard(text: str) -> str:

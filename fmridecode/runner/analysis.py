@@ -13,7 +13,8 @@ import pandas as pd
 from fmridecode._runtime.files import write_json, write_text
 from fmridecode.config.commands import RUNNING, STUDY, Choice
 from fmridecode.config.loading import to_toml
-from fmridecode.config.settings import Settings
+from fmridecode.config.models import CLASSICAL
+from fmridecode.config.settings import NetSettings, Settings
 from fmridecode.report.result import ReportedResult
 from fmridecode.results.folder import CONFIG, METRICS
 from fmridecode.results.records import FORMAT_VERSION, DataRecord, data_record
@@ -29,6 +30,10 @@ class OwnCode:
 
     model: Any = None
     loader: Loader | None = None
+
+    def is_net(self, settings: NetSettings) -> bool:
+        """Whether the decoder is a net, and not a classical one or a scikit-learn estimator."""
+        return settings.model not in CLASSICAL and not hasattr(self.model, "get_params")
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def owning(out: Path, settings: ExecutionSettings, is_new: bool = False) -> Iter
 
     Folders that were made for the job, as `out` is if it `is_new`, go again if they stay empty.
     """
-    index, _, count = (settings.shard or "").partition("/")
+    index, count = settings.shard_numbers
     array = f"shard-of-{count}" if settings.shard else "fold" if settings.fold else "job"
     own = out / f"{LOCK_PREFIX}{array}-{settings.fold or index}"
     created = [out] if is_new else [f for f in (out, *out.parents) if not os.path.exists(f)]

@@ -11,7 +11,7 @@ from typing import Any
 from fmridecode.config.applicability import unused_options
 from fmridecode.config.commands import names_taken
 from fmridecode.config.loading import load_settings, require_same, validated
-from fmridecode.config.models import CLASSICAL, FROM_PYTHON, ModelFile
+from fmridecode.config.models import FROM_PYTHON, ModelFile
 from fmridecode.config.relocation import relocated
 from fmridecode.config.settings import PATHS, Settings
 from fmridecode.errors import InputError
@@ -63,6 +63,6 @@ def planned(
     """The analysis, and a warning for each option that has no effect on it."""
     settings = question.with_defaults(stated)
     study = study.under(with_options(study, settings)) if study else question.open_study(settings)
-    is_net = study.settings.model not in CLASSICAL and not hasattr(code.model, "get_params")
+    is_net = code.is_net(study.settings)
     unused = unused_options(study.settings, question.command, names_taken(question.options), is_net)
     return question.plan(study, code), unused

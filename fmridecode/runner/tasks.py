@@ -92,7 +92,7 @@ def own_tasks(tasks: Sequence[Task], settings: Settings) -> Sequence[Task]:
     if settings.shard is None:
         return tasks
     subjects = list(dict.fromkeys(task.subject for task in tasks if task.subject is not None))
-    if len(subjects) < int(settings.shard.partition("/")[2]):
+    if len(subjects) < settings.shard_numbers[1]:
         return settings.own_share([task for task in tasks if task.phase == 0])
     chosen = set(settings.own_share(subjects))
     return [task for task in tasks if task.subject in chosen]

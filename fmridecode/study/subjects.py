@@ -44,10 +44,15 @@ def cross_validated(settings: Settings) -> Settings:
     return settings.replace(split=split, folds=folds, within=None)
 
 
+def folding_of(settings: Settings) -> SplitSettings:
+    """The split under which every sample is tested, and none is held back for validation."""
+    return cross_validated(settings).group(SplitSettings, validation_share=0)
+
+
 def each_subject(whole: Study, own_spaces: bool) -> Subjects:
     """Divide a study that has been read once. With `own_spaces`, each gets a mask and a grid."""
     settings, subjects = cross_validated(whole.restated()), Subjects({}, {}, {})
-    folding = settings.group(SplitSettings, validation_share=0)
+    folding = folding_of(settings)
     runs_of = defaultdict(list)
     for run in whole.runs:
         runs_of[run.subject].append(run)

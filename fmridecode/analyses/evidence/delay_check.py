@@ -15,7 +15,7 @@ import numpy as np
 
 from fmridecode._runtime.progress import stage
 from fmridecode.analyses.evidence.hrf_delay import NEAR_PEAK, Alignment, averaging, evenly_spaced
-from fmridecode.config.settings import Settings, SplitSettings
+from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError
 from fmridecode.inference.folds import Split
 from fmridecode.records import Array, Event, Run
@@ -24,7 +24,7 @@ from fmridecode.samples.plan import USUAL_DELAY_S
 from fmridecode.samples.windows import class_events
 from fmridecode.study.loaded_run import stored_rows
 from fmridecode.study.study import Study
-from fmridecode.study.subjects import Subjects, each_subject
+from fmridecode.study.subjects import Subjects, each_subject, folding_of
 from fmridecode.study.variants import at_delay
 
 _DELAYS_S = (-6.0, -4.0, -2.0, 0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 10.0, 12.0, 14.0, 16.0)
@@ -102,8 +102,7 @@ def subjects_at_default_delay(whole: Study, own_spaces: bool) -> tuple[Study, Su
     for name, own in subjects.studies.items():
         subjects.studies[name] = shifted = at_delay(own, delay_s)
         if shifted.plan is not own.plan:
-            folding = own.settings.group(SplitSettings, validation_share=0)
-            subjects.splits[name] = shifted.make_split(folding)
+            subjects.splits[name] = shifted.make_split(folding_of(own.settings))
     return at_delay(whole, delay_s), subjects
 
 

@@ -23,7 +23,7 @@ from fmridecode.analyses.neighbourhoods.result import LocalResult
 from fmridecode.analyses.neighbourhoods.ridge import BatchedRidge
 from fmridecode.analyses.neighbourhoods.scores import GroupScores, group_test
 from fmridecode.config.models import CLASSICAL
-from fmridecode.config.settings import Settings, SplitSettings
+from fmridecode.config.settings import Settings
 from fmridecode.decoders.catalogue import decoder_for
 from fmridecode.errors import InputError, counted, listed
 from fmridecode.inference.folds import Split
@@ -35,7 +35,7 @@ from fmridecode.sources.registration import why_unregistered
 from fmridecode.spaces.base import Space
 from fmridecode.spaces.building import share_an_axis
 from fmridecode.study.study import Study
-from fmridecode.study.subjects import cross_validated
+from fmridecode.study.subjects import folding_of
 
 # Each task holds only so many permutations, so memory does not grow with their number.
 PERMUTATIONS_PER_TASK = 1024
@@ -62,7 +62,7 @@ class NeighbourhoodAnalysis(Analysis):
             self.studies, self.splits = subjects.studies, subjects.splits
             self.skipped, doubts = subjects.skipped, doubts + subjects.warnings
         else:
-            folding = cross_validated(settings).group(SplitSettings, validation_share=0)
+            folding = folding_of(settings)
             study, self.splits[None] = at_default_delay(study, lambda cut: cut.make_split(folding))
             super().__init__(study, code)
         # Only the last of each is kept: a whole brain's take 100 MB, and tasks come in order.
@@ -202,7 +202,7 @@ class NeighbourhoodAnalysis(Analysis):
         return [warning], has_own_spaces
 
     def _check_options(self, settings: Settings, code: OwnCode) -> None:
-        if not (settings.model in CLASSICAL or hasattr(code.model, "get_params")):
+        if code.is_net(settings):
             raise InputError(
                 f"`{self.command}` fits many small decoders, and no net. Choose --model from "
                 f"{listed(CLASSICAL)}, or give a scikit-learn estimator from Python."
