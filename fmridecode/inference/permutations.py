@@ -83,10 +83,10 @@ def fixed_test(
     y, answers = (target.encode(predictions[name]) for name in ("true", "predicted"))
     if (shuffler := Shuffler.of(predictions, y)) is None:
         return None
-    scores = np.empty(count + 1)
+    scores, origin = np.empty(count + 1), target.origin(y)
     with progress("Permutations without retraining", count + 1) as advance:
         for number, labels in enumerate(itertools.chain([y], shuffler.shuffles(count, seed))):
-            scores[number] = target.measure(_tally(target, labels, answers, y))[target.metric]
+            scores[number] = target.measure(_tally(target, labels, answers, origin))[target.metric]
             advance()
     factor = variance_factor(predictions)
     # Without retraining, this null lacks the spread that folds get from training on each other.
@@ -106,6 +106,8 @@ def retrained_test(
     target, scores = samples.target, []
     if (shuffler := Shuffler.of(samples.table, samples.y, strata)) is None:
         return None
+    # The tallies of different folds add up only if they have one origin.
+    origin = target.origin(samples.y)
     batch = 1 + _TALLIES_AT_ONCE // len(target.outputs)
     steps = (count + len(range(0, count, batch))) * len(folds)
     with one_blas_thread(), progress("Permutations of all folds", steps) as advance:
@@ -118,7 +120,7 @@ def retrained_test(
                 train, test = fold.known[retrainer.train], fold.test[retrainer.test]
                 shuffles, tallies = shuffler.shuffles(min(batch, count - start), seed, start), []
                 for y in itertools.chain([samples.y], shuffles):
-                    tallies.append(_tally(target, y[test], retrainer.scores(y[train]), y))
+                    tallies.append(_tally(target, y[test], retrainer.scores(y[train]), origin))
                     advance()
                 totals = totals + np.array(tallies)
             observed, *null = target.measure(totals)[target.metric]
@@ -126,6 +128,5 @@ def retrained_test(
     return PermutationTest(shuffler.scheme, float(observed), np.concatenate(scores))
 
 
-def _tally(target: Target, y: Array, answers: Array, all_labels: Array) -> Array:
-    """The tallies of different folds add up only if they have one origin."""
-    return target.tally(y, answers, np.zeros(len(y), int), target.origin(all_labels))[0]
+def _tally(target: Target, y: Array, answers: Array, origin: float) -> Array:
+    return target.tally(y, answers, np.zeros(len(y), int), origin)[0]
