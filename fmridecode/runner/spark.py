@@ -90,10 +90,8 @@ def prepare(spark: Any, studies: Sequence[Study], reopen: Callable[[], Sequence[
 def train_together(spark: Any, orders: launching.Orders) -> None:
     """A barrier stage starts all workers together, and lets them swap their addresses."""
     context, settings = spark.sparkContext, orders.settings
-    count, is_local = (
-        settings.workers or context.defaultParallelism,
-        context.master.startswith("local"),
-    )
+    count = settings.workers or context.defaultParallelism
+    is_local = context.master.startswith("local")
     if is_local and count > context.defaultParallelism:
         raise InputError(f"{context.master} cannot run {count} workers at once. Lower --workers.")
     orders = replace(orders, settings=settings.replace(cache=Cache.of(settings).root))

@@ -109,10 +109,8 @@ class Workspace:
                 restrict(self.folder, sources)
 
     def require_same_job(self, ours: JobRecord, earlier: JobRecord) -> None:
-        conflict, fix = (
-            f"The job in {self.out} has other settings",
-            "Give all its jobs one command.",
-        )
+        conflict = f"The job in {self.out} has other settings"
+        fix = "Give all its jobs one command."
         require_same(ours.settings, earlier.settings, ours.settings.keys() - PATHS, conflict, fix)
         names = ours.fingerprint | earlier.fingerprint
         if changed := [n for n in names if ours.fingerprint.get(n) != earlier.fingerprint.get(n)]:

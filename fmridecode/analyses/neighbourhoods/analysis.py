@@ -112,10 +112,8 @@ class NeighbourhoodAnalysis(Analysis):
         )
 
     def run(self, task: Task, records: Records) -> BlockRecord:
-        fitter, keeps_scores = (
-            self._fitter(task.subject, task.draw),
-            self.keeps_scores and not task.draw,
-        )
+        fitter = self._fitter(task.subject, task.draw)
+        keeps_scores = self.keeps_scores and not task.draw
         # Other decoders have threads of their own.
         is_batched = isinstance(fitter, BatchedRidge)
         threads = (self.settings.threads or resources.default_threads()) if is_batched else 1

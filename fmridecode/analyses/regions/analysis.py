@@ -49,10 +49,8 @@ class RegionAnalysis(NeighbourhoodAnalysis):
     def _neighbourhoods_in(self, space: Space) -> Neighbourhoods:
         assert self.settings.atlas is not None
         regions = regions_in(space, self.settings.atlas, findings := Findings())
-        features, ends = (
-            np.concatenate([*regions.values()]),
-            np.cumsum([0, *map(len, regions.values())]),
-        )
+        features = np.concatenate([*regions.values()])
+        ends = np.cumsum([0, *map(len, regions.values())])
         shape = (len(regions), space.n_features)
         members = sparse.csr_array((np.ones(len(features), bool), features, ends), shape=shape)
         return Neighbourhoods(space, members, list(regions), findings.warnings)
@@ -102,10 +100,8 @@ class RegionAnalysis(NeighbourhoodAnalysis):
                 mean_interval(own, measure.range)
                 for own in scores.of_studies(scores.tested).tolist()
             ]
-        test, families = (
-            labels.samples.take(labels.test),
-            {r.name: r.group for r in self.study.runs},
-        )
+        test = labels.samples.take(labels.test)
+        families = {r.name: r.group for r in self.study.runs}
         tables = (
             prediction_table(None, test, target.answers(own)).assign(fold=labels.fold_of_test)
             for block in self.blocks_of(self.first, records)

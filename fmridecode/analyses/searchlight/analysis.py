@@ -122,11 +122,9 @@ class SearchlightAnalysis(NeighbourhoodAnalysis):
 
     def _estimated_time(self) -> timedelta:
         """From one searchlight of the usual size, with and without a few permutations."""
-        spheres, labels, count = (
-            self.neighbourhoods,
-            self.labels[self.first],
-            self.settings.permutations,
-        )
+        spheres = self.neighbourhoods
+        labels = self.labels[self.first]
+        count = self.settings.permutations
         usual = spheres.members[[np.argsort(spheres.sizes)[len(spheres) // 2]]].indices
         rows = np.concatenate([chunk[:, usual] for chunk in labels.samples.means()]).T[None]
         seconds = []
