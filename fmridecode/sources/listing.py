@@ -42,6 +42,8 @@ class RunFiles:
     session: str | None = None
     run_label: str | None = None
     group: str | None = None
+    # A manifest's further columns, such as the site, which each of the run's events gets.
+    columns: Mapping[str, str] = field(default_factory=dict, compare=False)
     # Which version of the acquisition this is, such as its space. All runs must agree.
     variant: str = ""
     # A fault of this run alone. It counts only if the run is selected.

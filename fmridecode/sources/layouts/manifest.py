@@ -29,13 +29,14 @@ def list_manifest(path: Path, settings: SourceSettings, findings: Findings) -> l
     needs_events = () if settings.tasks_as_classes else ("events",)
     table = read_table(path, "bold", "subject", *needs_events)
     known = ("bold", "subject", "tr", *_OPTIONAL)
-    occasions = []
+    others = {}
     for column in table.columns:
         if column and column_key(column) not in known and column != table.find(*FAMILY_COLUMNS):
-            hint = did_you_mean(column_key(column), (*known, "family"))
-            findings.warn(f"The column '{column}' is not used.{hint}", path.name)
-            if column_key(column) not in _OF_VERSIONS and table.columns.count(column) == 1:
-                occasions.append(table.texts(column))
+            if hint := did_you_mean(column_key(column), (*known, "family")):
+                findings.warn(f"The column '{column}' is not one of a manifest's.{hint}", path.name)
+            if table.columns.count(column) == 1:
+                others[column] = table.texts(column)
+    occasions = [cells for name, cells in others.items() if column_key(name) not in _OF_VERSIONS]
     columns = {name: table.texts(name) for name in known if name != "tr" and table.find(name)}
     trs = table.numbers("tr") if table.find("tr") else [math.nan] * len(table.rows)
     runs, families = [], family_column(table, columns["subject"], settings, findings)
@@ -55,6 +56,7 @@ def list_manifest(path: Path, settings: SourceSettings, findings: Findings) -> l
             session=row.get("session"),
             run_label=row.get("run"),
             group=families[index],
+            columns={name: cell for name, cells in others.items() if (cell := cells[index])},
         )
         findings.occasions[run.name] = tuple(cells[index] for cells in occasions)
         try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -80,7 +80,8 @@ def _read_runs(run_files: list[RunFiles], settings: Settings, findings: Findings
         n_problems = findings.problems.count
         with findings.problems.collect():
             own = findings.about(files.subject)
-            read.append((files, _usable(read_run(files, settings, own), settings, own)))
+            chunks = read_run(files, settings, own)
+            read.append((files, _usable(chunks, files.columns, settings, own)))
         if findings.problems.count > n_problems:
             faulty.append(files.name)
     runs = [run for _, chunks in read for run in chunks]
@@ -158,7 +159,7 @@ def read_run(files: RunFiles, settings: Settings, findings: Findings) -> list[Ru
                 name=files.name + (f"#{stretch.chunk}" if stretch.chunk else ""),
                 subject=files.subject,
                 timing=replace(whole, n_volumes=stretch.n_volumes),
-                events=tuple(stretch.events),
+                events=tuple(_with_columns(stretch.events, files.columns)),
                 image=replace(image, first_volume=rows.start, n_volumes=stretch.n_volumes),
                 confounds=read_confounds(
                     files.confounds,
@@ -180,14 +181,22 @@ def read_run(files: RunFiles, settings: Settings, findings: Findings) -> list[Ru
     return runs
 
 
-def _usable(runs: list[Run], settings: SourceSettings, findings: Findings) -> list[Run]:
+def _with_columns(events: Sequence[Event], columns: Mapping[str, str]) -> Sequence[Event]:
+    """An event's own column comes before its run's."""
+    return [replace(e, columns={**columns, **e.columns}) for e in events] if columns else events
+
+
+def _usable(
+    runs: list[Run], columns: Mapping[str, str], settings: SourceSettings, findings: Findings
+) -> list[Run]:
     usable = []
     for run in runs:
         if settings.tasks_as_classes and run.task is None:
             raise InputError("--tasks-as-classes needs a task for each run. Add a `task` column.")
         if settings.tasks_as_classes and run.events_path is None:  # such as a resting run
             length_s = run.n_volumes * run.tr
-            run = replace(run, events=(Event(run.timing.start_s, length_s, str(run.task)),))
+            whole = Event(run.timing.start_s, length_s, str(run.task), columns)
+            run = replace(run, events=(whole,))
         if not run.events:
             cause = "events file has no events" if run.events_path else "events file is missing"
             findings.warn(f"Skipped: the run's {cause}.", run.name)
