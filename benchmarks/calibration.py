@@ -15,6 +15,7 @@ import pandas as pd
 import fmridecode as fd
 from benchmarks.measuring import table
 from fmridecode.analyses.evidence.delay_check import default_delay
+from fmridecode.inference.exchangeability import Exchangeability
 from fmridecode.inference.metrics import paired_differences, score
 from fmridecode.samples.plan import USUAL_DELAY_S
 from fmridecode.targets.classes import Classes
@@ -61,12 +62,13 @@ def coverage(
         )
         answers = np.eye(2)[np.where(luck < chance, true, 1 - true)]
         names = {"true": target.decode(np.eye(2)[true]), "predicted": target.decode(answers)}
-        return table.assign(**names, **target.answer_columns(answers))
+        return table.assign(**names, **target.columns(answers, answers))
 
     truths = ((1 - rare) * recalls[0] + rare * recalls[1], sum(recalls) / 2, 0)
     for _ in range(count):
-        found = score(ours := predictions(), target, {})
-        paired = paired_differences(ours, predictions(), target, {})["balanced_accuracy"][1]
+        design = Exchangeability.of_predictions(ours := predictions(), target, {}, "subject")
+        found = score(ours, design)
+        paired = paired_differences(ours, predictions(), design)["balanced_accuracy"][1]
         intervals = (found["interval"], found["balanced_interval"], paired)
         held.append([a <= truth <= b for (a, b), truth in zip(intervals, truths, strict=True)])
     return np.mean(held, axis=0)

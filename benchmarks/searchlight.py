@@ -1,4 +1,4 @@
-"""The searchlight beside nilearn's, and its false alarms: python -m benchmarks.searchlight
+"""The searchlight beside nilearn's: python -m benchmarks.searchlight
 
 The data are 96 simulated betas of 8 classes in 12 runs, in a ball of 2 mm voxels. Our side is the
 whole command in a fresh process, with an empty cache and its report.
@@ -16,21 +16,9 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from benchmarks.measuring import run, table
-from fmridecode.analyses.neighbourhoods.engine import BlockDecoder
-from fmridecode.analyses.neighbourhoods.labellings import FoldedLabels
-from fmridecode.analyses.neighbourhoods.ridge import BatchedRidge
-from fmridecode.config.settings import SplitSettings
-from fmridecode.inference.corrections import maximum_statistic
-from fmridecode.inference.folds import make_split
-from fmridecode.inference.group_tests import sign_flip_null
-from fmridecode.records import Array
-from fmridecode.samples.base import ArraySamples
-from fmridecode.spaces.regions import flat_space
-from fmridecode.targets.classes import Classes
 
 ALPHA, BRAIN = 100, 235_000
 AFFINE = np.diag([2.0, 2.0, 2.0, 1.0])
@@ -91,60 +79,13 @@ def theirs(folder: Path, radius: int, count: int) -> tuple[float, float]:
     return seconds / part.sum(), float(np.abs(light.scores_ - scores)[part > 0].max())
 
 
-def false_alarms(count: int) -> dict[str, float]:
-    """The share of studies of noise in which any of 12 overlapping neighbourhoods is significant.
-
-    Each has 6 subjects with 4 runs of 3 classes, in uneven numbers, and offsets by run.
-    """
-    runs, conditions = np.repeat(np.arange(24), 7), list("aaabbcc") * 24
-    columns = {
-        "run": runs,
-        "subject": runs // 4,
-        "event": range(len(runs)),
-        "condition": conditions,
-    }
-    frame = pd.DataFrame(columns).assign(group=None, task=None).astype({"run": str, "subject": str})
-    members = sparse.csr_array(np.abs(np.arange(40) - 3 * np.arange(12)[:, None] - 3) <= 3)
-    parts = [(np.flatnonzero(runs // 4 == subject), "run") for subject in range(6)]
-    folds = [
-        make_split(
-            frame.iloc[rows],
-            frame["condition"].iloc[rows].tolist(),
-            SplitSettings.model_validate({"split": by, "folds": "all", "validation_share": 0}),
-        ).folds
-        for rows, by in [*parts, (np.arange(len(runs)), "subject")]
-    ]
-    rows_of, random = [*(rows for rows, _ in parts), np.arange(len(runs))], np.random.default_rng(0)
-    alarms: dict[str, list[bool]] = {}
-    for study in range(count):
-        values = random.normal(size=(len(runs), 40, 1)) + random.normal(size=(24, 40, 1))[runs]
-        samples = ArraySamples(values, frame, flat_space(40), Classes(("a", "b", "c")))
-        nulls: list[Array] = []
-        for number, (rows, own) in enumerate(zip(rows_of, folds, strict=True)):
-            labels = FoldedLabels.of(samples.take(rows), own, 0 * rows, 7 * study + number)
-            ridge = BatchedRidge(labels.permuted(range(99)), None, True)
-            block = BlockDecoder(labels.samples, members).decode(ridge, 0, 1, keep_scores=False)
-            nulls.append(block.null.astype(np.float32))
-        gains = np.stack([null[:, 0] for null in nulls[:6]], axis=1) - 1 / 3
-        for name, null in {
-            "one subject, permutations": nulls[0],
-            "within subjects, permutations": np.mean(nulls[:6], axis=0),
-            "within subjects, sign flips": next(sign_flip_null(gains, 0))[0],
-            "across subjects, permutations": nulls[6],
-        }.items():
-            alarms.setdefault(name, []).append(maximum_statistic([[null]]).p_fwe.min() <= 0.05)
-    return {name: float(np.mean(found)) for name, found in alarms.items()}
-
-
 def main() -> None:
-    parts = ("nilearn", "permutations", "scale", "cores", "alarms")
+    parts = ("nilearn", "permutations", "scale", "cores")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--toy", action="store_true", help="tiny data, to check that it runs")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     options = parser.parse_args()
     toy, only = options.toy, set(options.only)
-    if "alarms" in only:
-        table(["Test", "Studies with a false alarm"], false_alarms(2 if toy else 500).items())
     with tempfile.TemporaryDirectory() as scratch:
         brain, tenth = Path(scratch, "brain"), Path(scratch, "tenth")
         size = 200 if toy else BRAIN

@@ -12,12 +12,14 @@ _OF_RESULTS = {
 INTERNAL = {
     "Flow": {"batch_ids", "endless", "stream"},
     "LoadedRun": {"of", "voxel_source", "series"},
-    "LocalResult": _OF_RESULTS - {"space"} | {"noun", "has_group_scores"},
-    "Result": _OF_RESULTS | {"of", "decoder", "delay_s", "unseen_by", "target"},
+    "LocalResult": _OF_RESULTS - {"space"}
+    | {"noun", "has_group_scores", "is_of_group", "is_significant"},
+    "Result": _OF_RESULTS
+    | {"of", "decoder", "delay_s", "unseen_by", "target", "exchangeability", "training_mean"},
     "Study": {
         *("contents", "make_split", "private_files", "recut", "relatives", "restated", "samples"),
         *("sides", "space", "take", "target", "under", "with_plan", "with_windows"),
-        "checksums",
+        *("checksums", "exchangeability"),
     },
     "Window": {"leeway"},
 }

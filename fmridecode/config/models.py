@@ -7,11 +7,14 @@ from pathlib import Path
 
 from fmridecode.errors import InputError, did_you_mean, listed
 
+# Those of the classical decoders that have nothing to tune.
+OF_CLASS_MEANS = {"correlation": "nearest mean by correlation", "gnb": "Gaussian naive Bayes"}
 CLASSICAL = {
     "lda": "shrinkage LDA",
     "svm": "linear SVM",
     "ridge": "ridge",
     "logistic": "logistic regression",
+    **OF_CLASS_MEANS,
 }
 # What a result's settings call a model that only its user's own code can build.
 FROM_PYTHON, TRANSFERRED = "custom", "transferred"

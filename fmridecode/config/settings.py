@@ -47,6 +47,7 @@ from fmridecode.config.values import (
     Renames,
     Shard,
     Share,
+    Unit,
     split_names,
 )
 from fmridecode.limits import MAX_CANDIDATES, MAX_PERMUTATIONS
@@ -224,11 +225,11 @@ SPACE_SETTINGS = ("mask", "resolution", "mesh", "parcellate")
 
 
 class SplitSettings(Group):
-    split: Annotated[Literal["auto", "subject", "group", "run", "time"], AnyCase] = SPLIT(
+    split: Unit = SPLIT(
         "auto",
         "UNIT",
-        "subject, group, run, or time (stretches of each run). A split by subject keeps known "
-        "families together.",
+        "subject, group, run, time (stretches of each run), or any column, such as a site, a "
+        "session or a stimulus. A split by subject keeps known families together.",
         "auto: by subject, or by run if there is only one",
     )
     folds: Annotated[int, Field(ge=2)] | Annotated[Literal["all"], AnyCase] | None = SPLIT(
@@ -250,6 +251,13 @@ class SplitSettings(Group):
         "Cross-decode: test only these samples. A side that is not named is all the rest.",
         repeats=True,
     )
+    both_ways: bool = SPLIT(
+        False,
+        None,
+        "Cross-decode in each direction, and score their mean.",
+        needs=needs.CROSS_DECODING,
+        essential=True,
+    )
     test_share: Annotated[float, Field(gt=0, lt=1)] = SPLIT(
         0.2, "SHARE", "The test's share, without --folds.", needs=needs.ONE_SPLIT
     )
@@ -266,6 +274,11 @@ class SplitSettings(Group):
     @property
     def is_cross_decoding(self) -> bool:
         return bool(self.train_on or self.test_on)
+
+    @property
+    def keeps_runs_whole(self) -> bool:
+        """Whether that is certain before the data is read. A column may vary within runs."""
+        return self.split in ("auto", "group", "subject", "session", "run")
 
 
 class WithinSettings(Group):
@@ -313,7 +326,8 @@ class NetSettings(Group):
     model: ModelName = MODEL(
         "default",
         "NAME",
-        "lda, svm, ridge, logistic, a net from 'fmridecode models', or FILE.py:FUNCTION.",
+        "lda, svm, ridge, logistic, correlation, gnb, a net from 'fmridecode models', or "
+        "FILE.py:FUNCTION.",
     )
     alpha: PositiveFloat | None = MODEL(
         None,
@@ -470,8 +484,17 @@ class TuneSettings(Group):
 
 
 class EvidenceSettings(Group):
+    metric: (
+        Annotated[Literal["balanced_accuracy", "auc", "forced_choice", "r", "r2"], AnyCase] | None
+    ) = EVIDENCE(
+        None,
+        "NAME",
+        "The score that tests, verdicts and maps use: balanced_accuracy, auc or forced_choice; "
+        "for a --target, r or r2.",
+        "balanced_accuracy, or r",
+    )
     baselines: Names = EVIDENCE(
-        ["svm", "lda"], "A,B", "Any of lda, svm, ridge and logistic, or none."
+        ["svm", "lda"], "A,B", "Any of lda, svm, ridge, logistic, correlation and gnb, or none."
     )
     controls: Names = EVIDENCE(
         ["motion", "outside_brain", "time"],
@@ -480,6 +503,14 @@ class EvidenceSettings(Group):
     )
     permutations: Annotated[int, Field(ge=0, le=MAX_PERMUTATIONS)] = EVIDENCE(
         0, "N", "Run a permutation test with this many permutations."
+    )
+    permute_within: str | None = EVIDENCE(
+        None,
+        "COLUMN",
+        "Exchange labels only among samples with one value of this column.",
+        "site, if there is such a column",
+        needs=needs.TEST,
+        essential=True,
     )
     alignment: bool = EVIDENCE(True, None, "Check that the labels line up with the signal.")
     maps: bool | None = EVIDENCE(

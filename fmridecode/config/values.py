@@ -119,6 +119,17 @@ Locations = Annotated[list[Location], BeforeValidator(_several)]
 Joined = Annotated[str, BeforeValidator(_joined)]
 Filters = Annotated[dict[str, Names], BeforeValidator(_filters)]
 Renames = Annotated[dict[str, Names], BeforeValidator(_renames)]
+
+
+def _unit(name: str) -> str:
+    """Our own units are known in any case, and a column keeps the user's spelling."""
+    if not name.strip():
+        raise ValueError("it needs a unit, or the name of a column")
+    is_ours = name.lower() in ("auto", "subject", "group", "family", "session", "run", "time")
+    return name.lower().replace("family", "group") if is_ours else name
+
+
+Unit = Annotated[str, AfterValidator(_unit)]
 ModelName = Annotated[str, AfterValidator(_model)]
 Shard = Annotated[str, AfterValidator(_shard)]
 Share = Annotated[float, Field(ge=0, lt=1)]

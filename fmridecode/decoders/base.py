@@ -43,11 +43,15 @@ class Training:
 
 @dataclass(frozen=True)
 class Retrainer:
-    """Refits a decoder to other labels: from `y` of the rows `train`, scores of the rows `test`."""
+    """Refits a decoder to other labels.
+
+    From `y` of the rows `train`, and the strata by which those are weighted, it gives the scores
+    of the rows `test`.
+    """
 
     train: Array
     test: Array
-    scores: Callable[[Array], Array]
+    scores: Callable[[Array, Array], Array]
 
 
 @dataclass(frozen=True)
@@ -97,6 +101,11 @@ class Decoder(ABC):
     def choices(self) -> dict[str, Any]:
         """What fitting chose, as JSON types."""
         return {}
+
+    @property
+    def temperature(self) -> float:
+        """The factor by which calibration has multiplied the scores of `predict`."""
+        return 1.0
 
     def device(self) -> str:
         """What `fit` computes on, in words."""

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from fmridecode._runtime.text import require_content
-from fmridecode.config.models import CLASSICAL, ModelFile, architecture_of
+from fmridecode.config.models import CLASSICAL, OF_CLASS_MEANS, ModelFile, architecture_of
 from fmridecode.config.settings import Settings
 from fmridecode.decoders.base import Decoder
 from fmridecode.errors import InputError
@@ -14,6 +14,7 @@ from fmridecode.targets.base import Target
 
 _CLASSES = {
     "linear": ("linear.decoder", "LinearDecoder"),
+    "class_means": ("class_means", "ClassMeansDecoder"),
     "estimator": ("estimator", "EstimatorDecoder"),
     "neural": ("neural.decoder", "NeuralDecoder"),
 }
@@ -23,6 +24,14 @@ def decoder_class(kind: str) -> Any:
     """Each kind brings its own libraries, so none is imported until it is used."""
     module, name = _CLASSES[kind]
     return getattr(import_module(f"fmridecode.decoders.{module}"), name)
+
+
+def classical_decoder(
+    name: str, target: Target, balanced: bool, alpha: float | None = None
+) -> Decoder:
+    kind = "class_means" if name in OF_CLASS_MEANS else "linear"
+    decoder: Decoder = decoder_class(kind).checked(name, target, balanced, alpha)
+    return decoder
 
 
 def decoder_for(settings: Settings, target: Target, given: Any = None) -> Decoder:
@@ -37,7 +46,7 @@ def decoder_for(settings: Settings, target: Target, given: Any = None) -> Decode
             f"f(sample_shape, n_classes) that builds a new Keras model; not {given!r}."
         )
     if settings.model in CLASSICAL:
-        return decoder_class("linear").checked(settings, target)
+        return classical_decoder(settings.model, target, settings.class_weights, settings.alpha)
     if (file := ModelFile.parse(settings.model)) is not None:
         require_content(file.path)
     elif given is None and settings.from_model is None:

@@ -72,7 +72,7 @@ class EstimatorDecoder(Decoder):
         return Retrainer(
             np.arange(len(train)),
             np.arange(len(test)),
-            lambda y: self._fitted(known, y, target)._scores(unknown, target),
+            lambda y, _: self._fitted(known, y, target)._scores(unknown, target),
         )
 
     def save(self, folder: Path) -> Path | None:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fmridecode.config.settings import SplitSettings
-from fmridecode.errors import InputError, did_you_mean, listed
+from fmridecode.errors import InputError, listed
+from fmridecode.inference.columns import named_column
 from fmridecode.records import Array, Run
 from fmridecode.sources.events.labels import label
 from fmridecode.sources.listing import plain_label
-from fmridecode.sources.tables import column_key
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,6 +27,10 @@ class Sides:
 
     train: Array
     test: Array
+
+    @property
+    def reversed(self) -> Sides:
+        return Sides(self.test, self.train)
 
     @property
     def strata(self) -> Array:
@@ -64,14 +68,8 @@ def _matching(
     table: pd.DataFrame, runs: Sequence[Run], filters: Filters, flag: str, partial: bool
 ) -> Array:
     is_matched = np.ones(len(table), bool)
-    names = {column_key(name): name for name in table.columns}
-    names["group"] = names.get("event_group", "group")  # the data's own comes before families
     for column, values in filters.items():
-        if (name := names.get(column_key(column))) is None:
-            raise InputError(
-                f"{flag} {column}: the samples have no such column."
-                f"{did_you_mean(column, list(table.columns))} Choose from: {listed(table.columns)}."
-            )
+        name = named_column(table, column, flag)
         spellings = [table[name].map(label)]
         if name == "run":
             spellings.insert(0, table[name].map({r.name: r.run_label or r.name for r in runs}))

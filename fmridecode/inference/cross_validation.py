@@ -3,52 +3,75 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
 import pandas as pd
 
 from fmridecode._runtime.progress import progress
-from fmridecode.decoders.base import Decoder, Training
+from fmridecode.decoders.base import Training
+from fmridecode.inference.columns import required_levels
 from fmridecode.inference.folds import Fold
 from fmridecode.inference.metrics import prediction_table
-from fmridecode.samples.base import Samples
+from fmridecode.inference.scoring import DIRECTION
+from fmridecode.records import Array
+from fmridecode.samples.base import HELD_OUT, Samples
+
+
+class Predicts(Protocol):
+    """As much of a fitted `Decoder` as a test needs."""
+
+    @property
+    def temperature(self) -> float: ...
+
+    def predict(self, samples: Samples) -> Array: ...
+
+    def paths(self, samples: Samples) -> dict[str, Array]: ...
+
+
+P = TypeVar("P", bound=Predicts, covariant=True)
 
 
 @dataclass(frozen=True)
-class CrossValidation:
+class CrossValidation(Generic[P]):
     """`paths` has the predictions of each part alone, for a decoder that blends several."""
 
     predictions: pd.DataFrame
     paths: dict[str, pd.DataFrame]
-    decoders: dict[int, Decoder]
+    decoders: Mapping[int, P]
 
 
-class Fits(Protocol):
+class Fits(Protocol[P]):
     """A decoder, or a job that has fitted and saved its decoders already."""
 
-    def fit(self, training: Training) -> Decoder: ...
+    def fit(self, training: Training) -> P: ...
 
 
 def training_of(fold: Fold, samples: Samples) -> Training:
     """The test rows are not in it, so no decoder can fit anything to them."""
     parts = (fold.train, fold.validation, fold.known)
     train, validation, known = (samples.take(rows) for rows in parts)
+    for part in (train, known) if fold.column else ():
+        part.table[HELD_OUT] = required_levels(part.table, str(fold.column), "--split")
     return Training(train, validation, known, fold.number)
 
 
 def cross_validate(
-    decoder: Fits, samples: Samples, folds: Sequence[Fold], label: str = "Cross-validating"
-) -> CrossValidation:
-    tables, decoders = defaultdict(list), {}
+    decoder: Fits[P], samples: Samples, folds: Sequence[Fold], label: str = "Cross-validating"
+) -> CrossValidation[P]:
+    tables, decoders, target = defaultdict(list), {}, samples.target
     with progress(label, len(folds)) as advance:
         for fold in folds:
-            fitted = decoders[fold.number] = decoder.fit(training_of(fold, samples))
+            training = training_of(fold, samples)
+            fitted = decoders[fold.number] = decoder.fit(training)
             test = samples.take(fold.test)
             for name, scores in {"": fitted.predict(test), **fitted.paths(test)}.items():
-                answers = samples.target.answers(scores)
-                tables[name].append(prediction_table(fold.number, test, answers))
+                decisions = target.decisions(scores / fitted.temperature, training.known.y.mean(0))
+                table = prediction_table(fold.number, test, target.answers(scores), decisions)
+                if fold.direction:
+                    table[DIRECTION] = fold.direction
+                tables[name].append(table)
             advance()
     joined = {name: pd.concat(parts, ignore_index=True) for name, parts in tables.items()}
     return CrossValidation(joined.pop(""), joined, decoders)

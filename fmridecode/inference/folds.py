@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fmridecode.config.settings import SplitSettings
 from fmridecode.errors import InputError, counted, listed
 from fmridecode.inference.cross_decoding import Sides, cross_text
+from fmridecode.inference.exchangeability import UNITS, Exchangeability
 from fmridecode.inference.time_folds import RESPONSE_S, stretches, touching
 from fmridecode.records import Array
 
@@ -19,8 +20,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 PARTS = ("train", "validation", "test")
-# From the largest. A split by one of them keeps the smaller ones whole too.
-UNITS = ("group", "subject", "run")
 # Where a question needs cross-validation, and --folds is not given.
 USUAL_FOLDS = 5
 
@@ -36,6 +35,10 @@ class Fold:
     train: Array
     validation: Array
     test: Array
+    # With `--both-ways`: "forward", or "reverse" if it trains on the side of `--test-on`.
+    direction: str | None = field(default=None, kw_only=True)
+    # That of `--split COLUMN`, whose values the folds inside this one hold out too.
+    column: str | None = field(default=None, kw_only=True)
 
     @property
     def parts(self) -> dict[str, Array]:
@@ -45,6 +48,11 @@ class Fold:
     def known(self) -> Array:
         """All that a decoder may learn from."""
         return np.union1d(self.train, self.validation)
+
+    def with_rows(self, parts: Iterable[Array]) -> Fold:
+        """The same fold, as rows of another table."""
+        train, validation, test = parts
+        return replace(self, train=train, validation=validation, test=test)
 
     def runs(self, table: pd.DataFrame) -> dict[str, list[str]]:
         return {part: list(table["run"].iloc[rows].unique()) for part, rows in self.parts.items()}
@@ -69,35 +77,86 @@ class Fold:
 
 @dataclass(frozen=True)
 class Split:
-    by: str
+    design: Exchangeability
     folds: list[Fold]
     notes: list[str]
 
+    @property
+    def by(self) -> str:
+        return self.design.by
+
+
+def tested_rows(folds: Sequence[Fold]) -> Array:
+    """Those of one fold after another, which is the order of all predictions."""
+    return np.concatenate([fold.test for fold in folds])
+
+
+def directions_of(folds: Sequence[Fold]) -> Array:
+    """For each of the `tested_rows`, 1 if its fold's direction is the reverse, and else 0."""
+    return np.concatenate([np.full(len(f.test), int(f.direction == "reverse")) for f in folds])
+
 
 def make_split(
-    table: pd.DataFrame,
-    classes: Sequence[str],
+    design: Exchangeability,
     settings: SplitSettings,
-    sides: Sides | None = None,
     spans: Array | None = None,
+    testable: Array | bool = True,
 ) -> Split:
-    """Split a table of samples, given each row's class. Test rows ignore `validation_share`.
+    """Split a design's samples. Test rows ignore `validation_share`.
 
-    Cross-decoding needs the `sides`, and a split by time the rows' `spans` in seconds.
+    A split by time needs the rows' `spans` in seconds. Only `testable` rows are tested.
     """
-    everything, labels = np.ones(len(table), bool), np.array(classes, dtype=object)
-    sides = sides or Sides(everything, everything)
+    design.check_split()
+    ways: dict[str | None, Sides] = {None: design.sides}
+    if settings.both_ways:
+        ways = {"forward": design.sides, "reverse": design.sides.reversed}
+    folds: list[Fold] = []
+    notes, column = _notes_on(design, settings), design.by if design.is_by_column else None
+    for direction, sides in ways.items():
+        split = _one_way(design, settings, replace(sides, test=sides.test & testable), spans)
+        start, notes = len(folds), notes + split.notes
+        about: dict[str, Any] = {"direction": direction, "column": column}
+        folds += [replace(fold, number=start + fold.number, **about) for fold in split.folds]
+    return Split(design, folds, list(dict.fromkeys(notes)))
+
+
+def _notes_on(design: Exchangeability, settings: SplitSettings) -> list[str]:
+    if design.by == "time":
+        return [
+            "With --split time, training and test come from the same runs. They share each run's "
+            "detrending, confound regression and z-scoring, and its GLM if they are betas, so slow "
+            "noise can reach across the gap. The result says nothing about new runs."
+        ]
+    if design.cuts_runs:
+        return [
+            f"With --split {design.by}, training and test come from the same runs, and share their "
+            "noise. The result says nothing about new runs, and betas that were estimated with "
+            "their run's labels would leak."
+        ]
+    if settings.split == "auto" and not design.holds_out_people:
+        return [
+            f"There is one subject, so the split is by {design.by}, and says nothing about new "
+            "subjects."
+        ]
+    return []
+
+
+def _one_way(
+    design: Exchangeability, settings: SplitSettings, sides: Sides, spans: Array | None
+) -> Split:
+    target = design.target
+    labels = np.array(target.outputs, object)[target.strata(target.of_numbers(design.labels))]
     if absent := sorted(set(labels) - set(labels[sides.train])):
         raise InputError(
             f"{cross_text(settings)} leaves {listed(map(repr, absent))} out of training. Give both "
             "sides the same classes with --rename or --label-column, or see --conditions."
         )
-    if settings.split == "time":
+    if design.by == "time":
         assert spans is not None
-        split = _by_time(table, labels, settings, sides, spans)
+        split = _by_time(design, labels, settings, sides, spans)
     else:
-        split = _by_unit(table, labels, settings, sides)
-    tested = labels[np.concatenate([fold.test for fold in split.folds])]
+        split = _by_unit(design, labels, settings, sides)
+    tested = labels[tested_rows(split.folds)]
     if untested := sorted(set(labels) - set(tested)):
         fix = "Check --test-on" if settings.is_cross_decoding else "Use --folds"
         raise InputError(
@@ -107,9 +166,11 @@ def make_split(
     return split
 
 
-def _by_unit(table: pd.DataFrame, labels: Array, settings: SplitSettings, sides: Sides) -> Split:
-    by, notes = _unit(table, settings)
-    held, tested = (_held(table[by][side], labels[side]) for side in (sides.train, sides.test))
+def _by_unit(
+    design: Exchangeability, labels: Array, settings: SplitSettings, sides: Sides
+) -> Split:
+    table, by, of_row, notes = design.table, design.by, design.held_out.astype("category"), []
+    held, tested = (_held(of_row[side], labels[side]) for side in (sides.train, sides.test))
     random = np.random.default_rng([settings.seed, 1])
     if held.keys() & tested.keys():
         tests = _test_units(table, held, tested, by, settings, random)
@@ -132,9 +193,10 @@ def _by_unit(table: pd.DataFrame, labels: Array, settings: SplitSettings, sides:
         train = set(rest) - set(validation)
         _check_classes(number, set().union(*map(held.__getitem__, train)), held, by)
         parts = ((train, sides.train), (validation, sides.train), (test, sides.test))
-        folds.append(Fold(number, *(np.flatnonzero(units[by].isin(u) & on) for u, on in parts)))
-        folds[-1].check_disjoint(units, by)
-    return Split(by, folds, notes)
+        folds.append(Fold(number, *(np.flatnonzero(of_row.isin(u) & on) for u, on in parts)))
+        if not design.is_by_column:
+            folds[-1].check_disjoint(units, by)
+    return Split(design, folds, notes)
 
 
 def _held(units: pd.Series, labels: Array) -> Held:
@@ -159,7 +221,9 @@ def _test_units(
     if n_folds and (by != "run" or len(tested) < len(held)):
         n_folds = min(n_folds, len(tested))
     if len(tested) < (n_folds or 1) or len(held) < 2:
-        other = {"group": "finer groups", "subject": "--split run", "run": "--split time"}[by]
+        other = {"group": "finer groups", "subject": "--split run", "run": "--split time"}.get(
+            by, "another --split"
+        )
         count = len(tested) if len(held) > 1 else 1
         fixes = ["fewer --folds"] if count > 1 else []
         fixes += ["more runs", other] if by == "run" else [other]
@@ -185,13 +249,13 @@ def _with_every_class(test: list[str], order: Sequence[str], held: Held) -> list
 
 
 def _by_time(
-    table: pd.DataFrame, labels: Array, settings: SplitSettings, sides: Sides, spans: Array
+    design: Exchangeability, labels: Array, settings: SplitSettings, sides: Sides, spans: Array
 ) -> Split:
     if settings.folds == "all":
         raise InputError("--split time has no unit to leave out. Give --folds a number.")
-    if (settings.folds or 0) > len(table):
-        raise InputError(f"There are only {len(table):,} samples to test. Use fewer --folds.")
-    runs, folds = table["run"].factorize()[0], []
+    if (settings.folds or 0) > len(labels):
+        raise InputError(f"There are only {len(labels):,} samples to test. Use fewer --folds.")
+    runs, folds = design.runs, []
     parts = stretches(runs, spans, settings.folds or USUAL_FOLDS, settings.validation_share)
     for number, (train, validation, test) in enumerate(parts, 1):
         if set(labels) - set(labels[train & sides.train]):  # nothing can be spared for validation
@@ -206,26 +270,7 @@ def _by_time(
                 "class out with --conditions, or merge it with --rename."
             )
         folds.append(Fold(number, *map(np.flatnonzero, masks)))
-    note = (
-        "With --split time, training and test come from the same runs. They share each run's "
-        "detrending, confound regression and z-scoring, and its GLM if they are betas, so slow "
-        "noise can reach across the gap. The result says nothing about new runs."
-    )
-    return Split("time", folds, [note])
-
-
-def _unit(table: pd.DataFrame, settings: SplitSettings) -> tuple[str, list[str]]:
-    grouped = table["group"].notna().all()
-    if settings.split == "group" and not grouped:
-        raise InputError("--split group needs --groups FILE, or a `family` column in the manifest.")
-    if settings.split == "run":
-        return "run", []
-    if settings.split == "auto" and table["subject"].nunique() == 1:
-        return "run", [
-            "There is one subject, so the split is by run, and says nothing about new subjects."
-        ]
-    # Relatives resemble each other, so where families are known they are kept together.
-    return "group" if grouped else "subject", []
+    return Split(design, folds, [])
 
 
 def _stratified_order(

@@ -1,4 +1,7 @@
-"""Tests over subjects who were decoded alone, and whose scores are therefore independent."""
+"""Tests over subjects who were decoded alone. Their families are the independent units.
+
+`families` numbers each subject's family from 0, as `Exchangeability.families` does.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import betaincinv, stdtr
+from scipy.special import bdtrc, betaincinv, stdtr
 
 from fmridecode.inference.corrections import ALPHA, ROUNDING
-from fmridecode.inference.intervals import t_reach
+from fmridecode.inference.intervals import jackknife_variance, t_reach
 from fmridecode.records import Array
-from fmridecode.targets.base import Target
+from fmridecode.targets.catalogue import MEASURES, measures_in
 
 # Each subject's entry of metrics.json for one decoder.
 SubjectScores = Sequence[Mapping[str, Any]]
@@ -19,44 +22,58 @@ _MOST_FLIPS = 1024
 _PLACES_AT_ONCE = 4096
 
 
-def mean_interval(scores: Sequence[float], limits: Sequence[float]) -> list[float] | None:
+def mean_interval(
+    scores: Sequence[float], families: Array, limits: Sequence[float]
+) -> list[float] | None:
     """The 95% t interval of the mean. Scores that do not vary give none."""
-    if not np.ptp(scores) > 1e-12:
+    if not (variance := _variance_of_mean(np.array(scores), families)):
         return None
-    reach = t_reach(np.var(scores, ddof=1) / len(scores), len(scores))
-    mean = float(np.mean(scores))
+    mean, reach = float(np.mean(scores)), t_reach(variance, families.max() + 1)
     return [max(mean - reach, limits[0]), min(mean + reach, limits[1])]
 
 
-def mean_scores(subjects: SubjectScores, target: Target) -> dict[str, Any]:
+def mean_scores(subjects: SubjectScores, families: Array) -> dict[str, Any]:
     """The mean of each measure over the subjects, with its t interval."""
     entries: dict[str, Any] = {"n": sum(own["n"] for own in subjects)}
-    for name, measure in target.measures.items():
-        scores = [own[name] for own in subjects]
+    for name in measures_in(*subjects):
+        scores, measure = [own[name] for own in subjects], MEASURES[name]
         entries[name] = float(np.mean(scores))
-        entries[measure.interval_key] = mean_interval(scores, measure.range)
+        entries[measure.interval_key] = mean_interval(scores, families, measure.range)
     return entries
 
 
-def paired_means(ours: SubjectScores, theirs: SubjectScores, target: Target) -> dict[str, Any]:
+def paired_means(ours: SubjectScores, theirs: SubjectScores, families: Array) -> dict[str, Any]:
     """Our mean lead over the same subjects, with its paired t interval, in each measure."""
     entries: dict[str, Any] = {}
-    for name, measure in target.measures.items():
+    for name in measures_in(*ours, *theirs):
         leads = [a[name] - b[name] for a, b in zip(ours, theirs, strict=True)]
-        key, span = measure.difference_key, float(np.ptp(measure.range))
+        key, span = MEASURES[name].difference_key, float(np.ptp(MEASURES[name].range))
         entries[key] = float(np.mean(leads))
-        entries[f"{key}_interval"] = mean_interval(leads, (-span, span))
+        entries[f"{key}_interval"] = mean_interval(leads, families, (-span, span))
     return entries
 
 
-def p_above(scores: Sequence[float], chance: float) -> float | None:
-    """One-sided t-test against chance; or, where the scores are all the same, the sign test."""
-    if len(scores) < 2:
+def p_above(gains: Array, families: Array) -> tuple[float, str] | None:
+    """The p of the subjects' scores less chance, and the name of its one-sided test.
+
+    Gains that differ only in their signs, as forced choices do, get the exact sign test.
+    """
+    if not families.any():
         return None
-    if not np.ptp(scores) > 1e-12:
-        return 0.5 ** len(scores) if scores[0] > chance + 1e-12 else 1.0
-    t = (np.mean(scores) - chance) / np.sqrt(np.var(scores, ddof=1) / len(scores))
-    return float(stdtr(len(scores) - 1, -t))
+    sums = np.bincount(families, gains)
+    variance, sizes = _variance_of_mean(gains, families), np.abs(gains[np.abs(gains) > ROUNDING])
+    if not variance or np.ptp(sizes) < ROUNDING:
+        n_above, n_below = (int((sign * sums > ROUNDING).sum()) for sign in (1, -1))
+        return float(bdtrc(n_above - 1, n_above + n_below, 0.5)) if n_above else 1.0, "sign test"
+    return float(stdtr(len(sums) - 1, -gains.mean() / np.sqrt(variance))), "t-test"
+
+
+def _variance_of_mean(scores: Array, families: Array) -> float:
+    """By the jackknife over families. For unrelated subjects it is the usual s²/n."""
+    if not families.any() or not np.ptp(scores) > 1e-12:
+        return 0.0
+    rest = (scores.sum() - np.bincount(families, scores)) / (len(scores) - np.bincount(families))
+    return jackknife_variance(rest) if np.ptp(rest) > 1e-12 else 0.0
 
 
 def prevalence(p_values: Sequence[float]) -> dict[str, float]:
@@ -70,17 +87,18 @@ def prevalence(p_values: Sequence[float]) -> dict[str, float]:
     return {"n_significant": k, "alpha": ALPHA, "estimate": estimate, "lower_bound": bound}
 
 
-def sign_flip_null(gains: Array, seed: int) -> Iterator[list[Array]]:
+def sign_flip_null(gains: Array, families: Array, seed: int) -> Iterator[list[Array]]:
     """Sign-flip test of (places, subjects) scores less chance, as a null for `corrections`.
 
-    Flips keep the sum of squares, so the normalised sum is monotonic in t. They are all there are
-    or a random choice, and the first flips nobody.
+    A family is flipped as one. Flips keep the sum of squares, so the normalised sum is monotonic
+    in t. They are all there are or a random choice, and the first flips nobody.
     """
-    n_subjects = gains.shape[1]
-    if 2**n_subjects <= _MOST_FLIPS:
-        is_flipped = np.arange(2**n_subjects) >> np.arange(n_subjects)[:, None] & 1
+    n_families = families.max() + 1
+    gains = gains @ np.eye(n_families, dtype=gains.dtype)[families]
+    if 2**n_families <= _MOST_FLIPS:
+        is_flipped = np.arange(2**n_families) >> np.arange(n_families)[:, None] & 1
     else:
-        is_flipped = np.random.default_rng([seed, 21]).integers(2, size=(n_subjects, _MOST_FLIPS))
+        is_flipped = np.random.default_rng([seed, 21]).integers(2, size=(n_families, _MOST_FLIPS))
         is_flipped[:, 0] = 0
     signs = np.asarray(1 - 2 * is_flipped, np.float32)
     gains = np.where(np.abs(gains) > ROUNDING, gains, 0)

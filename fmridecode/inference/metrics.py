@@ -8,24 +8,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fmridecode.inference.exchangeability import Exchangeability, numbered, varies
 from fmridecode.inference.intervals import (
     CROSS_VALIDATION_VARIANCE,
     jackknife_variance,
     t_reach,
     wilson,
 )
+from fmridecode.inference.scoring import DIRECTION, Outputs, Scorer
 from fmridecode.records import Array
-from fmridecode.samples.base import Samples, event_numbers
-from fmridecode.targets.base import Target
+from fmridecode.samples.base import Samples
+from fmridecode.targets.catalogue import MEASURES
 
-# Each run's family, if it has one.
-Families = Mapping[str, str | None]
 SAMPLE_KEY = ["run", "subject", "event", "first_volume"]
 # Beyond this, the jackknife over events leaves out several at a time.
 _MOST_EVENT_GROUPS = 2000
 
 
-def prediction_table(fold: int | None, samples: Samples, answers: Array) -> pd.DataFrame:
+def prediction_table(
+    fold: int | None, samples: Samples, answers: Array, decisions: Array
+) -> pd.DataFrame:
     target = samples.target
     columns = {
         "fold": [fold] * len(samples),
@@ -33,39 +35,57 @@ def prediction_table(fold: int | None, samples: Samples, answers: Array) -> pd.D
         "true": target.values(samples.table).tolist(),
         "predicted": target.decode(answers).tolist(),
     }
-    return pd.DataFrame(columns | target.answer_columns(answers))
+    return pd.DataFrame(columns | target.columns(answers, decisions))
 
 
 def score(
-    predictions: pd.DataFrame, target: Target, families: Families, within: bool = False
+    predictions: pd.DataFrame, design: Exchangeability, within: bool = False
 ) -> dict[str, Any]:
-    """The entries of `test` in metrics.json. `within` says that no fold spans two subjects."""
-    test = _Test(predictions, target, families, within)
-    figures: dict[str, Any] = {"n": len(predictions)}
-    for name, estimates in test.estimates(predictions).items():
-        measure, interval = target.measures[name], test.interval(*estimates)
-        if interval and name in test.trials:
-            low, high = wilson(estimates[0], test.trials[name])
-            interval = [min(low, interval[0]), max(high, interval[1])]
-        figures[name] = estimates[0]
-        figures[measure.interval_key] = interval and np.clip(interval, *measure.range).tolist()
-    about = {"n_events": test.n_events, "interval_over": test.unit, "n_units": test.n_units}
-    return figures | about | target.details(predictions)
+    """The entries of `test` in metrics.json, given the design of the predictions' samples.
+
+    `within` says that no fold spans two subjects.
+    """
+    test, outputs = Intervals.of_table(predictions, design, within), _outputs(predictions, design)
+    figures = {"n": len(predictions), **test.figures(outputs)}
+    figures |= {"n_events": test.n_events, "interval_over": test.unit, "n_units": test.n_units}
+    scores = test.scorer.by_unit(outputs, design.subjects, test.scorer.ranked)
+    sizes = np.bincount(design.subjects)
+    figures["per_subject"] = {
+        str(subject): {"n": int(sizes[i])}
+        | {name: float(own[0, i]) for name, own in scores.items() if np.isfinite(own[0, i])}
+        for i, subject in enumerate(design.table["subject"].unique())
+    }
+    return figures | design.target.details(predictions)
+
+
+def direction_scores(
+    predictions: pd.DataFrame, design: Exchangeability, within: bool = False
+) -> dict[str, Any]:
+    """With `--both-ways`, the entry `directions` of metrics.json; otherwise no entry."""
+    if DIRECTION not in predictions:
+        return {}
+    parts = predictions.groupby(DIRECTION, sort=False).indices.items()
+    scores = {way: score(predictions.iloc[rows], design.take(rows), within) for way, rows in parts}
+    return {"directions": scores}
 
 
 def paired_differences(
-    ours: pd.DataFrame, theirs: pd.DataFrame, target: Target, families: Families
+    ours: pd.DataFrame, theirs: pd.DataFrame, design: Exchangeability
 ) -> dict[str, tuple[float, list[float] | None]]:
     """For each measure, ours less theirs on the same samples, and its interval."""
-    test, differences = _Test(ours, target, families), {}
-    first, second = test.estimates(ours), test.estimates(theirs)
-    for name, measure in target.measures.items():
+    test, differences = Intervals.of_table(ours, design), {}
+    first, second = (test.estimates(_outputs(table, design)) for table in (ours, theirs))
+    for name in first:
         whole, units, events = (a - b for a, b in zip(first[name], second[name], strict=True))
         # Decoders that happen to agree are no proof of equality: count one more disagreement.
         doubt = test.trials.get(name, np.inf) ** -2
-        interval, span = test.interval(whole, units, events, doubt), np.ptp(measure.range)
-        differences[name] = whole, interval and np.clip(interval, -span, span).tolist()
+        interval, span = test.interval(whole, units, events, doubt), np.ptp(MEASURES[name].range)
+        differences[name] = float(whole), interval and np.clip(interval, -span, span).tolist()
     return differences
+
+
+def _outputs(predictions: pd.DataFrame, design: Exchangeability) -> Outputs:
+    return Outputs.of_table(predictions, design.target)
 
 
 def outcome(interval: list[float] | None) -> str:
@@ -74,12 +94,12 @@ def outcome(interval: list[float] | None) -> str:
     return "win" if low > 0 else "loss" if high < 0 else "tie"
 
 
-def comparison(baselines: Mapping[str, Any], metric: str, target: Target) -> dict[str, Any] | None:
+def comparison(baselines: Mapping[str, Any], metric: str) -> dict[str, Any] | None:
     """The model against whichever baseline did best in the test, which is the hardest to beat."""
     if not baselines:
         return None
     name = max(baselines, key=lambda name: baselines[name][metric])
-    key = target.measures[metric].difference_key
+    key = MEASURES[metric].difference_key
     interval = baselines[name][f"{key}_interval"]
     return {
         "metric": metric,
@@ -90,40 +110,62 @@ def comparison(baselines: Mapping[str, Any], metric: str, target: Target) -> dic
     }
 
 
-def variance_factor(predictions: pd.DataFrame) -> float:
-    return CROSS_VALIDATION_VARIANCE if predictions["fold"].nunique() > 1 else 1.0
+def variance_factor(folds: Array) -> float:
+    """Given each test sample's fold."""
+    return CROSS_VALIDATION_VARIANCE if len(set(folds[folds >= 0])) > 1 else 1.0
 
 
-class _Test:
-    """Samples of one run are not independent, so the units are families, subjects or runs."""
+def folds_of(predictions: pd.DataFrame) -> Array:
+    """Each sample's fold as a number, which is negative where several folds' models scored it."""
+    return np.asarray(predictions["fold"].factorize()[0])
 
-    def __init__(
-        self, predictions: pd.DataFrame, target: Target, families: Families, within: bool = False
-    ) -> None:
-        self._target, self._y = target, target.encode(predictions["true"])
-        levels = {"group": predictions["run"].map(families), "subject": predictions["subject"]}
-        several = [k for k, units in levels.items() if units.notna().all() and units.nunique() > 1]
-        self.unit = (*several, "run")[0]
-        self._factor = 1.0 if within and several else variance_factor(predictions)
-        self._units = levels.get(self.unit, predictions["run"]).factorize()[0]
-        segments = predictions.groupby(["run", "fold"], dropna=False).ngroup().to_numpy()
-        if not several and segments.max() > self._units.max():  # runs were split by time
-            self.unit, self._units = "time segment", segments
-        self.n_units = int(self._units.max()) + 1
-        events = event_numbers(predictions)
-        self.n_events, self._events = int(events.max()) + 1, events % _MOST_EVENT_GROUPS
-        self.trials = target.trials(self._y[np.unique(events, return_index=True)[1]])
 
-    def estimates(self, predictions: pd.DataFrame) -> dict[str, tuple[Any, ...]]:
-        """Each measure of all the samples, without each unit, and without each event."""
-        target, answers = self._target, self._target.encode(predictions["predicted"])
-        tallies = [target.tally(self._y, answers, units) for units in (self._units, self._events)]
-        total = tallies[0].sum(axis=0)
-        whole, units, events = map(target.measure, (total, *(total - part for part in tallies)))
-        return {name: (float(whole[name]), units[name], events[name]) for name in whole}
+class Intervals:
+    """Samples of one run are not independent, so the jackknife is over the design's units."""
+
+    def __init__(self, scorer: Scorer, folds: Array, within: bool = False) -> None:
+        self.scorer, design = scorer, scorer.design
+        self.unit, self._units = design.independent_units(folds)
+        self.n_units, self.n_events = int(self._units.max()) + 1, int(design.events.max()) + 1
+        self._factor = 1.0 if within and design.subjects.any() else variance_factor(folds)
+        self._events = design.events % _MOST_EVENT_GROUPS
+        of_events = design.labels[np.unique(design.events, return_index=True)[1]]
+        self.trials = design.target.trials(design.target.of_numbers(of_events))
+        if "auc" in scorer.ranked:
+            # For a perfect AUC, the jackknife has no spread. The pairs that it counts have some.
+            self.trials["auc"] = 2 * self.trials["balanced_accuracy"]
+        if "forced_choice" in scorer.ranked:
+            has_both = varies(design.labels, numbered(scorer.directions, design.subjects))
+            self.trials["forced_choice"] = len(set(design.families[has_both]))
+
+    @classmethod
+    def of_table(
+        cls, predictions: pd.DataFrame, design: Exchangeability, within: bool = False
+    ) -> Intervals:
+        return cls(Scorer.of_table(predictions, design), folds_of(predictions), within)
+
+    def estimates(self, outputs: Outputs, needed: str | None = None) -> dict[str, list[Array]]:
+        """Each measure of all the samples, without each unit, and without each event.
+
+        If only one is `needed`, the slow ones among the rest are left out.
+        """
+        ranked = [name for name in self.scorer.ranked if needed in (None, name)]
+        return self.scorer.jackknife(outputs, ranked, (self._units, self._events))
+
+    def figures(self, outputs: Outputs, needed: str | None = None) -> dict[str, Any]:
+        """Each measure and its interval, by their keys in metrics.json."""
+        figures: dict[str, Any] = {}
+        for name, (whole, units, events) in self.estimates(outputs, needed).items():
+            measure, interval = MEASURES[name], self.interval(whole, units, events)
+            if interval and name in self.trials:
+                low, high = wilson(float(whole), self.trials[name])
+                interval = [min(low, interval[0]), max(high, interval[1])]
+            figures[name] = float(whole)
+            figures[measure.interval_key] = interval and np.clip(interval, *measure.range).tolist()
+        return figures
 
     def interval(
-        self, whole: float, units: Array, events: Array, doubt: float = 0.0
+        self, whole: Array, units: Array, events: Array, doubt: float = 0.0
     ) -> list[float] | None:
         """Jackknife t interval. A few units can agree by luck, so the events set a floor."""
         if self.n_units < 2:
@@ -132,4 +174,4 @@ class _Test:
             t_reach(jackknife_variance(units) * self._factor, self.n_units),
             t_reach(jackknife_variance(events) + doubt, self.n_events),
         )
-        return [whole - reach, whole + reach]
+        return [float(whole - reach), float(whole + reach)]

@@ -16,6 +16,7 @@ from fmridecode.report.style import (
     ORANGE,
     Scale,
     chart,
+    line,
     literal,
     panels,
     stand_ins,
@@ -59,6 +60,22 @@ def confusion_figure(counts: pd.DataFrame, classes: Sequence[str]) -> Figure:
     for x, y, count, share in cells if len(classes) <= _MOST_COUNTED else ():
         ink = "white" if share > 0.55 else "black"
         axes.text(x, y, count, ha="center", va="center", color=ink, size=size - (count > 999))
+    return figure
+
+
+def roc_figure(curves: pd.DataFrame, classes: Sequence[str]) -> Figure:
+    """From the `false_positive_rate` and the `true_positive_rate` of each `class`."""
+    figure, axes = chart(5.2, 3.75, left=0.75, right=1.55, top=0.3)
+    axes.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1, label="Chance")
+    shown = stand_ins(classes)
+    for index, (name, own) in enumerate(curves.groupby("class", sort=False)):
+        rates = own["false_positive_rate"], own["true_positive_rate"]
+        axes.plot(*rates, label=literal(shown.get(name, name), 14), clip_on=False, **line(index))
+    axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="False positive rate", ylabel="True positive rate")
+    labels = [curve.get_label() for curve in axes.lines]  # which may start with an underscore
+    axes.legend(
+        axes.lines, labels, frameon=False, loc="upper left", bbox_to_anchor=(1, 1), fontsize=9
+    )
     return figure
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 from natsort import natsorted
 
 from fmridecode.errors import listed
+from fmridecode.inference.scoring import DIRECTION
 from fmridecode.inference.time_folds import RESPONSE_S
 from fmridecode.records import Regions
 from fmridecode.report.methods_section import Methods
@@ -24,6 +25,7 @@ from fmridecode.report.wording import (
 )
 from fmridecode.results.folder import SavedResult
 from fmridecode.results.migration import Legacy
+from fmridecode.samples.base import HELD_OUT
 from fmridecode.spaces.base import Space
 from fmridecode.spaces.regions import ParcellatedSpace, RegionSpace
 from fmridecode.spaces.volume import VolumeSpace
@@ -160,7 +162,7 @@ def samples_text(result: SavedResult) -> Iterator[str]:
         yield from _windows(result)
     elif glm := _GLMS.get(settings.samples):
         others = "the other events of each condition"
-        others = "all other events" if settings.split == "time" else others
+        others = others if settings.keeps_runs_whole else "all other events"
         yield (
             f"A general linear model gave {glm.format(others=others)}. "
             "Every event was modelled, whether or not it was decoded. Regressors were convolved "
@@ -223,6 +225,9 @@ def validation_text(result: SavedResult, splits: pd.DataFrame, by: str) -> Itera
     settings, families = result.settings, {r["name"]: r["group"] for r in result.record["runs"]}
     splits = splits.assign(group=splits["run"].map(families))
     tests, unit = splits[splits["part"] == "test"], run_noun(result) if by == "run" else by
+    key = HELD_OUT if HELD_OUT in splits else by
+    if settings.both_ways:  # the reverse is described at the end
+        splits, tests = (table[table[DIRECTION] == "forward"] for table in (splits, tests))
     within = bool(settings.within)
     counts = tests.groupby("subject")["fold"].nunique() if within else [tests["fold"].nunique()]
     if within:
@@ -235,15 +240,15 @@ def validation_text(result: SavedResult, splits: pd.DataFrame, by: str) -> Itera
             "training."
         )
     elif max(counts) == 1:
-        sizes = splits[splits["fold"] == 1].groupby("part")[by].nunique()
+        sizes = splits[splits["fold"] == 1].groupby("part")[key].nunique()
         parts = {"train": "training", "validation": "validation", "test": "testing"}
         shares = (f"{number(sizes[p], unit)} for {use}" for p, use in parts.items() if p in sizes)
         at_random = f", at random (seed {settings.seed})," if not settings.is_cross_decoding else ""
         yield f"The data were split once{at_random} into {joined(shares)}."
     else:
-        tests_all = not settings.is_cross_decoding and tests[by].nunique() == splits[by].nunique()
+        tests_all = not settings.is_cross_decoding and tests[key].nunique() == splits[key].nunique()
         once = f"; each {singular(unit)} was tested exactly once" if tests_all else ""
-        if tests.groupby("fold")[by].nunique().max() == 1:
+        if tests.groupby("fold")[key].nunique().max() == 1:
             scheme = f"leave-one-{singular(unit)}-out cross-validation ({extent(counts)} folds)"
         else:
             dealt = ("consecutive " if unit == "run" else "") + plural(unit)

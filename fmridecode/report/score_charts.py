@@ -16,7 +16,7 @@ WHOLE = "all"
 TIES = "A larger dot is several with the same score."
 MOST_NAMED = 30
 _COLOURS = {"model": BLUE, "path": "#56B4E9", "baseline": "#009E73", "control": "#D55E00"}
-_COLOURS |= {"null": GREY, "significant": BLUE, "not significant": GREY}
+_COLOURS |= {"null": GREY, "significant": BLUE, "not significant": GREY, "confounded": ORANGE}
 # R² has no lower bound, and one bad subject must not squeeze the rest.
 _LOWEST = -1.0
 _MOST_VECTOR_POINTS = 2000

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from fmridecode.report.data_methods import run_noun
 from fmridecode.report.wording import number, plural
 from fmridecode.results.folder import SavedResult
+from fmridecode.results.migration import Legacy
 
 
 def scheme(result: SavedResult, permuted: str | None) -> str:
@@ -16,21 +17,73 @@ def scheme(result: SavedResult, permuted: str | None) -> str:
         "whole runs", plural(f"whole {run_noun(result)}")
     )
     if result.settings.samples == "maps":
-        permuted = permuted.replace("whole events", "maps").replace("whole maps", "maps")
+        permuted = permuted.replace("events", "maps").replace("whole maps", "maps")
     return permuted
 
 
-def measures(metrics: Mapping[str, Any], pooled: bool) -> str:
+def scheme_sentences(result: SavedResult, null: str) -> Iterator[str]:
+    """For methods: where the scheme came from, and its null hypothesis."""
+    if Legacy.GUESSED_DESIGN not in result.legacy:
+        yield (
+            "The scheme followed from the design, so that samples which belong together were "
+            "permuted together (Winkler et al., 2015)."
+        )
+    yield f"The null hypothesis was this: {null[:1].lower()}{null[1:]}"
+
+
+def legacy_scheme(result: SavedResult, permuted: str | None) -> list[str]:
+    """The caution on a p that an earlier release has stored."""
+    if Legacy.GUESSED_DESIGN not in result.legacy:
+        return []
+    return [
+        f"These p values are as version {result.record['versions']['fmridecode']} stored them, "
+        f"from permutations of {scheme(result, permuted)}. That scheme did not allow for "
+        "people's own patterns, families, sites or blocks of trials, and may be too lenient. Run "
+        "the analysis again for a test that does."
+    ]
+
+
+def measures(metrics: Mapping[str, Any], names: Collection[str], pooled: bool) -> Iterator[str]:
+    """`names` are the measures that the result has."""
     over = ", computed on the test predictions of all folds together" if pooled else ""
-    if not metrics["classes"]:
-        return (
+    if metrics["classes"]:
+        chance = f"1/{len((metrics['test'] or {}).get('per_class') or metrics['classes'])}"
+        yield (
+            "Performance was measured by accuracy and by balanced accuracy (the mean of the "
+            f"classes' recalls; Brodersen et al., 2010){over}; chance was {chance}."
+        )
+    else:
+        yield (
             "Performance was measured by Pearson's r between predicted and observed values, the "
             f"coefficient of determination (R²) and the mean absolute error{over}."
         )
-    return (
-        "Performance was measured by accuracy and by balanced accuracy (the mean of the classes' "
-        f"recalls; Brodersen et al., 2010){over}; chance was 1/{1 / metrics['chance']:.0f}."
-    )
+    yield from further_measures(metrics, names, pooled)
+
+
+def further_measures(
+    metrics: Mapping[str, Any], names: Collection[str], pooled: bool
+) -> Iterator[str]:
+    if metrics["target"] and pooled and metrics["format_version"] > 2:
+        yield (
+            "Before r was computed, each fold's training mean was subtracted from its predictions, "
+            "since it would otherwise bias r below 0."
+        )
+    if "between_subject_r" in names:
+        yield (
+            "The correlation was also computed within subjects, after each one's means were "
+            "removed, and between the subjects' means."
+        )
+    if "auc" in names:
+        yield (
+            "The area under the receiver operating characteristic curve (AUC) was computed from "
+            "the decision values, for each class against the rest and within each subject, and "
+            "averaged; or over all test samples, if most subjects had only one class."
+        )
+    if "forced_choice" in names:
+        yield (
+            "Forced-choice accuracy was the proportion of subjects whose mean decision value was "
+            "higher for the correct one of the two classes."
+        )
 
 
 def intervals(

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 from fmridecode.config.models import CLASSICAL
 from fmridecode.config.settings import SourceSettings, SplitSettings
 from fmridecode.sources.families import is_hcp
-from fmridecode.targets.classes import Classes
-from fmridecode.targets.continuous import Continuous
+from fmridecode.targets.catalogue import MEASURES
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,13 +30,15 @@ LINEAR_DECODERS = {
         "Cortes and Vapnik, 1995)",
         "ridge": "a ridge classifier (Hoerl and Kennard, 1970)",
         "logistic": "L2-regularised multinomial logistic regression",
+        "correlation": "a nearest-mean classifier, by Pearson's r with each class's mean training "
+        "pattern (Haxby et al., 2001)",
+        "gnb": "a Gaussian naive Bayes classifier, with a variance for each class and feature",
     },
     "continuous": {
         "svm": "linear support vector regression (squared ε-insensitive loss)",
         "ridge": "ridge regression (Hoerl and Kennard, 1970)",
     },
 }
-MEASURES = Classes.measures | Continuous.measures
 # What a split keeps whole, and what an interval is taken over.
 _UNITS = {"group": ("family", "families"), "time": ("stretch of time", "stretches of time")}
 _HEADINGS = {f"{axis}_mm": f"{axis} (mm)" for axis in "xyz"} | {
@@ -46,6 +47,10 @@ _HEADINGS = {f"{axis}_mm": f"{axis} (mm)" for axis in "xyz"} | {
     "low": "95% CI from",
     "high": "to",
     "p_fwe": "p (FWE)",
+    "auc": "AUC",
+    "r2": "R²",
+    "within_subject_r": "r within subjects",
+    "between_subject_r": "r between subjects",
 }
 # By the reason for leaving something out: what it was, and why.
 _DROPPED = {
@@ -94,9 +99,19 @@ def span(interval: Sequence[float] | None, sign: str = "") -> str:
     return "none" if interval is None else f"{interval[0]:{sign}.3f} to {interval[1]:{sign}.3f}"
 
 
-def chance_of(metrics: Mapping[str, Any]) -> str:
+def chance_level(metrics: Mapping[str, Any], measure: str) -> float:
+    """An accuracy's depends on the number of classes that were tested."""
+    if (chance := MEASURES[measure].chance) is not None:
+        return chance
+    if metrics["metric"] == "balanced_accuracy":
+        return float(metrics["chance"])
+    return 1 / len(metrics["test"]["per_class"])
+
+
+def chance_of(metrics: Mapping[str, Any], measure: str | None = None) -> str:
     """Chance as text. With hundreds of classes, three decimals would round it away."""
-    chance = metrics["chance"]
+    if not (chance := chance_level(metrics, measure or metrics["metric"])):
+        return "0"
     return f"{chance:.3f}" if chance >= 0.01 else f"{chance:.3g}"
 
 
@@ -121,7 +136,29 @@ def cross_sides(settings: SplitSettings) -> str:
         f"samples with {selection(side)}" if side else "all other samples"
         for side in (settings.train_on, settings.test_on)
     )
-    return f"trained on {train} and tested on {test}"
+    back = ", and then the reverse; scores are the mean of the two" if settings.both_ways else ""
+    return f"trained on {train} and tested on {test}{back}"
+
+
+def confounded_sentence(metrics: Mapping[str, Any], what: str) -> str:
+    """The verdict where the control for time does as well as `what`."""
+    metric = metrics["metric"]
+    reached = f"{MEASURES[metric].label} {metrics['controls']['time'][metric]:.3f}"
+    return (
+        f"Confounded: time in the run alone decodes the labels ({reached}) about as well as "
+        f"{what}, or better. No test can tell the two apart, so a low p does not show an effect "
+        "of the task."
+    )
+
+
+def control_warnings(metrics: Mapping[str, Any]) -> list[str]:
+    metric = metrics["metric"]
+    return [
+        f"The control '{name}' reaches {control[metric]:.3f} ({MEASURES[metric].label}). "
+        f"{control['warning']}"
+        for name, control in metrics.get("controls", {}).items()
+        if control["warning"]
+    ]
 
 
 def family_sentences(runs: Sequence[Mapping[str, Any]], split_by: str) -> list[str]:
@@ -152,6 +189,14 @@ def cells(table: pd.DataFrame) -> tuple[list[str], list[list[str]]]:
 def _cell(column: str, value: object) -> str:
     if value is None or value != value:
         return "n/a"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     digits = "g" if "_mm" in column else ".3g" if column.startswith("p") else ".3f"
-    is_score = column in (*MEASURES, "low", "high")  # a column of ones is read as integers
+    is_score = column in (
+        *MEASURES,
+        "low",
+        "high",
+        "forward",
+        "reverse",
+    )  # a column of ones is read as integers
     return f"{value:{digits}}" if is_score or isinstance(value, float) else str(value)

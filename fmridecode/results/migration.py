@@ -6,7 +6,6 @@ from enum import Enum, auto
 from typing import Any
 
 from fmridecode.inference.metrics import comparison
-from fmridecode.targets.classes import Classes
 
 
 class Legacy(Enum):
@@ -20,6 +19,9 @@ class Legacy(Enum):
     UNRECORDED_ORIENTATION = auto()
     UNCHECKED_DELAY = auto()
     TESTED_PRETRAINING_RUNS = auto()
+    # One permutation scheme for every design, r with each fold's training mean in it, the mean
+    # accuracy of a region's folds, and a decision tree as the control for time.
+    GUESSED_DESIGN = auto()
 
 
 _OF_FORMAT_1_ALONE = {
@@ -34,8 +36,13 @@ def legacy_of(version: int) -> set[Legacy]:
 
 
 def migrated_metrics(metrics: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 knew only classes, and had paired intervals of plain accuracy only."""
+    """Before `--metric`, a regression of `train` was tested by R².
+
+    Format 1 knew only classes, and had paired intervals of plain accuracy only.
+    """
+    usual = "r2" if metrics.get("target") else "balanced_accuracy"
+    metrics = metrics | {"metric": metrics.get("metric") or metrics.get("tested", usual)}
     if metrics["format_version"] > 1:
         return metrics
-    verdict = comparison(metrics["baselines"], "accuracy", Classes(()))
+    verdict = comparison(metrics["baselines"], "accuracy")
     return metrics | {"target": None, "paths": {}, "comparison": verdict}

@@ -35,6 +35,8 @@ class Metrics(BaseModel):
     simulated: bool
     classes: list[str]
     target: str | None
+    # The score that is tested, and its chance level.
+    metric: str
     chance: float
     warnings: list[str]
 

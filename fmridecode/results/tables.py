@@ -12,11 +12,17 @@ import pandas as pd
 from fmridecode._runtime.files import cell_text, unguarded, write_cells
 from fmridecode._runtime.text import require_content
 from fmridecode.errors import listed
-from fmridecode.inference.folds import Fold
+from fmridecode.inference.exchangeability import numbered
+from fmridecode.inference.folds import Split
+from fmridecode.inference.scoring import DIRECTION
 from fmridecode.results.records import damaged
+from fmridecode.samples.base import HELD_OUT
 
 # These stay text, so that the subject 01, the class 10 and the region n/a keep their names.
-_NAMES = ("run", "subject", "part", "true", "predicted", "phase", "class", "region", "decoder")
+_NAMES = (
+    "run", "subject", "part", "true", "predicted", "phase", "class", "region", "decoder",
+    DIRECTION, HELD_OUT,
+)  # fmt: skip
 
 
 def save_table(path: Path, table: pd.DataFrame) -> None:
@@ -59,21 +65,32 @@ def load_table(path: Path, columns: Collection[str] = ()) -> pd.DataFrame:
     return table
 
 
-def splits_table(parts: Iterable[tuple[pd.DataFrame, list[Fold]]]) -> pd.DataFrame:
-    """splits.tsv, from tables of samples with their folds, which are numbered through."""
+def splits_table(splits: Iterable[Split]) -> pd.DataFrame:
+    """splits.tsv, with the folds numbered through.
+
+    A row is of a run; or, with `--split COLUMN`, of its samples with one value of that.
+    """
     tables, number = [], 0
-    for samples, folds in parts:
-        runs = samples["run"].factorize()[0]
-        first_rows = np.unique(runs, return_index=True)[1]
-        rows, numbers, names = [], [], []
-        for fold in folds:
+    for split in splits:
+        design, samples = split.design, split.design.table[["run", "subject"]]
+        pieces = design.runs
+        if design.is_by_column:
+            samples = samples.assign(**{HELD_OUT: design.held_out})
+            pieces = numbered(design.runs, design.units)
+        first_rows = np.unique(pieces, return_index=True)[1]
+        rows, numbers, names, directions = [], [], [], []
+        for fold in split.folds:
             number += 1
             for part, own in fold.parts.items():
-                rows.append(first_rows[pd.unique(runs[own])])
+                rows.append(first_rows[pd.unique(pieces[own])])
                 numbers.append(number)
                 names.append(part)
+                directions.append(fold.direction)
         counts = list(map(len, rows))
-        table = samples[["run", "subject"]].astype("category").iloc[np.concatenate(rows)]
+        table = samples.astype("category").iloc[np.concatenate(rows)]
         table.insert(0, "fold", np.repeat(numbers, counts))
-        tables.append(table.assign(part=pd.Categorical(names).repeat(counts)))
+        table = table.assign(part=pd.Categorical(names).repeat(counts))
+        if any(directions):
+            table[DIRECTION] = pd.Categorical(directions).repeat(counts)
+        tables.append(table)
     return pd.concat(tables, ignore_index=True)

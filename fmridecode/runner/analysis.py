@@ -131,6 +131,7 @@ class Analysis(ABC):
             "simulated": study.simulated,
             "classes": [] if self.settings.target else study.classes,
             "target": self.settings.target,
+            "metric": study.target.metric,
             "chance": study.target.chance,
         }
         if self.command != kind.metrics_class.model_fields["command"].default:

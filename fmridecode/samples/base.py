@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 VALUES_AT_ONCE = 2**22
+# The column that holds the values of `--split COLUMN`, in training samples and in results.
+HELD_OUT = "held_out"
 
 
 class Samples(ABC):

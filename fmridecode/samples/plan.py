@@ -42,7 +42,7 @@ def rule_of(settings: Settings) -> Rule:
         continuous=settings.target is not None,
         standardize_within=settings.standardize_within,
         uses_labels=settings.samples == "maps"
-        or (settings.samples == "lss" and settings.split != "time"),
+        or (settings.samples == "lss" and settings.keeps_runs_whole),
     )
     if settings.samples == "windows":
         if settings.standardize_within:

@@ -21,6 +21,7 @@ from fmridecode.flow.options import FlowOptions
 from fmridecode.flow.readers import BlockReader, HeldReader, Reader
 from fmridecode.records import UNLABELLED, Array, Event, Run, Window
 from fmridecode.samples.base import (
+    HELD_OUT,
     VALUES_AT_ONCE,
     ArraySamples,
     MappedSamples,
@@ -104,7 +105,9 @@ class StoredSamples(Samples):
     @property
     def memo(self) -> dict[Any, Any]:
         """A cache of fits, which the model, its linear path and the baselines of a fold share."""
-        design = self.table[["run", "subject", "group", "event"]].to_numpy().tolist()
+        design = (
+            self.table.filter(["run", "subject", "group", "event", HELD_OUT]).to_numpy().tolist()
+        )
         digest = hashlib.sha256(repr((design, self.target)).encode())
         digest.update(self._spans.tobytes() + self.y.tobytes())
         memos = self.voxel_source.memos

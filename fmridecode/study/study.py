@@ -29,21 +29,20 @@ from fmridecode.study.loaded_run import LoadedRun, Order, feature_order
 from fmridecode.study.summary import study_html
 from fmridecode.study.voxel_source import VoxelSource
 from fmridecode.targets.base import Target
-from fmridecode.targets.classes import Classes
-from fmridecode.targets.continuous import Continuous
+from fmridecode.targets.catalogue import target_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from fmridecode.flow.batches import Flow
     from fmridecode.inference.cross_decoding import Sides
+    from fmridecode.inference.exchangeability import Exchangeability
     from fmridecode.inference.folds import Fold, Split
     from fmridecode.study.samples import StoredSamples
 
 Loader = Callable[[LoadedRun, list[Window]], Any]
 Parts = tuple["Study", "Study", "Study"]
 By = Literal["auto", "subject", "group", "run"]
-Unit = Literal[By, "time"]
 
 
 class Study:
@@ -123,8 +122,7 @@ class Study:
 
     @property
     def target(self) -> Target:
-        column = self.settings.target
-        return Continuous(column) if column else Classes(tuple(self.classes))
+        return target_of(self.classes, self.settings.target, self.settings.metric)
 
     @cached_property
     def samples(self) -> StoredSamples:
@@ -137,7 +135,7 @@ class Study:
 
     def split(
         self,
-        by: Unit | None = None,
+        by: str | None = None,
         seed: int | None = None,
         *,
         test_share: float | None = None,
@@ -146,8 +144,8 @@ class Study:
         """Divide the study once.
 
         Args:
-            by: The unit that is kept whole: `"subject"`, `"group"` (family), `"run"` or `"time"`.
-                By default, the setting `split`.
+            by: The unit that is kept whole: `"subject"`, `"group"` (family), `"run"`, `"time"` or
+                a column of `table`. By default, the setting `split`.
             seed: The seed of the draw. By default, the setting.
             test_share: The test's share of the units. By default, the setting.
             validation_share: Validation's share of the rest. By default, the setting.
@@ -162,14 +160,14 @@ class Study:
         return self._divided(None, split=by, seed=seed, **shares)[0]
 
     def folds(
-        self, count: int | Literal["all"], by: Unit | None = None, seed: int | None = None
+        self, count: int | Literal["all"], by: str | None = None, seed: int | None = None
     ) -> list[Parts]:
         """Divide the study for cross-validation, so that every run is tested exactly once.
 
         Args:
             count: The number of folds, or `"all"` to leave one unit out at a time.
-            by: The unit that is kept whole: `"subject"`, `"group"` (family), `"run"` or `"time"`.
-                By default, the setting `split`.
+            by: The unit that is kept whole: `"subject"`, `"group"` (family), `"run"`, `"time"` or
+                a column of `table`. By default, the setting `split`.
             seed: The seed of the draw. By default, the setting.
 
         Returns:
@@ -356,12 +354,18 @@ class Study:
         from fmridecode.inference.folds import make_split
 
         require_registered(self.runs)
-        table, sides = self.samples.table, self.sides(settings)
-        sides = replace(sides, test=sides.test & ~table["run"].isin(learned).to_numpy())
-        names = np.array(self.target.outputs, dtype=object)[self.labels].tolist()
-        spans = self._spans() if settings.split == "time" else None
-        split = make_split(table, names, settings, sides, spans)
-        self.plan.rule.check_folds(self.runs, (fold.runs(table) for fold in split.folds))
+        table, design = self.samples.table, self.exchangeability(settings)
+        if design.cuts_runs and self.settings.hrf_delay == "auto":
+            raise InputError(
+                f"--hrf-delay auto reads whole runs, and with --split {design.by} those hold the "
+                "test. Give a number."
+            )
+        spans = self._spans() if design.by == "time" else None
+        split = make_split(design, settings, spans, ~table["run"].isin(learned).to_numpy())
+        if not design.is_by_column:
+            self.plan.rule.check_folds(self.runs, (fold.runs(table) for fold in split.folds))
+        elif design.cuts_runs and self.settings.samples != "maps":
+            _check_volumes_apart(table, split, self.plan.rule)
         if split.by == "subject" and not self.simulated and is_hcp(table["run"].unique()):
             split.notes.append(
                 "Many HCP subjects are twins or siblings. To keep them together, put HCP's "
@@ -370,6 +374,11 @@ class Study:
         if column := self.settings.target:
             split.notes.extend(_unvarying_subjects(table["subject"], self.samples.y[:, 0], column))
         return split
+
+    def exchangeability(self, settings: SplitSettings) -> Exchangeability:
+        from fmridecode.inference.exchangeability import Exchangeability
+
+        return Exchangeability.of(self.samples.table, self.target, settings, self.runs)
 
     def sides(self, settings: SplitSettings, partial: bool = False) -> Sides:
         from fmridecode.inference.cross_decoding import sides_of
@@ -481,11 +490,6 @@ class Study:
         from fmridecode.inference.time_folds import event_spans
 
         table, kind = self.samples.table, self.settings.samples
-        if self.settings.hrf_delay == "auto":
-            raise InputError(
-                "--hrf-delay auto reads whole runs, and with --split time those hold the test. "
-                "Give a number."
-            )
         if kind == "runwise" or table["onset"].isna().any():
             raise InputError(
                 "--split time needs each sample's onset, which run-wise betas and maps without an "
@@ -499,6 +503,25 @@ class Study:
         start_s, tr_s = np.array(table["run"].map(timing).tolist()).T
         first, count = table[["first_volume", "n_volumes"]].to_numpy().T
         return event_spans(table, (start_s + tr_s * np.array([first, first + count])).T)
+
+
+def _check_volumes_apart(table: pd.DataFrame, split: Split, rule: Rule) -> None:
+    """For a split by a column that varies within runs."""
+    if rule.uses_labels:
+        raise InputError(
+            f"These LSS betas were estimated with the labels of their whole run, which --split "
+            f"{split.by} cuts apart. Open the study with split={split.by!r}."
+        )
+    starts = table["first_volume"].to_numpy() + split.design.runs * 2**32
+    for fold in split.folds:
+        known, tested = np.sort(starts[fold.known]), starts[fold.test]
+        before, after = (np.searchsorted(known, tested + k) for k in (1 - rule.block, rule.block))
+        if (shared := table["run"].iloc[fold.test[after > before]]).size:
+            raise InputError(
+                f"In {listed(shared.unique(), 3)}, the windows of different events overlap, so "
+                f"--split {split.by} would put a volume on both sides. Use a shorter --block, "
+                "--samples lsa, or --split run."
+            )
 
 
 def _unvarying_subjects(subjects: pd.Series, values: Array, column: str) -> list[str]:

@@ -39,9 +39,8 @@ def cross_validated(settings: Settings) -> Settings:
             f"--within subject splits each subject's own runs, so --split {settings.split} cannot "
             "apply. Drop one of them."
         )
-    split = "run" if settings.within and settings.split == "auto" else settings.split
-    folds = settings.folds or (None if split == "time" else "all")
-    return settings.replace(split=split, folds=folds, within=None)
+    folds = settings.folds or (None if settings.split == "time" else "all")
+    return settings.replace(folds=folds, within=None)
 
 
 def folding_of(settings: Settings) -> SplitSettings:
@@ -51,7 +50,10 @@ def folding_of(settings: Settings) -> SplitSettings:
 
 def each_subject(whole: Study, own_spaces: bool) -> Subjects:
     """Divide a study that has been read once. With `own_spaces`, each gets a mask and a grid."""
-    settings, subjects = cross_validated(whole.restated()), Subjects({}, {}, {})
+    settings, subjects = whole.restated(), Subjects({}, {}, {})
+    if settings.split == "auto":
+        settings = settings.replace(split=whole.exchangeability(settings).unit_within_subjects())
+    settings = cross_validated(settings)
     folding = folding_of(settings)
     runs_of = defaultdict(list)
     for run in whole.runs:

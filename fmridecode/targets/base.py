@@ -21,6 +21,8 @@ class Measure:
     label: str
     prefix: str
     range: tuple[float, float]
+    # `None` where it depends on the number of classes.
+    chance: float | None = 0.0
 
     @property
     def interval_key(self) -> str:
@@ -39,9 +41,12 @@ class Target(ABC):
     """
 
     kind: str
+    # Those that a tally gives, and those that only some studies have.
     measures: dict[str, Measure]
-    # The measure by which decoders are compared and tested.
+    further_measures: dict[str, Measure]
+    # The measure by which decoders are compared and tested, and those that may be chosen as it.
     metric: str
+    metrics: tuple[str, ...]
     # The linear decoder that is fitted where the user has no say, and the default baselines.
     discriminant: str
     baselines: tuple[str, ...]
@@ -51,8 +56,13 @@ class Target(ABC):
     def outputs(self) -> list[str]: ...
 
     @property
-    @abstractmethod
-    def chance(self) -> float: ...
+    def chance(self) -> float:
+        """Of the metric."""
+        return self.chance_of(self.metric)
+
+    def chance_of(self, measure: str) -> float:
+        chance = (self.measures | self.further_measures)[measure].chance
+        return 1 / len(self.outputs) if chance is None else chance
 
     @abstractmethod
     def values(self, table: pd.DataFrame) -> Array:
@@ -65,14 +75,20 @@ class Target(ABC):
     def decode(self, answers: Array) -> Array: ...
 
     @abstractmethod
+    def numbers(self, y: Array) -> Array:
+        """One number for each sample: its class's, or its value."""
+
+    @abstractmethod
+    def of_numbers(self, numbers: Array) -> Array:
+        """The inverse of `numbers`."""
+
+    @abstractmethod
     def strata(self, y: Array) -> Array:
         """Groups of samples, numbered from 0, each of which every training set should hold."""
 
     def weights(self, y: Array, balanced: bool = True) -> Array:
         """Sample weights that average 1. If `balanced`, every stratum counts the same."""
-        strata = self.strata(y)
-        counts = np.bincount(strata)
-        return len(y) / (np.count_nonzero(counts) * counts[strata]) if balanced else np.ones(len(y))
+        return weights_of(self.strata(y), balanced)
 
     @abstractmethod
     def loss(self, scores: Array, y: Array) -> tuple[Array, Array]:
@@ -90,9 +106,17 @@ class Target(ABC):
         """The part of each score that decides the answer."""
         return scores
 
-    def answer_columns(self, answers: Array) -> dict[str, Array]:
+    @abstractmethod
+    def decisions(self, scores: Array, training_mean: Array) -> Array:
+        """Decision values, from uncalibrated scores and the mean of the training labels."""
+
+    @abstractmethod
+    def columns(self, answers: Array, decisions: Array) -> dict[str, Array]:
         """The columns of a table of predictions that follow `predicted`."""
-        return {}
+
+    @abstractmethod
+    def stored_decisions(self, predictions: pd.DataFrame) -> Array:
+        """Those of `columns`; or the nearest thing to them, in the table of an earlier release."""
 
     def origin(self, y: Array) -> float:
         """The value from which these labels are counted, so that an offset costs no digits."""
@@ -104,11 +128,8 @@ class Target(ABC):
         return origin if abs(origin) > 1e3 * y.std() else 0.0
 
     @abstractmethod
-    def tally(self, y: Array, answers: Array, units: Array, origin: float | None = None) -> Array:
-        """A tally for each unit, where `units` numbers the samples' units from 0.
-
-        Tallies add up only if they share an `origin`, which by default is that of this `y`.
-        """
+    def tally(self, y: Array, answers: Array, decisions: Array, units: Array, count: int) -> Array:
+        """A tally for each of `count` units, where `units` numbers the samples' units from 0."""
 
     @abstractmethod
     def measure(self, tallies: Array) -> dict[str, Array]:
@@ -118,6 +139,14 @@ class Target(ABC):
         """For each measure that is a proportion, how many independent trials these events make."""
         return {}
 
-    @abstractmethod
     def details(self, predictions: pd.DataFrame) -> dict[str, Any]:
         """The figures of a table of predictions that have no interval."""
+        return {}
+
+
+def weights_of(strata: Array, balanced: bool) -> Array:
+    """As `Target.weights`, from each sample's stratum."""
+    if not balanced:
+        return np.ones(len(strata))
+    counts = np.bincount(strata)
+    return np.asarray(len(strata) / (np.count_nonzero(counts) * counts[strata]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,23 +26,24 @@ class Classes(Target):
     """Scores are log-probabilities up to a constant, and answers are probabilities."""
 
     names: tuple[str, ...]
+    metric: str = field(default="balanced_accuracy", compare=False)
 
     kind = "classes"
     measures = {
-        "accuracy": Measure("accuracy", "", (0, 1)),
-        "balanced_accuracy": Measure("balanced accuracy", "balanced_", (0, 1)),
+        "accuracy": Measure("accuracy", "", (0, 1), None),
+        "balanced_accuracy": Measure("balanced accuracy", "balanced_", (0, 1), None),
     }
-    metric = "balanced_accuracy"
+    further_measures = {
+        "auc": Measure("AUC", "auc_", (0, 1), 0.5),
+        "forced_choice": Measure("forced-choice accuracy", "forced_choice_", (0, 1), 0.5),
+    }
+    metrics = ("balanced_accuracy", "auc", "forced_choice")
     discriminant = "lda"
     baselines = ("svm", "lda")
 
     @property
     def outputs(self) -> list[str]:
         return list(self.names)
-
-    @property
-    def chance(self) -> float:
-        return 1 / len(self.names)
 
     def values(self, table: pd.DataFrame) -> Array:
         return table["condition"].to_numpy(object)
@@ -54,10 +55,16 @@ class Classes(Target):
                 f"The label {listed(map(repr, unknown))} is none of the classes "
                 f"({listed(self.names)}). Leave it out with --conditions, or --rename it."
             )
-        return np.eye(len(number), dtype=np.float32)[[number[name] for name in values]]
+        return self.of_numbers(np.array([number[name] for name in values], int))
 
     def decode(self, answers: Array) -> Array:
         return np.array(self.names, dtype=object)[self.strata(answers)]
+
+    def numbers(self, y: Array) -> Array:
+        return self.strata(y)
+
+    def of_numbers(self, numbers: Array) -> Array:
+        return (numbers[:, None] == np.arange(len(self.names))).astype(np.float32)
 
     def strata(self, y: Array) -> Array:
         return y.argmax(axis=1)
@@ -88,12 +95,26 @@ class Classes(Target):
     def contrasts(self, scores: Array) -> Array:
         return scores - scores.mean(axis=1, keepdims=True)
 
-    def answer_columns(self, answers: Array) -> dict[str, Array]:
-        return {f"p_{name}": answers[:, index] for index, name in enumerate(self.names)}
+    def decisions(self, scores: Array, training_mean: Array) -> Array:
+        """Each class's score less the mean of the others'."""
+        return self.contrasts(scores) * len(self.names) / max(len(self.names) - 1, 1)
 
-    def tally(self, y: Array, answers: Array, units: Array, origin: float | None = None) -> Array:
+    def columns(self, answers: Array, decisions: Array) -> dict[str, Array]:
+        return {
+            f"{prefix}_{name}": values[:, index]
+            for prefix, values in (("p", answers), ("d", decisions))
+            for index, name in enumerate(self.names)
+        }
+
+    def stored_decisions(self, predictions: pd.DataFrame) -> Array:
+        if f"d_{self.names[0]}" in predictions:
+            return predictions[[f"d_{name}" for name in self.names]].to_numpy(float)
+        probabilities = predictions[[f"p_{name}" for name in self.names]].to_numpy(float)
+        return self.contrasts(np.log(np.maximum(probabilities, 1e-30)))
+
+    def tally(self, y: Array, answers: Array, decisions: Array, units: Array, count: int) -> Array:
         """Each class's hits and count."""
-        true, shape = self.strata(y), (units.max() + 1, len(self.names))
+        true, shape = self.strata(y), (count, len(self.names))
         cells = np.ravel_multi_index((units, true), shape)
         parts = (true == self.strata(answers), np.ones(len(y)))
         return np.stack([np.bincount(cells, p, np.prod(shape)).reshape(shape) for p in parts], -1)
@@ -115,7 +136,6 @@ class Classes(Target):
         true, predicted = predictions["true"], predictions["predicted"]
         hit, events = true == predicted, predictions.groupby(["run", "event"], sort=False)
         voted = self.decode(events[[f"p_{name}" for name in self.names]].mean().to_numpy())
-        by_subject = hit.groupby(predictions["subject"], sort=False).agg(["size", "mean"])
         confusion = None
         if len(self.names) <= _MOST_IN_CONFUSION:
             confusion = (self.encode(true).T @ self.encode(predicted)).astype(int).tolist()
@@ -123,9 +143,5 @@ class Classes(Target):
             "event_accuracy": float(np.mean(voted == events["true"].first().to_numpy(object))),
             "commonest_class_share": float(true.value_counts(normalize=True).max()),
             "per_class": {str(name): float(v) for name, v in hit.groupby(true).mean().items()},
-            "per_subject": {
-                str(name): {"n": int(n), "accuracy": float(mean)}
-                for name, n, mean in by_subject.itertuples()
-            },
             "confusion": confusion,
         }

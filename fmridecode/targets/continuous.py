@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _ROUNDING = 1e-13
+_DECISION = "predicted_deviation"
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Continuous(Target):
     """Scores and answers are both in the column's own units."""
 
     column: str
+    metric: str = field(default="r", compare=False)
 
     kind = "continuous"
     measures = {
@@ -28,17 +30,17 @@ class Continuous(Target):
         "r2": Measure("R²", "r2_", (-np.inf, 1)),
         "mae": Measure("mean absolute error", "mae_", (0, np.inf)),
     }
-    metric = "r2"
+    further_measures = {
+        "within_subject_r": Measure("r within subjects", "within_subject_r_", (-1, 1)),
+        "between_subject_r": Measure("r between subjects", "between_subject_r_", (-1, 1)),
+    }
+    metrics = ("r", "r2")
     discriminant = "ridge"
     baselines = ("svm", "ridge")
 
     @property
     def outputs(self) -> list[str]:
         return [self.column]
-
-    @property
-    def chance(self) -> float:
-        return 0.0
 
     def values(self, table: pd.DataFrame) -> Array:
         """Read the column, which is `event_NAME` if the table has one of its own by that name."""
@@ -50,6 +52,12 @@ class Continuous(Target):
     def decode(self, answers: Array) -> Array:
         return answers[:, 0]
 
+    def numbers(self, y: Array) -> Array:
+        return y[:, 0]
+
+    def of_numbers(self, numbers: Array) -> Array:
+        return numbers[:, None]
+
     def strata(self, y: Array) -> Array:
         return np.zeros(len(y), int)
 
@@ -59,32 +67,39 @@ class Continuous(Target):
     def origin(self, y: Array) -> float:
         return float(y.mean(dtype=float))
 
-    def tally(self, y: Array, answers: Array, units: Array, origin: float | None = None) -> Array:
-        """The count, the first and second moments about the origin, and the absolute error."""
-        origin = self.origin(y) if origin is None else origin
-        true, predicted = y[:, 0].astype(float) - origin, answers[:, 0].astype(float) - origin
-        parts = (true**0, true, predicted, true**2, predicted**2, true * predicted)
-        return np.stack([np.bincount(units, p) for p in (*parts, np.abs(true - predicted))], -1)
+    def decisions(self, scores: Array, training_mean: Array) -> Array:
+        """The predictions less the training mean.
+
+        That mean is low in a fold whose test values are high, which would bias r below 0.
+        """
+        return np.asarray(scores - training_mean)
+
+    def columns(self, answers: Array, decisions: Array) -> dict[str, Array]:
+        return {_DECISION: decisions[:, 0]}
+
+    def stored_decisions(self, predictions: pd.DataFrame) -> Array:
+        if _DECISION in predictions:
+            return self.encode(predictions[_DECISION])
+        predicted = self.encode(predictions["predicted"])
+        return np.asarray(predicted - predicted.mean())
+
+    def tally(self, y: Array, answers: Array, decisions: Array, units: Array, count: int) -> Array:
+        """The count, the moments of the truth and the decision values, and the errors."""
+        true, decided = y[:, 0].astype(float) - self.origin(y), decisions[:, 0].astype(float)
+        errors = y[:, 0].astype(float) - answers[:, 0]
+        parts = (true**0, true, decided, true**2, decided**2, true * decided)
+        return np.stack(
+            [np.bincount(units, p, count) for p in (*parts, errors**2, abs(errors))], -1
+        )
 
     def measure(self, tallies: Array) -> dict[str, Array]:
-        _, t, p, tt, pp, tp, error = np.moveaxis(tallies / np.maximum(tallies[..., :1], 1), -1, 0)
+        means = np.moveaxis(tallies / np.maximum(tallies[..., :1], 1), -1, 0)
+        _, t, d, tt, dd, td, squared_error, error = means
         # What does not vary, but for rounding, correlates with nothing and leaves none to explain.
         true = np.where(tt - t**2 > _ROUNDING * tt, tt - t**2, np.inf)
-        predicted = np.where(pp - p**2 > _ROUNDING * (pp + tt), pp - p**2, np.inf)
+        decided = np.where(dd - d**2 > _ROUNDING * (dd + tt), dd - d**2, np.inf)
         return {
-            "r": (tp - t * p) / np.sqrt(true * predicted),
-            "r2": np.where(np.isfinite(true), 1 - (tt - 2 * tp + pp) / true, 0),
+            "r": (td - t * d) / np.sqrt(true * decided),
+            "r2": np.where(np.isfinite(true), 1 - squared_error / true, 0),
             "mae": error,
-        }
-
-    def details(self, predictions: pd.DataFrame) -> dict[str, Any]:
-        units, names = predictions["subject"].factorize()
-        true, predicted = (self.encode(predictions[name]) for name in ("true", "predicted"))
-        tallies = self.tally(true, predicted, units)
-        scores = self.measure(tallies)
-        return {
-            "per_subject": {
-                str(name): {"n": int(tallies[i, 0]), **{k: float(v[i]) for k, v in scores.items()}}
-                for i, name in enumerate(names)
-            }
         }

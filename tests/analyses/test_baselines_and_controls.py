@@ -6,7 +6,6 @@ import fmridecode as fd
 from benchmarks.calibration import outcomes, with_lda
 from fmridecode.analyses.evidence.audit import audit
 from fmridecode.inference.folds import Fold
-from fmridecode.inference.permutations import Shuffler
 from tests.support.studies import bids_run
 
 
@@ -45,27 +44,6 @@ def test_motion_trips_only_where_it_carries_the_label(quick, moving):
 def test_a_real_effect_has_the_smallest_p(trained):
     found = trained.metrics["permutation"]
     assert (found["n"], found["p"], found["retrained"]["p"]) == (99, 0.01, 0.01)
-
-
-def arrangements(labels, **columns):
-    shuffler = Shuffler.of(pd.DataFrame(columns), np.array(labels)[:, None])
-    return shuffler.scheme, {tuple(y[:, 0].tolist()) for y in shuffler.shuffles(200, 0)}
-
-
-def test_permutations_move_whole_events_within_runs():
-    runs, events = ["r"] * 6 + ["s"] * 2, [1, 1, 2, 2, 3, 3, 1, 2]
-    _, seen = arrangements([0, 0, 1, 1, 2, 2, 3, 4], run=runs, event=events, subject="x")
-    assert len(seen) == 6 * 2
-    for labels in seen:
-        assert labels[0:6:2] == labels[1:6:2] and sorted(labels[6:]) == [3, 4]
-
-
-def test_runs_of_one_class_move_whole_within_their_subjects():
-    columns = {"run": [*"rrstu"], "event": [1, 2, 1, 1, 1], "subject": [*"xxyxy"]}
-    assert arrangements([0, 0, 2, 1, 3], **columns) == (
-        "whole runs within subjects",
-        {(0, 0, 2, 1, 3), (1, 1, 2, 0, 3), (0, 0, 3, 1, 2), (1, 1, 3, 0, 2)},
-    )
 
 
 @pytest.mark.parametrize("folds", [None, 3])

@@ -18,6 +18,7 @@ NET = {"epochs": 6, "batch_size": 8, "learning_rate": 0.01}
 DECODERS = [
     *((name, None) for name in ("lda", "svm", "ridge", "logistic", LogisticRegression())),
     *((name, "amount") for name in ("svm", "ridge", Ridge())),
+    ("gnb", None),
     ("default", None),
     pytest.param(("linear", None), marks=pytest.mark.slow),
     pytest.param(("default", "amount"), marks=pytest.mark.slow),
@@ -95,7 +96,9 @@ def test_it_repeats_and_retrains_as_it_was_fitted(case):
     decode = case.study.target.decode
     again = case.decoder.fit(Training.on(known)).predict(case.test)
     assert np.allclose(again, case.scores, atol=1e-6)
-    retrained, flipped = (retrainer.scores(y) for y in (known.y, np.roll(known.y, 2, axis=0)))
+    retrained, flipped = (
+        retrainer.scores(y, known.target.strata(y)) for y in (known.y, np.roll(known.y, 2, axis=0))
+    )
     pd.testing.assert_series_equal(
         pd.Series(decode(retrained)), pd.Series(decode(case.scores)), atol=1e-2, check_dtype=False
     )

@@ -12,7 +12,6 @@ import fmridecode as fd
 from fmridecode.config.loading import load_settings
 from fmridecode.decoders.catalogue import decoder_for
 from fmridecode.inference.cross_validation import cross_validate
-from fmridecode.targets.classes import Classes
 from fmridecode.targets.continuous import Continuous
 from tests.support.studies import bids_run, noise, write_table
 
@@ -22,7 +21,9 @@ NET = {"epochs": 2, "batch_size": 8, "learning_rate": 0.01}
 
 
 def measures(y, answers):
-    tally = TARGET.tally(y, answers, np.zeros(len(y), int))[0]
+    tally = TARGET.tally(y, answers, TARGET.decisions(answers, y.mean()), np.zeros(len(y), int), 1)[
+        0
+    ]
     return {name: float(value) for name, value in TARGET.measure(tally).items()}
 
 
@@ -41,14 +42,6 @@ def test_the_measures_ignore_an_offset(pair, offset):
         "mae": np.abs(y - answers).mean(),
     }
     assert measures(y + offset, answers + offset) == pytest.approx(expected, rel=1e-4)
-
-
-def test_tallies_of_one_origin_add_up(pair):
-    y, answers = (values + 1e9 for values in pair)
-    halves = zip(np.split(y, 2), np.split(answers, 2), strict=True)
-    total = sum(TARGET.tally(*half, np.zeros(30, int), TARGET.origin(y))[0] for half in halves)
-    assert TARGET.measure(total) == pytest.approx(measures(y, answers))
-    assert Classes(("a", "b")).origin(np.eye(2)) == 0
 
 
 @pytest.mark.parametrize("offset", [5, 1e9])
@@ -93,7 +86,7 @@ def outputs(data, target, model, folder, source=None):
         fitted = type(decoder).load(folder, settings)
         scores["loaded"] = fitted.predict(test)
     if retrainer := fitted.retrainer(known, test):
-        scores["retrained"] = retrainer.scores(known.y)
+        scores["retrained"] = retrainer.scores(known.y, TARGET.strata(known.y))
     assert measures(test.y, scores["fitted"])["r"] > 0.5
     return scores, fitted.patterns(test).signed, fitted
 

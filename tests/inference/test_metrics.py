@@ -4,11 +4,23 @@ import pytest
 from scipy import stats
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix, mean_absolute_error, r2_score
 
-from fmridecode.inference.metrics import outcome, paired_differences, score
+from fmridecode.inference import metrics
+from fmridecode.inference.exchangeability import Exchangeability
+from fmridecode.inference.metrics import outcome
 from fmridecode.targets.classes import Classes
 from fmridecode.targets.continuous import Continuous
 
 TARGET = Classes(("a", "b"))
+
+
+def score(predictions, target, families):
+    design = Exchangeability.of_predictions(predictions, target, families, "subject")
+    return metrics.score(predictions, design)
+
+
+def paired_differences(ours, theirs, target, families):
+    design = Exchangeability.of_predictions(ours, target, families, "subject")
+    return metrics.paired_differences(ours, theirs, design)
 
 
 def table(seed=0, n_subjects=5):

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +9,7 @@ from fmridecode.config.settings import SplitSettings
 from fmridecode.errors import InputError
 from fmridecode.inference.folds import Fold, make_split
 from fmridecode.records import Run, Timing
+from tests.support.designs import design_of
 
 
 def runs_of(counts, family_size=None):
@@ -21,17 +21,18 @@ def runs_of(counts, family_size=None):
 
 
 def table_of(runs):
-    rows = [(run.name, run.subject, run.group, None) for run in runs]
-    return pd.DataFrame(rows, columns=["run", "subject", "group", "task"])
+    rows = [(run.name, run.subject, run.group, None, None) for run in runs]
+    return pd.DataFrame(rows, columns=["run", "subject", "group", "task", "session"])
 
 
 def split(runs, classes=None, **options):
     """A split of one sample for each class of each run, with the runs' names in place of rows."""
     pairs = [(run, name) for run in runs for name in (classes[run.name] if classes else "ab")]
-    table = table_of([run for run, _ in pairs])
-    made = make_split(table, [name for _, name in pairs], SplitSettings(**options))
+    table = table_of([run for run, _ in pairs]).assign(condition=[name for _, name in pairs])
+    made = make_split(design_of(table, chosen := SplitSettings(**options)), chosen)
     named = [{k: tuple(v) for k, v in fold.runs(table).items()} for fold in made.folds]
-    return replace(made, folds=[SimpleNamespace(**parts, parts=parts) for parts in named])
+    folds = [SimpleNamespace(**parts, parts=parts) for parts in named]
+    return SimpleNamespace(by=made.by, notes=made.notes, folds=folds)
 
 
 @settings(max_examples=200)

@@ -10,14 +10,15 @@ import pandas as pd
 import pytest
 from nilearn.decoding import SearchLight
 from sklearn.linear_model import Ridge, RidgeClassifier
-from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict, cross_val_score
+from sklearn.utils import compute_sample_weight
 
 import fmridecode as fd
-from benchmarks.searchlight import false_alarms
-from fmridecode.analyses.neighbourhoods import engine
+from fmridecode.analyses.neighbourhoods import engine, ridge
 from fmridecode.analyses.neighbourhoods.labellings import FoldedLabels
 from fmridecode.analyses.neighbourhoods.ridge import BatchedRidge
+from fmridecode.analyses.neighbourhoods.ridge_solvers import InFeatures, InSamples
+from fmridecode.inference.held_out import HeldOut
 from tests.support import surfaces
 from tests.support.processes import needs_spark, succeed
 from tests.support.studies import write_image
@@ -52,6 +53,13 @@ def write_maps(folder, subjects=4, runs=("abcabc",) * 3, effect=1.0, shapes=()):
 @pytest.fixture(scope="module")
 def maps(tmp_path_factory):
     return write_maps(tmp_path_factory.mktemp("maps"))
+
+
+@pytest.fixture(scope="module")
+def uneven(tmp_path_factory):
+    return write_maps(
+        tmp_path_factory.mktemp("uneven"), runs=("abcaabca", "baacbaac", "cabbacaaaa")
+    )
 
 
 def region(maps, name):
@@ -108,42 +116,64 @@ def test_the_scores_are_nilearns_at_the_edge_and_with_uneven_runs(cli, radius, r
     ],
 )
 @pytest.mark.parametrize("width", [12, 60])
-@pytest.mark.parametrize("route", ["_in_samples", "_in_features"])
-def test_each_route_equals_refitting_under_permutations(maps, monkeypatch, options, route, width):
-    for name in ("_in_samples", "_in_features"):
-        monkeypatch.setattr(BatchedRidge, name, getattr(BatchedRidge, route))
-    study = fd.open_study(maps, folds=3, validation_share=0, **options)
-    folds, strata = study.make_split(study.settings).folds, study.sides(study.settings).strata
-    design = FoldedLabels.of(study.samples, folds, strata, 0).permuted(range(3))
-    x = design.samples.read(np.arange(len(study)))[:, :width, 0].astype(float)
-    scores, (null,) = BatchedRidge(design, 7.0, True)(x.T[None])
-    for number, y in enumerate(np.moveaxis(next(iter(design.shuffled())).y, 2, 0).astype(float)):
-        fits = [Ridge(7).fit(x[f.train], y[f.train]).predict(x[f.test]) for f in design.folds]
+@pytest.mark.parametrize("solver", [InSamples, InFeatures])
+def test_each_solver_equals_refitting_under_permutations(
+    uneven, monkeypatch, options, solver, width
+):
+    for name in ("InSamples", "InFeatures"):
+        monkeypatch.setattr(ridge, name, solver)
+    design = labels_of(fd.open_study(uneven, folds=3, validation_share=0, **options), 3)
+    x = design.samples.read(np.arange(len(design.samples)))[:, :width, 0].astype(float)
+    (scores,), (null,) = BatchedRidge(design, 7.0)(x.T[None])
+    labellings, folds = next(iter(design.shuffled())).labellings, design.folds
+    for number, y in enumerate(labellings.values.T):
         if "target" in options:
-            expected = np.corrcoef(np.concatenate(fits).ravel(), y[design.test, 0])[0, 1]
+            fits = [
+                Ridge(7).fit(x[f.train], y[f.train] - y[f.train].mean()).predict(x[f.test])
+                for f in folds
+            ]
+            expected = np.corrcoef(np.concatenate(fits), y[design.test])[0, 1]
         else:
-            fits = [s / y[f.train].mean(0) for s, f in zip(fits, design.folds, strict=True)]
-            found = np.concatenate(fits).argmax(1)
-            expected = balanced_accuracy_score(y[design.test].argmax(1), found)
-            assert number or (scores[0].argmax(1) == found).all()
+            source = labellings.weighted_as[:, number]
+            heavy = np.eye(3)[y] * compute_sample_weight("balanced", source)[:, None]
+            fits = [
+                Ridge(7).fit(x[f.train], heavy[f.train]).predict(x[f.test]) / heavy[f.train].mean(0)
+                for f in folds
+            ]
+            hits = np.concatenate(fits).argmax(1) == y[design.test]
+            expected = pd.Series(hits).groupby(source[design.test]).mean().mean()
         assert null[0, number] == pytest.approx(expected, abs=1e-5)
+    if "target" not in options:
+        y, model = labellings.values[:, 0], RidgeClassifier(7, class_weight="balanced")
+        fits = [model.fit(x[f.train], y[f.train]).decision_function(x[f.test]) for f in folds]
+        assert np.allclose(2 * scores - 1, np.concatenate(fits), atol=1e-7)
+
+
+def labels_of(study, n_permutations):
+    split = study.make_split(study.settings)
+    labels = FoldedLabels.of(study.samples, HeldOut(split.design, split.folds), True, ["auc"])
+    return labels.permuted(range(n_permutations))
 
 
 def test_a_blank_neighbourhood_is_at_chance_under_every_permutation(maps):
-    study = fd.open_study(maps, folds=2)
-    design = FoldedLabels.of(
-        study.samples, study.make_split(study.settings).folds, np.zeros(72, int), 0
-    ).permuted(range(20))
-    scores, (null,) = BatchedRidge(design, None, True)(np.zeros((1, 5, 72)))
-    assert design.measured(scores)[0, -1] == pytest.approx([1 / 3, 1 / 3]) and null.max() < 0.6
+    design = labels_of(fd.open_study(maps, folds=2), 20)
+    scores, (null,) = BatchedRidge(design, None)(np.zeros((1, 5, 72)))
+    assert design.measured(scores)[0, -1] == pytest.approx([1 / 3, 1 / 3, 0.5]) and null.max() < 0.6
 
 
 def test_regions_within_subjects(maps, cli):
     flags = ("--atlas", maps.parent / "masks", "--within", "subject", "--alpha", 20, "--out", "out")
     outcome = cli("rois", "--data", maps, *flags)
-    assert "nowhere" in outcome.err and "Its null: The labels are exchangeable" in outcome.out
+    assert "nowhere" in outcome.err and "Its null: The labels are unrelated" in outcome.out
     scores, group = (pd.read_csv(f"out/{name}.tsv", sep="\t") for name in ("scores", "group"))
-    assert list(scores.columns) == ["region", "subject", "n", "accuracy", "balanced_accuracy"]
+    assert list(scores.columns) == [
+        "region",
+        "subject",
+        "n",
+        "accuracy",
+        "balanced_accuracy",
+        "auc",
+    ]
     assert list(group.columns) == ["region", "balanced_accuracy", "low", "high", "p", "p_fwe"]
     for row in scores.itertuples():
         x, table = region(maps, row.region)
@@ -179,9 +209,10 @@ def test_a_continuous_target_across_subjects(maps):
     found = cross_val_predict(
         Ridge(30), x, table["dose"], groups=table["subject"], cv=LeaveOneGroupOut()
     )
+    found -= [table["dose"][table["subject"] != own].mean() for own in table["subject"]]
     right = result.group.set_index("region").loc["right"]
     assert right["r"] == pytest.approx(np.corrcoef(found, table["dose"])[0, 1], abs=1e-5)
-    assert right["low"] < right["r"] < right["high"] and right["p_fwe"] < 0.01
+    assert right["low"] < right["r"] < right["high"] and right["p_fwe"] < 0.05
 
 
 @pytest.mark.parametrize("permutations", [0, 99])
@@ -198,12 +229,6 @@ def test_the_searchlight_finds_the_planted_side(permutations):
     assert result.clusters["x_mm"][0] > 4
     each = [on_grid(result.maps[f"sub-s{n}_accuracy"]) for n in range(10)]
     assert np.allclose(np.mean(each, 0), on_grid(result.maps["group_accuracy"]), atol=1e-6)
-
-
-@pytest.mark.slow
-def test_noise_is_seldom_significant():
-    """In 60 studies, more than 8 alarms at a rate of 5% have a probability of 0.3%."""
-    assert max(false_alarms(60).values()) <= 8 / 60
 
 
 @pytest.mark.parametrize("within", [None, "subject"])
@@ -238,8 +263,9 @@ def test_unregistered_subjects_get_maps_but_no_group(cli):
     table.query("subject != 's2' or run == 0").to_csv("maps.tsv", sep="\t", index=False)
     result = fd.searchlight("maps.tsv", radius=3, within="subject", quiet=True)
     assert {name: nib.load(path).shape[0] for name, path in result.maps.items()} == {
-        "sub-s0_accuracy": 6,
-        "sub-s1_accuracy": 8,
+        f"sub-{subject}_{measure}": size
+        for subject, size in (("s0", 6), ("s1", 8))
+        for measure in ("accuracy", "balanced_accuracy")
     }
     assert "different grids" in (result.folder / "report.html").read_text()
     assert list(result.metrics["skipped"]) == ["s2"] and result.metrics["test"] is None

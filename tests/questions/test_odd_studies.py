@@ -16,7 +16,6 @@ from matplotlib.figure import Figure
 
 import fmridecode as fd
 from fmridecode.analyses.neighbourhoods import analysis, labellings
-from fmridecode.inference.permutations import Shuffler
 from tests.support.signals import N_FEATURES, block_study, ridge, write_maps
 from tests.support.studies import SHAPE, bids_run, write_image
 
@@ -120,7 +119,7 @@ def test_a_folder_named_in_latin_1():
 
 
 def test_a_p_of_exactly_five_per_cent_passes_in_the_map_too():
-    result = fd.searchlight(maps(), radius=4, permutations=19, **QUIET)
+    result = fd.searchlight(maps(), radius=4, permutations=19, split="run", **QUIET)
     p = nib.load(result.maps["group_p_fwe"]).get_fdata()
     assert (p <= 0.05).sum() == result.metrics["test"]["n_significant"] > 0
 
@@ -203,12 +202,6 @@ def test_a_radius_past_the_limit_is_refused(monkeypatch):
         fd.searchlight("d/maps.tsv", radius=6, **QUIET)
 
 
-def test_a_later_start_continues_the_same_permutations():
-    table = pd.DataFrame({"run": "r", "subject": "s", "event": range(9)})
-    shuffler = Shuffler.of(table, np.arange(9))
-    assert np.array_equal([*shuffler.shuffles(8, 3)][5:], [*shuffler.shuffles(3, 3, start=5)])
-
-
 @pytest.mark.parametrize("model", ["ridge", "lda"])
 def test_batches_of_permutations_give_the_p_of_one(atlas, monkeypatch, model):
     job = {"atlas": atlas, "permutations": 25, "model": model, "folds": 2, **QUIET}
@@ -222,10 +215,11 @@ def test_batches_of_permutations_give_the_p_of_one(atlas, monkeypatch, model):
 
 def test_batches_of_retrained_permutations_give_the_null_of_one(monkeypatch):
     whole = ridge(data := maps(), folds=3, permutations=25)
-    monkeypatch.setattr("fmridecode.inference.permutations._TALLIES_AT_ONCE", 14)
+    monkeypatch.setattr("fmridecode.inference.permutations._SCORES_KEPT", 14)
     batched = ridge(data, folds=3, permutations=25)
-    assert batched.table("permutations").equals(whole.table("permutations"))
-    assert batched.metrics["permutation"] == whole.metrics["permutation"]
+    pd.testing.assert_frame_equal(batched.table("permutations"), whole.table("permutations"))
+    tests = [result.metrics["permutation"]["retrained"] for result in (batched, whole)]
+    assert tests[0] == pytest.approx(tests[1])
 
 
 def test_memory_does_not_grow_with_the_permutations(atlas):

@@ -14,7 +14,6 @@ import fmridecode as fd
 from fmridecode.analyses.decoding import within
 from fmridecode.decoders.linear.tuning import inner_folds
 from fmridecode.inference.group_tests import prevalence
-from fmridecode.inference.permutations import Shuffler
 from fmridecode.results.tables import load_table
 from tests.support.studies import QUICK_FLAGS, bids_run, noise, write_table
 
@@ -153,9 +152,10 @@ def test_a_run_is_evaluated_only_by_the_fold_that_tested_it(people, quick):
 
 def test_no_label_is_permuted_across_the_sides(people):
     study = fd.open_study(people, hrf_delay=0, train_on="phase=cue")
-    y, sides = study.samples.y, study.sides(study.settings)
-    for moved in Shuffler.of(study.table, y, sides.strata).shuffles(5, 0):
-        assert (moved != y).any() and (moved[sides.test].sum(0) == y[sides.test].sum(0)).all()
+    split = study.make_split(study.settings.replace(split="run"))
+    values = split.design.scheme(split.folds).draw(range(5), 0).values
+    assert (values[:, 1:] != values[:, :1]).any(axis=0).all()
+    assert np.ptp(values[split.design.sides.test].sum(axis=0)) == 0
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def stored(request):
 def test_a_released_result_and_store_give_the_same_predictions(stored):
     expected = pd.read_csv(stored / "result/predictions.tsv", sep="\t", dtype={"subject": str})
     found = fd.evaluate(stored / "result", stored / "store").predictions
-    pd.testing.assert_frame_equal(found, expected, check_dtype=False, atol=1e-4)
+    pd.testing.assert_frame_equal(found[expected.columns], expected, check_dtype=False, atol=1e-4)
 
 
 @pytest.mark.parametrize("stored", ["format-2", "format-3"], indirect=True)
@@ -50,7 +50,10 @@ def test_a_stored_classical_decoder_gives_the_same_predictions(stored):
     result = fd.open_result(stored / "lda")
     found = fd.evaluate(result, stored / "store").predictions.sort_values("fold", kind="stable")
     pd.testing.assert_frame_equal(
-        found.reset_index(drop=True), result.predictions, check_dtype=False, atol=1e-4
+        found.reset_index(drop=True)[result.predictions.columns],
+        result.predictions,
+        check_dtype=False,
+        atol=1e-4,
     )
     assert result.model("refit").weights.shape[2] == 2
 
@@ -154,3 +157,15 @@ def test_an_earlier_models_loader_gets_that_order_too(quick):
     assert np.allclose(found["p_a"], result.predictions["p_a"], atol=1e-4)
     with pytest.raises(fd.FmridecodeError, match="order='F'"):
         quick(block_study("e", "456", seed=1), from_model=result.folder, loader=voxels, **net)
+
+
+@pytest.mark.parametrize("kind", ["result", "kinds/rois"])
+def test_an_earlier_p_stays_and_its_report_names_the_scheme(cli, kind):
+    shutil.copytree(Path(__file__).with_name("format-2") / kind, "r")
+    stored = json.loads(Path("r/metrics.json").read_text())
+    key = "permutation" if kind == "result" else "test"
+    assert stored[key] and fd.open_result("r").metrics[key] == stored[key]
+    assert cli("report", "r").status == 0
+    assert "stored them, from permutations of whole events within runs" in Path(
+        "r/report.html"
+    ).read_text("utf-8")

@@ -62,6 +62,7 @@ def test_the_saved_null_gives_the_p_values(result):
 
 def test_each_figure_is_an_svg_with_a_table(result):
     names = {"comparison", "confusion", "subjects", "permutations", "map-c0", "map-c1", "map-c2"}
+    names.add("roc")
     files = {path.name for path in (result.folder / "figures").iterdir()}
     assert files == {f"{name}.{kind}" for name in names for kind in ("svg", "tsv")}
     assert set(result.figures) == names
@@ -72,7 +73,7 @@ def test_each_figure_is_an_svg_with_a_table(result):
 def test_one_subject_has_its_runs_points_and_no_plot_of_subjects():
     data = write_patterns("d", subjects=1, runs=4, classes=3)
     result = fd.train(data, folds=2, baselines="none", maps=False, **RIDGE)
-    assert result.figures == ["comparison", "confusion"]
+    assert result.figures == ["comparison", "confusion", "roc"]
     assert list(table(result.folder, "figures/comparison.tsv")["over"]) == ["all", *["run"] * 4]
 
 
@@ -81,7 +82,7 @@ def test_hundreds_of_classes():
     result = fd.train(data, folds=3, baselines="none", **RIDGE)
     assert (result.folder / "metrics.json").stat().st_size < 20_000
     assert result.metrics["test"]["confusion"] is None
-    assert result.figures == ["comparison", "confusion", "classes"]
+    assert result.figures == ["comparison", "confusion", "roc", "classes"]
     counts = table(result.folder, "figures/confusion.tsv")
     found = counts.pivot(index="true", columns="predicted", values="count")
     found = found.reindex(index=result.classes, columns=result.classes).fillna(0)

@@ -41,7 +41,7 @@ def test_a_net(trained):
         "240 samples in five classes (48 per class): lf, lh, rf, rh and t.",
         "four subjects for training, one subject for validation and one subject for testing",
         "up to three epochs",
-        "99 random permutations of the labels of whole events within runs",
+        "99 random permutations of the classes' names, once for each subject",
         "a ridge model stood in",
         "integrated gradients",
     ):

@@ -33,7 +33,7 @@ def test_it_opens_alone_with_the_verdict(page, trained, tmp_path, width):
     assert box["y"] + box["height"] < 700
     assert page.locator("img").first.get_attribute("alt") == "Decoding performance"
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 10
+    assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 11
     assert "Time in the run alone predicts" in page.inner_text(".warning >> nth=-1")
     assert "shifted by 5 s" in page.inner_text("#methods")
 

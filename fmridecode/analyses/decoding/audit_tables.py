@@ -6,6 +6,7 @@ from typing import Any
 
 from fmridecode.analyses.decoding.result import Result
 from fmridecode.config.settings import in_words
+from fmridecode.inference.exchangeability import UNITS
 from fmridecode.report.data_methods import run_noun
 from fmridecode.results.migration import Legacy
 
@@ -53,7 +54,7 @@ def fitted_on(result: Result) -> list[tuple[str, str]]:
     if settings.samples != "maps":
         rows.append(("Detrending, confounds, z-scores", "Each run alone, without labels"))
     if settings.samples not in ("windows", "maps"):
-        blind = settings.samples == "lsa" or settings.split == "time"
+        blind = settings.samples == "lsa" or not settings.keeps_runs_whole
         used = "times" if blind else "times and conditions"
         rows.append(("The betas", f"Each run alone, with its events' {used}"))
     if unit := settings.standardize_within:
@@ -89,6 +90,8 @@ def fitted_on(result: Result) -> list[tuple[str, str]]:
         rows.append(("Baselines, their hyperparameters, and controls", on))
     if record["refit"]:
         rows.append(("The refitted model, which has no test score", "Every run"))
+    if record["split_by"] not in (*UNITS, "time") and record["audit"]["runs"]:
+        return [(what, on.replace(" runs", " samples")) for what, on in rows]
     if record["split_by"] == "time":
         whole = "Each whole run, test stretches included"
         return [

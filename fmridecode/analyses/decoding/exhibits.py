@@ -16,6 +16,9 @@ from fmridecode.analyses.decoding.patterns import MOST_MAPS
 from fmridecode.analyses.decoding.result import Result
 from fmridecode.analyses.decoding.verdict import Decoded, compared, decoders_of
 from fmridecode.analyses.evidence.unit_scores import FEWEST_SAMPLES, unit_scores
+from fmridecode.inference.exchangeability import Exchangeability, numbered
+from fmridecode.inference.ranking import mean_roc
+from fmridecode.inference.scoring import Scorer
 from fmridecode.report import brains, charts
 from fmridecode.report.exhibit import Exhibit
 from fmridecode.report.score_charts import (
@@ -27,22 +30,23 @@ from fmridecode.report.score_charts import (
     ranked_figure,
 )
 from fmridecode.report.style import stand_ins
-from fmridecode.report.wording import MEASURES, NAMES, cells, sentence_case
+from fmridecode.report.wording import NAMES, cells, chance_level, sentence_case
 from fmridecode.spaces.volume import knows_sides
-from fmridecode.targets.base import Target
+from fmridecode.targets.catalogue import MEASURES
 
 MAP_PREFIX = "map-"
 _CLUSTERS_PER_MAP = 2
+_MOST_CURVES = 12
 _MAP_LABELS = {"integrated gradients": "Attribution (a.u.)"}
 
 
 def exhibits_of(result: Result) -> dict[str, Exhibit]:
     metrics, metric = result.metrics, compared(result)
+    design = result.exchangeability(result.predictions)
     if result.has_table("unit_scores"):
         units = result.table("unit_scores", ("role", "decoder", metric))
     else:  # format 1 keeps only the model's predictions
-        tested = {("model", result.record["decoder"]["name"]): result.predictions}
-        units = unit_scores(tested, result.target)
+        units = unit_scores("model", result.record["decoder"]["name"], result.predictions, design)
     null, null_exhibits = None, {}
     if result.has_table("permutations"):
         nulls = result.table("permutations", ["retrained"], metrics["permutation"]["n"])
@@ -53,7 +57,7 @@ def exhibits_of(result: Result) -> dict[str, Exhibit]:
     comparison = comparison_exhibit(decoders_of(result), units, metric, metrics["chance"], null)
     exhibits = {
         "comparison": comparison,
-        **prediction_exhibits(result.predictions, metrics, result.target),
+        **prediction_exhibits(result.predictions, metrics, design),
         **null_exhibits,
     }
     if len(result.history):
@@ -76,6 +80,7 @@ def comparison_exhibit(
 ) -> Exhibit:
     """`units` is unit_scores.tsv, and `null` a named series of scores under permuted labels."""
     unit, rows = units.columns[2], []
+    units = units[units[metric].notna()]
     units = units if units[unit].nunique() > 1 else units[:0]
     for each in decoders:
         interval = each.figures[MEASURES[metric].interval_key] or (np.nan, np.nan)
@@ -101,9 +106,10 @@ def comparison_exhibit(
 
 
 def prediction_exhibits(
-    predictions: pd.DataFrame, metrics: Mapping[str, Any], target: Target
+    predictions: pd.DataFrame, metrics: Mapping[str, Any], design: Exchangeability
 ) -> dict[str, Exhibit]:
-    test, chance, exhibits = metrics["test"], metrics["chance"], {}
+    name, measure = next(iter(design.target.measures.items()))
+    test, chance, exhibits = metrics["test"], chance_level(metrics, name), {}
     if classes := metrics["classes"]:
         counts = predictions.groupby(["true", "predicted"]).size().rename("count").reset_index()
         counts["share"] = counts["count"] / counts.groupby("true")["count"].transform("sum")
@@ -112,6 +118,8 @@ def prediction_exhibits(
             caption += f" The {len(classes):,} classes are numbered in the order of their names."
         draw = partial(charts.confusion_figure, classes=classes)
         exhibits["confusion"] = Exhibit("Confusion matrix", caption, counts, draw)
+        if "auc" in test:
+            exhibits["roc"] = _roc(predictions, design)
     else:
         exhibits["scatter"] = Exhibit(
             "Predicted against observed values",
@@ -126,7 +134,6 @@ def prediction_exhibits(
             pd.DataFrame(test["per_class"].items(), columns=["class", "score"]),
             partial(ranked_figure, label="Accuracy (recall)", chance=chance, plural="Classes"),
         )
-    name, measure = next(iter(target.measures.items()))
     rows = [(subject, own["n"], own[name]) for subject, own in test["per_subject"].items()]
     table = pd.DataFrame(rows, columns=["subject", "n", "score"])
     if len(table) > 1 and table["n"].median() >= FEWEST_SAMPLES and table["score"].any():
@@ -138,6 +145,27 @@ def prediction_exhibits(
             partial(ranked_figure, label=label, chance=chance, plural="Subjects"),
         )
     return exhibits
+
+
+def _roc(predictions: pd.DataFrame, design: Exchangeability) -> Exhibit:
+    """A curve for each class against the rest; of two classes, the second's says it all."""
+    scorer, names = Scorer.of_table(predictions, design), design.target.outputs
+    groups = numbered(scorer.directions, scorer.ranking_groups)
+    decisions = design.target.stored_decisions(predictions)
+    shown = natsorted(names)[:_MOST_CURVES] if len(names) > 2 else names[1:]
+    curves = [
+        mean_roc(decisions[:, number], design.labels == number, groups).assign(**{"class": name})
+        for name in shown
+        for number in [names.index(name)]
+    ]
+    caption = "Each class against the rest" if len(names) > 2 else "One class against the other"
+    caption += ", from the decision values."
+    if groups.any():
+        caption += " The curves of single subjects were averaged vertically."
+    if 2 < len(names) > len(shown):
+        caption += f" These are the first {len(shown)} of {len(names):,} classes."
+    draw = partial(charts.roc_figure, classes=names)
+    return Exhibit("ROC curves", caption, pd.concat(curves).dropna(), draw)
 
 
 def _permutations(result: Result, nulls: pd.DataFrame) -> Exhibit:

@@ -36,11 +36,14 @@ class FoldModels:
             self._unsaved[fold] = decoder
         for checkpoint in folder.glob("checkpoint-*"):
             checkpoint.unlink()
+        training = self.plan.training(fold, tuning)
+        is_continuous = training.known.target.kind == "continuous"
         return FoldRecord(
             fold=fold,
             hrf_delay=self.plan.variant(fold, tuning).plan.rule.stated_delay_s,
             tuning=tuning,
-            trained_on=self._digest(self.plan.training(fold, tuning)),
+            trained_on=self._digest(training),
+            training_mean=float(training.known.y.mean()) if is_continuous else None,
             model_file=file.name if file else None,
             model_sha256=sha256_of(file) if file else None,
             device=decoder.device(),

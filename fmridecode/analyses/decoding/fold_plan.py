@@ -25,7 +25,9 @@ from fmridecode.decoders.base import REFIT, Decoder, Training, fold_label
 from fmridecode.decoders.catalogue import decoder_for
 from fmridecode.errors import InputError, counted, listed
 from fmridecode.inference.cross_validation import training_of
+from fmridecode.inference.exchangeability import Exchangeability
 from fmridecode.inference.folds import Fold, Split
+from fmridecode.inference.held_out import HeldOut
 from fmridecode.records import Array
 from fmridecode.results.migration import Legacy
 from fmridecode.runner.analysis import OwnCode
@@ -59,7 +61,6 @@ class FoldPlan:
         settings, loader = study.settings, code.loader
         decoder: Any = decoder_for(settings, study.target, code.model)
         check_decodable(study, loader is not None or _sees_coupling(settings, decoder))
-        _check_tuning(settings, decoder)
         baselines_for(settings, study.target)
         chosen(settings.controls, CONTROLS, "controls")
         learned: set[str] = set()
@@ -72,6 +73,8 @@ class FoldPlan:
         share = settings.validation_share if decoder.is_iterative else 0
         folding = settings.group(SplitSettings, validation_share=share)
         study, split = at_default_delay(study, lambda cut: cut.make_split(folding, learned))
+        _check_tuning(settings, decoder, split)
+        HeldOut(split.design, split.folds, settings.permute_within).check()
         if learned:
             split.notes.append(
                 f"The model of --from-model had learned from {counted(len(learned), 'run')} or "
@@ -92,7 +95,8 @@ class FoldPlan:
         """Each fold, and any refit, as rows of the study as it was opened."""
         folds, none = {fold.number: fold for fold in self.split.folds}, np.empty(0, int)
         if self.settings.refit:
-            folds[REFIT] = Fold(REFIT, np.arange(len(self.study)), none, none)
+            everything = np.arange(len(self.study))
+            folds[REFIT] = Fold(REFIT, everything, none, none, column=folds[1].column)
         return folds
 
     def variant(self, fold: int, tuning: Tuning | None) -> Study:
@@ -109,15 +113,23 @@ class FoldPlan:
         for number, tuning in tunings.items():
             study, samples = self._cut(number, tuning)
             start = starts.setdefault(samples, sum(map(len, starts)))
-            parts = self.fold_in(study, self.plain[number]).parts.values()
-            folds.append(Fold(number, *(start + rows for rows in parts)))
+            fold = self.fold_in(study, self.plain[number])
+            folds.append(fold.with_rows(start + rows for rows in fold.parts.values()))
         return Cutting(Variants.of(list(starts)), folds, self.variant(1, tunings[1]))
+
+    def held_out(self, cutting: Cutting) -> HeldOut:
+        samples, settings, design = cutting.samples, self.settings, self.split.design
+        if samples.table is not design.table:
+            folding = settings.group(SplitSettings, split=self.split.by)
+            design = Exchangeability.of(samples.table, samples.target, folding, samples.runs)
+        return HeldOut(design, cutting.folds, settings.permute_within, settings.seed)
 
     def fold_in(self, study: Study, fold: Fold) -> Fold:
         """One of `plain`, as rows of a variant of the study."""
         if study.plan is self.study.plan:
             return fold
         sides = study.sides(self.settings)
+        sides = sides.reversed if fold.direction == "reverse" else sides
         allowed = (sides.train | (fold.number == REFIT), sides.train, sides.test)
         return rows_like(fold, self.study.samples.table, study, allowed)
 
@@ -155,10 +167,10 @@ def _sees_coupling(settings: Settings, decoder: Decoder) -> bool:
 def rows_like(fold: Fold, table: pd.DataFrame, study: Study, allowed: Sequence[Array]) -> Fold:
     """For each part of a fold of `table`, the allowed rows of its runs in another study."""
     masks = map(study.samples.table["run"].isin, fold.runs(table).values())
-    return Fold(fold.number, *map(np.flatnonzero, map(np.logical_and, masks, allowed)))
+    return fold.with_rows(map(np.flatnonzero, map(np.logical_and, masks, allowed)))
 
 
-def _check_tuning(settings: Settings, decoder: Decoder) -> None:
+def _check_tuning(settings: Settings, decoder: Decoder, split: Split) -> None:
     names, windows = set(settings.tune.lists()), {"hrf_delay", "block"}
     is_collective = decoder.is_iterative and settings.strategy != "single"
     obstacles = [
@@ -170,7 +182,7 @@ def _check_tuning(settings: Settings, decoder: Decoder) -> None:
             "--from-model fixes it",
         ),
         (settings.hrf_delay == "auto", names, "--hrf-delay is auto; list the delays under [tune]"),
-        (settings.split == "time", names, "--split time leaves no whole run to hold out"),
+        (split.design.cuts_runs, names, f"--split {split.by} leaves no whole run to hold out"),
         (is_collective, names, "it runs in one process; --fold K spreads the folds"),
     ]
     for applies, barred, reason in obstacles:

@@ -5,7 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fmridecode.analyses.evidence.controls import ALARM_P, CONTROLS
+import numpy as np
+
+from fmridecode.analyses.decoding.records import SubjectTest
+from fmridecode.analyses.evidence.control_scores import confounded_up_to, group_controls
+from fmridecode.inference.exchangeability import numbered
 from fmridecode.inference.group_tests import (
     SubjectScores,
     mean_scores,
@@ -14,55 +18,67 @@ from fmridecode.inference.group_tests import (
     prevalence,
 )
 from fmridecode.inference.metrics import comparison
-from fmridecode.samples.base import Samples
+from fmridecode.records import Array
+from fmridecode.study.samples import StoredSamples
+from fmridecode.targets.catalogue import MEASURES, measures_in
 
 
 def group_metrics(
-    subjects: Mapping[str, Mapping[str, Any]], p_values: Sequence[float], samples: Samples
+    subjects: Mapping[str, Mapping[str, Any]],
+    own_tests: Sequence[SubjectTest],
+    families: Array,
+    samples: StoredSamples,
 ) -> dict[str, Any]:
-    """`subjects` holds each one's metrics.json, and `p_values` each one's own test."""
-    each, target, metric = list(subjects.values()), samples.target, samples.target.metric
+    """`subjects` holds each one's metrics.json."""
+    each, metric = list(subjects.values()), samples.target.metric
     tests = [own["test"] for own in each]
-    means = mean_scores(tests, target)
+    means = mean_scores(tests, families)
 
     def shared(key: str) -> dict[str, SubjectScores]:
         names = [name for name in each[0][key] if all(name in own[key] for own in each)]
         return {name: [own[key][name] for own in each] for name in names}
 
+    def means_of(key: str) -> dict[str, Any]:
+        return {name: mean_scores(scores, families) for name, scores in shared(key).items()}
+
     baselines = {
-        name: mean_scores(theirs, target) | paired_means(tests, theirs, target)
+        name: mean_scores(theirs, families) | paired_means(tests, theirs, families)
         for name, theirs in shared("baselines").items()
     }
+    controls = group_controls([own["controls"] for own in each], families, samples)
+    p_values = [own.p for own in own_tests if own.p is not None]
     return {
         "group": {
             "n": len(each),
             "metric": metric,
             "mean": means[metric],
-            "interval": means[target.measures[metric].interval_key],
-            "p": p_above([test[metric] for test in tests], target.chance),
-            "prevalence": prevalence(p_values),
+            "interval": means[MEASURES[metric].interval_key],
+            **_group_test(tests, families, metric),
+            "permuted": "; or of ".join(dict.fromkeys(own.permuted for own in own_tests)),
+            "prevalence": prevalence(p_values) if p_values else None,
             "means": means,
             "subjects": {
-                name: {key: test[key] for key in ("n", *target.measures)} | {"p": p}
-                for name, test, p in zip(subjects, tests, p_values, strict=True)
+                name: {key: test[key] for key in ("n", *measures_in(test), "design_chance")}
+                | {"p": own.p}
+                for name, test, own in zip(subjects, tests, own_tests, strict=True)
             },
         },
-        "paths": {name: mean_scores(scores, target) for name, scores in shared("paths").items()},
+        **({"directions": means_of("directions")} if "directions" in each[0] else {}),
+        "paths": means_of("paths"),
         "baselines": baselines,
-        "comparison": comparison(baselines, metric, target),
-        "controls": {
-            name: _control(name, scores, samples) for name, scores in shared("controls").items()
-        },
+        "comparison": comparison(baselines, metric),
+        "controls": controls,
+        "confounded": means[metric] <= confounded_up_to(controls, metric),
         "not_run": {name: why for own in each for name, why in own["not_run"].items()},
         "permutation": None,
     }
 
 
-def _control(name: str, subjects: SubjectScores, samples: Samples) -> dict[str, Any]:
-    target = samples.target
-    scores = [own[target.metric] for own in subjects]
-    p = p_above(scores, target.chance) if len(scores) > 1 else subjects[0]["p"]
-    # A few subjects cannot make a t-test sure, however plain each one's own test is.
-    tripped = (p is not None and p <= ALARM_P) or all(own["above_chance"] for own in subjects)
-    warning = CONTROLS[name].meaning(samples.table) if tripped else None
-    return mean_scores(subjects, target) | {"p": p, "above_chance": tripped, "warning": warning}
+def _group_test(tests: SubjectScores, families: Array, metric: str) -> dict[str, Any]:
+    """Each score is set against its own design's chance. A subject without one is left out."""
+    gains = np.array([own[metric] for own in tests]) - np.array(
+        [own["design_chance"] for own in tests], float
+    )
+    kept = np.isfinite(gains)
+    p, name = (kept.any() and p_above(gains[kept], numbered(families[kept]))) or (None, None)
+    return {"p": p, "test": name, "n_tested": int(kept.sum())}

@@ -8,26 +8,16 @@ from collections.abc import Iterator
 from fmridecode.analyses.decoding.map_files import about_maps
 from fmridecode.analyses.decoding.net_methods import net_text
 from fmridecode.analyses.decoding.result import Result
-from fmridecode.analyses.evidence.controls import ALARM_P, CONTROL_PERMUTATIONS
+from fmridecode.analyses.evidence.control_methods import controls_text
+from fmridecode.config.models import OF_CLASS_MEANS
 from fmridecode.decoders.linear.tuning import INNER_FOLDS, SELECTIONS
 from fmridecode.report import data_methods as data
 from fmridecode.report.methods_section import Methods
-from fmridecode.report.statistics_methods import intervals, measures, scheme
-from fmridecode.report.wording import (
-    LINEAR_DECODERS,
-    MEASURES,
-    NAMES,
-    joined,
-    number,
-    sentence_case,
-)
+from fmridecode.report.statistics_methods import intervals, measures, scheme, scheme_sentences
+from fmridecode.report.wording import LINEAR_DECODERS, NAMES, joined, number, sentence_case
 from fmridecode.results.migration import Legacy
+from fmridecode.targets.catalogue import MEASURES
 
-_CONTROLS = {
-    "motion": "the head-motion estimates and their derivatives (with a linear decoder)",
-    "outside_brain": "up to 1,000 voxels outside the brain (with a linear decoder)",
-    "time": "each sample's time in its run (with a decision tree)",
-}
 _TUNED = {
     "learning_rate": "the learning rate",
     "width": "the network's width",
@@ -42,13 +32,17 @@ _SAME_SCORE = 0.002
 
 def training_methods(result: Result) -> Methods:
     describe = {"neural": net_text, "linear": _linear, "estimator": _estimator}
+    describe["class_means"] = _class_means
     decoder = describe[result.record["decoder"]["kind"]](result)
     paragraphs = {
         "Samples": [*data.samples_text(result), *_loader(result)],
         "Decoder": [*decoder, *_tuning(result)],
         "Cross-validation": data.validation_text(result, result.splits, result.record["split_by"]),
         "Statistics": _statistics(result),
-        "Baselines and controls": [*_baselines(result), *_controls(result)],
+        "Baselines and controls": [
+            *_baselines(result),
+            *controls_text(result, len(result.subjects) > 1),
+        ],
         "Maps": _maps(result),
     }
     return data.methods_of(result, paragraphs)
@@ -81,6 +75,13 @@ def _linear(result: Result) -> Iterator[str]:
             f"In {number(tuned.count(False), 'fold')} there were too few events for nested "
             "cross-validation, and the regularisation strength was set from the scale of the data."
         )
+
+
+def _class_means(result: Result) -> Iterator[str]:
+    settings = result.settings
+    priors = ", and equal priors" if settings.class_weights and settings.model == "gnb" else ""
+    yield f"The decoder was {LINEAR_DECODERS['classes'][settings.model]}{priors}."
+    yield from _averaged(result)
 
 
 def _hyperparameters(result: Result) -> str:
@@ -121,7 +122,7 @@ def _tuning(result: Result) -> Iterator[str]:
 
 def _statistics(result: Result) -> Iterator[str]:
     metrics = result.metrics
-    yield measures(metrics, pooled=len(result.folds) > 1)
+    yield from measures(metrics, metrics["test"], pooled=len(result.folds) > 1)
     if result.subjects:
         yield from _group(result)
         return
@@ -129,16 +130,19 @@ def _statistics(result: Result) -> Iterator[str]:
     yield from intervals(metrics, len(result.folds) > 1, data.run_noun(result), widened)
     if metrics["permutation"]:
         yield from _permutations(result)
+    elif result.settings.permutations:
+        yield "The design allowed no valid permutation test."
 
 
 def _permutations(result: Result) -> Iterator[str]:
     test, metric = result.metrics["permutation"], result.target.metric
     retrained, label = test["retrained"], MEASURES[metric].label
     yield (
-        f"Significance was assessed with {test['n']:,} random permutations of the labels of "
+        f"Significance was assessed with {test['n']:,} random permutations of "
         f"{scheme(result, retrained.get('permuted'))}, as p = (b + 1)/(m + 1), where b of the m "
         f"permutations reached at least the observed {label} (Phipson and Smyth, 2010)."
     )
+    yield from scheme_sentences(result, retrained["null"])
     if retrained["model"] != result.record["decoder"]["name"]:
         yield (
             "Because retraining the network would take too long, a ridge model stood in for it, "
@@ -157,6 +161,8 @@ def _permutations(result: Result) -> Iterator[str]:
             f"With the true labels, this procedure scored {retrained[metric]:.3f}; for speed, it "
             "uses a random subsample where the data are large."
         )
+    if test["p"] is None:
+        return
     widened = "; the variance of this null was doubled for the folds, so its p is approximate"
     yield (
         "In a second test, the trained decoder's predictions were held fixed and only the test "
@@ -167,26 +173,43 @@ def _permutations(result: Result) -> Iterator[str]:
 def _group(result: Result) -> Iterator[str]:
     group, count = result.metrics["group"], result.settings.permutations
     if group["n"] > 1:
-        scores = {own[group["metric"]] for own in group["subjects"].values()}
-        test = "t-test"
-        if max(scores) - min(scores) <= 1e-12:
-            test = "sign test, since all subjects had the same score"
         yield (
             "Scores were computed for each subject and then averaged, with 95% confidence "
-            "intervals (CIs) from the t distribution. The mean "
-            f"{MEASURES[group['metric']].label} was tested against chance with a one-sided {test}; "
-            "this tests the global null hypothesis that no subject carries information (Allefeld "
-            "et al., 2016)."
+            "intervals (CIs) from the t distribution."
         )
-    own = "approximately, by permuting the test labels without retraining"
-    own = f"with {count:,} permutations of the labels, with retraining" if count else own
+        yield from _group_test(result)
+    permuted = f" ({scheme(result, group['permuted'])})" if group.get("permuted") else ""
+    own = f"approximately, by permuting the test labels{permuted} without retraining"
+    own = f"with {count:,} permutations of the labels{permuted}, with retraining" if count else own
     yield f"Each subject's score was tested {own}."
-    if group["n"] > 1:
+    if group["n"] > 1 and group["prevalence"]:
         yield (
             "The prevalence of the effect was estimated as the proportion of subjects with p ≤ "
             f"{group['prevalence']['alpha']:g}, corrected for false positives, with an exact "
             "one-sided 95% lower bound (Clopper and Pearson, 1934)."
         )
+
+
+def _group_test(result: Result) -> Iterator[str]:
+    group = result.metrics["group"]
+    if group["p"] is None:
+        yield "The design allowed no valid test of the group."
+        return
+    scores = [own[group["metric"]] for own in group["subjects"].values()]
+    test = group.get("test") or ("t-test" if max(scores) - min(scores) > 1e-12 else "sign test")
+    yield (
+        f"The mean {MEASURES[group['metric']].label} was tested against chance with a one-sided "
+        f"{test}; this tests the global null hypothesis that no subject carries information "
+        "(Allefeld et al., 2016)."
+    )
+    if Legacy.GUESSED_DESIGN in result.legacy:
+        return
+    yield (
+        "Where the labels differed on average between a subject's runs, chance was that subject's "
+        "mean score under permutations of the test labels."
+    )
+    if all(run["group"] for run in result.record["runs"]):
+        yield "Standard errors were from a jackknife over families."
 
 
 def _baselines(result: Result) -> Iterator[str]:
@@ -206,7 +229,9 @@ def _baselines(result: Result) -> Iterator[str]:
         "tested on the same samples."
     )
     their = "Their" if several else "Its"
-    if any(fold.get("tuned") for fold in result.record["folds"]):
+    if metrics["baselines"].keys() <= OF_CLASS_MEANS.keys():
+        yield f"{'They have' if several else 'It has'} no hyperparameters."
+    elif any(fold.get("tuned") for fold in result.record["folds"]):
         yield f"{their} hyperparameters were chosen in the same way as the decoder's."
     else:
         yield f"{their} {_hyperparameters(result)}"
@@ -215,21 +240,6 @@ def _baselines(result: Result) -> Iterator[str]:
         f"the 95% CI of the paired difference in {MEASURES[result.target.metric].label} excluded "
         "zero."
     )
-
-
-def _controls(result: Result) -> Iterator[str]:
-    if not (controls := [_CONTROLS[name] for name in result.metrics["controls"]]):
-        return
-    several = len(controls) > 1
-    test = f"{CONTROL_PERMUTATIONS} permutations of the test labels"
-    test = "a one-sided t-test over subjects" if len(result.subjects) > 1 else test
-    yield (
-        f"As {'negative controls' if several else 'a negative control'}, the labels were also "
-        f"decoded, in the same folds, from {joined(controls)}."
-    )
-    if Legacy.UNTESTED_CONTROLS not in result.legacy:
-        also = ", or if it was so in every subject alone" if len(result.subjects) > 1 else ""
-        yield f"A control was taken to be above chance if p ≤ {ALARM_P:g} in {test}{also}."
 
 
 def _maps(result: Result) -> Iterator[str]:

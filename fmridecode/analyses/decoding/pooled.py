@@ -7,6 +7,7 @@ from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import pandas as pd
 
@@ -17,7 +18,7 @@ from fmridecode.analyses.decoding.fold_models import FoldModels
 from fmridecode.analyses.decoding.fold_plan import Cutting, FoldPlan
 from fmridecode.analyses.decoding.map_files import write_maps
 from fmridecode.analyses.decoding.patterns import MOST_MAPS, held_out_maps
-from fmridecode.analyses.decoding.records import DecoderRecord, FoldRecord, StudyRecord
+from fmridecode.analyses.decoding.records import DecoderRecord, FoldRecord, StudyRecord, SubjectTest
 from fmridecode.analyses.decoding.result import model_folder
 from fmridecode.analyses.decoding.transfer import namesakes_note, pretraining_runs
 from fmridecode.analyses.decoding.tuning import TRIALS, tune
@@ -34,8 +35,11 @@ from fmridecode.results.records import data_record
 from fmridecode.results.tables import load_table, splits_table
 from fmridecode.runner.analysis import Answer, OwnCode
 from fmridecode.runner.tasks import Records, Task
+from fmridecode.samples.base import HELD_OUT
 from fmridecode.study.study import Study
 
+# Of a subject's own test, without --permutations.
+SUBJECT_PERMUTATIONS = 999
 _HISTORY_COLUMNS = ("fold", "phase", "epoch", "loss", "accuracy", "seconds", "waiting_seconds")
 
 
@@ -48,7 +52,7 @@ class PooledDecoding(DecodingAnalysis):
         self.models, self.warnings = FoldModels(self.folds), self.folds.split.notes
         if self.folds.decoder.is_iterative:
             self.worker = "fmridecode.analyses.decoding.worker"
-        self._has_fitted = False
+        self._subject, self._has_fitted = subject, False
         tested = [fold.number for fold in self.folds.split.folds]
         self._tasks = {
             fold: Task(subject, fold, phase=int(fold == REFIT), folder=model_folder(fold, tested))
@@ -105,24 +109,31 @@ class PooledDecoding(DecodingAnalysis):
             SimpleNamespace(fit=saved), cutting.samples, cutting.folds, "Testing"
         )
         record = self._record(cutting, list(fitted.values()), refit)
-        evidence = Comparisons(tested, cutting.samples, cutting.folds, self.settings).evidence()
+        held_out, predictions = self.folds.held_out(cutting), tested.predictions
+        comparisons = Comparisons(tested, cutting.samples, held_out, self.settings)
+        evidence = comparisons.evidence()
+        if held_out.design.is_by_column:
+            predictions = predictions.assign(**{HELD_OUT: held_out.scorer.design.held_out})
         history = pd.DataFrame(columns=_HISTORY_COLUMNS)
         if self.folds.decoder.is_iterative:
             history = pd.concat([load_table(folders[fold] / "history.tsv") for fold in fitted])
         tables = {
-            "splits": splits_table([(self.study.samples.table, self.folds.split.folds)]),
-            "predictions": tested.predictions,
+            "splits": splits_table([self.folds.split]),
+            "predictions": predictions,
             "history": history,
             **evidence.tables,
         }
-        if self.folds.split.by == "time" or self.settings.is_cross_decoding:
+        if held_out.design.cuts_runs or self.settings.is_cross_decoding:
             tables["split_samples"] = _split_samples(cutting)
         self.study.space.save_mask(folder)
         self._write_maps(tested, cutting, folder)
-        own_metrics = {"data_wait_share": wait_share(history), "warnings": self._doubts(record)}
-        return Answer(evidence.metrics | own_metrics, tables, record)
+        metrics: dict[str, Any] = evidence.metrics | {"data_wait_share": wait_share(history)}
+        metrics["warnings"] = self._doubts(record) + evidence.warnings
+        if self._subject is not None:
+            metrics["own_test"] = _own_test(comparisons, metrics["permutation"]).model_dump()
+        return Answer(metrics, tables, record)
 
-    def _write_maps(self, tested: CrossValidation, cutting: Cutting, folder: Path) -> None:
+    def _write_maps(self, tested: CrossValidation[Decoder], cutting: Cutting, folder: Path) -> None:
         settings, study = self.settings, self.study
         is_cheap = not self.folds.decoder.is_iterative and len(study.target.outputs) <= MOST_MAPS
         if not (settings.maps or (settings.maps is None and settings.report and is_cheap)):
@@ -146,8 +157,12 @@ class PooledDecoding(DecodingAnalysis):
             backend = import_module("keras").backend.backend()
             data.versions |= {name: import_module(name).__version__ for name in ("keras", backend)}
         alignment = None
-        # The curve reads whole runs, which a split by time shares with the test.
-        if self.settings.alignment and plan.split.by != "time" and study.plan.rule.has_delay:
+        # The curve reads whole runs, which a split that cuts them shares with the test.
+        if (
+            self.settings.alignment
+            and study.plan.rule.has_delay
+            and not plan.split.design.cuts_runs
+        ):
             alignment = align(first.only(plan.split.folds[0].runs(study.samples.table)["train"]))
         families = {run.name: run.group for run in data.runs}
         return StudyRecord(
@@ -187,6 +202,14 @@ class PooledDecoding(DecodingAnalysis):
                 f"Only one subject was tested, so the result may not generalise to others.{advice}"
             )
         return warnings + namesakes_note(tested, record)
+
+
+def _own_test(comparisons: Comparisons, permutation: dict[str, Any] | None) -> SubjectTest:
+    permuted = comparisons.held_out.scheme.name
+    if permutation:
+        return SubjectTest(p=permutation["retrained"]["p"], permuted=permuted)
+    test = comparisons.fixed_test(SUBJECT_PERMUTATIONS)
+    return SubjectTest(p=test.p if test else None, permuted=permuted)
 
 
 def wait_share(history: pd.DataFrame) -> float | None:

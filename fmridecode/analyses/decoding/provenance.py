@@ -8,8 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import pandas as pd
-
 from fmridecode.analyses.decoding.result import Result
 from fmridecode.config.settings import CacheSettings
 from fmridecode.errors import InputError
@@ -132,12 +130,3 @@ class Learned:
             if acquisition := acquisition_of(run["name"]):
                 versions[acquisition].append(run["content"])
         return dict(versions)
-
-
-def labels_are_of_people(subjects: pd.Series, labels: pd.Series) -> bool:
-    """Whether each of several people has one label, such as a diagnosis.
-
-    Recognising a person then gives the label away.
-    """
-    counts = labels.groupby(subjects.to_numpy()).nunique()
-    return len(counts) > 1 and bool(counts.max() == 1)

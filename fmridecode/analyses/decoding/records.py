@@ -54,6 +54,8 @@ class FoldRecord(BaseModel):
     tuning: Tuning | None = None
     # What it was trained on, which is recorded since format 3.
     device: str | None = None
+    # Of a continuous target, since format 3.
+    training_mean: float | None = None
 
     def is_in(self, folder: Path) -> bool:
         """Whether the folder's model is the one that this record speaks of."""
@@ -110,13 +112,24 @@ class Comparison(BaseModel):
     interval: list[float] | None
 
 
+class SubjectTest(BaseModel):
+    """With `--permutations`, of the retrained decoder; or else of its predictions as they are."""
+
+    p: float | None
+    permuted: str
+
+
 class GroupScores(BaseModel):
     n: int
     metric: str
     mean: float
     interval: list[float] | None
     p: float | None
-    prevalence: dict[str, int | float]
+    # The name of the group's test, the subjects in it, and what their own tests permuted.
+    test: str | None = None
+    n_tested: int | None = None
+    permuted: str | None = None
+    prevalence: dict[str, int | float] | None
     means: Scores
     subjects: dict[str, Scores]
     skipped: dict[str, str]
@@ -130,10 +143,16 @@ class DecodingMetrics(Metrics):
     baselines: dict[str, Scores]
     comparison: Comparison | None
     controls: dict[str, ControlScores]
+    # Whether time in the run decodes the labels as well as the model does.
+    confounded: bool = False
+    # With --both-ways.
+    directions: dict[str, Scores] = {}
     not_run: dict[str, str]
     permutation: dict[str, Any] | None
     data_wait_share: float | None
     group: GroupScores | None = None
+    # In the result of a subject who was decoded alone.
+    own_test: SubjectTest | None = None
 
     @model_validator(mode="after")
     def _has_every_measure(self) -> Self:
@@ -142,4 +161,6 @@ class DecodingMetrics(Metrics):
             for scores in (self.test, *decoders):
                 if not (hasattr(scores, name) and hasattr(scores, measure.interval_key)):
                     raise ValueError(f"a decoder lacks its {name}")
+        if not all(hasattr(scores, self.metric) for scores in (self.test, *decoders)):
+            raise ValueError(f"a decoder lacks its {self.metric}")
         return self

@@ -17,6 +17,7 @@ from fmridecode.config.settings import Settings
 from fmridecode.decoders.base import REFIT, Decoder
 from fmridecode.decoders.catalogue import decoder_class
 from fmridecode.errors import InputError, listed
+from fmridecode.inference.exchangeability import Exchangeability
 from fmridecode.inference.metrics import SAMPLE_KEY
 from fmridecode.report.methods_section import Methods
 from fmridecode.report.result import ReportedResult
@@ -25,8 +26,7 @@ from fmridecode.results.migration import Legacy
 from fmridecode.results.records import damaged
 from fmridecode.spaces.base import Space
 from fmridecode.targets.base import Target
-from fmridecode.targets.classes import Classes
-from fmridecode.targets.continuous import Continuous
+from fmridecode.targets.catalogue import target_of
 
 if TYPE_CHECKING:
     from fmridecode.report.exhibit import Exhibit
@@ -65,8 +65,7 @@ class Result(ReportedResult):
 
     @property
     def target(self) -> Target:
-        column = self.metrics["target"]
-        return Continuous(column) if column else Classes(tuple(self.classes))
+        return target_of(self.classes, self.metrics["target"], self.metrics["metric"])
 
     @property
     def accuracy(self) -> float:
@@ -92,7 +91,7 @@ class Result(ReportedResult):
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
-        """A row per test sample, with its `fold`, `run`, `true`, `predicted` and `p_<class>`."""
+        """A row per test sample: `fold`, `run`, `true`, `predicted`, `p_<class>`, `d_<class>`."""
         columns = ["fold", *SAMPLE_KEY, "true", "predicted", *(f"p_{c}" for c in self.classes)]
         table = self.table("predictions", columns, self.metrics["test"]["n"])
         try:
@@ -132,8 +131,8 @@ class Result(ReportedResult):
 
         Returns:
             A Keras model, a scikit-learn estimator or, for a classical decoder, a callable with
-            `weights` of shape (features, time or 1, classes) and `bias`. The last two have their
-            features in the order of `Study.arrays`.
+            `weights` of shape (features, time or 1, classes) and `bias`; or with the classes'
+            `means`, for `correlation` and `gnb`. All but nets take the rows of `Study.arrays`.
 
         Raises:
             InputError: There is no such fold, or its model could not be saved or is damaged.
@@ -156,6 +155,17 @@ class Result(ReportedResult):
     def delay_s(self, folds: list[int]) -> float:
         """The delay that these folds were trained with. With `auto`, they may differ."""
         return float(np.median([self._fitted(fold).hrf_delay or 0 for fold in folds]))
+
+    def training_mean(self, fold: int) -> float:
+        """Of a continuous target. In a result of 1.x, the test's mean stands in for it."""
+        mean = self._fitted(fold).training_mean
+        return float(self.predictions["true"].mean()) if mean is None else mean
+
+    def exchangeability(self, predictions: pd.DataFrame) -> Exchangeability:
+        """The design of some rows of `predictions`."""
+        families = {run["name"]: run["group"] for run in self.record["runs"]}
+        by = self.record["split_by"]
+        return Exchangeability.of_predictions(predictions, self.target, families, by)
 
     def chosen(self, fold: int | Literal["refit"] = 1) -> dict[str, Any]:
         """Tell what `tune` chose.
@@ -231,7 +241,9 @@ class Result(ReportedResult):
     def __repr__(self) -> str:
         kind = "simulated, " if self.metrics["simulated"] else ""
         name = next(iter(self.target.measures))
-        figures = f"{name} {self.metrics['test'][name]:.3f}, chance {self.metrics['chance']:.3f}"
+        figures = (
+            f"{name} {self.metrics['test'][name]:.3f}, chance {self.target.chance_of(name):.3f}"
+        )
         return f"Result({str(self.folder)!r}: {kind}{figures})"
 
     def _require_pooled(self) -> None:

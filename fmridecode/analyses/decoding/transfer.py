@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fmridecode._runtime.progress import log
-from fmridecode.analyses.decoding.provenance import Learned, labels_are_of_people
+from fmridecode.analyses.decoding.provenance import Learned
 from fmridecode.analyses.decoding.records import PretrainingRun, StudyRecord
 from fmridecode.analyses.decoding.result import Result
 from fmridecode.config.loading import inherit
 from fmridecode.config.models import FROM_PYTHON, TRANSFERRED, ModelFile
 from fmridecode.config.settings import SPACE_SETTINGS, NetSettings, Settings, idle_values
 from fmridecode.errors import InputError, listed
+from fmridecode.inference.exchangeability import labels_are_of_people
 from fmridecode.sources.listing import plain_label
 from fmridecode.storage.description import RunRecord
 from fmridecode.study.map_study import with_kind
@@ -111,7 +112,7 @@ def untestable_runs(pretrained: Result, study: Study) -> set[str]:
         for run in study.runs
         if digests.intersection(learned.with_versions(run, contents[run.name]).split("+"))
     ]
-    if study.settings.split not in ("run", "time") and len(study.subjects) > 1:
+    if len(study.subjects) > 1 and study.exchangeability(study.settings).holds_out_people:
         people = {plain_label(run.subject) for run in runs}
         of_people = labels_are_of_people(
             table["subject"], table[study.settings.target or "condition"]
@@ -138,7 +139,7 @@ def untestable_runs(pretrained: Result, study: Study) -> set[str]:
 def namesakes_note(tested: Sequence[RunRecord], record: StudyRecord) -> list[str]:
     learned = {plain_label(run.subject) for run in record.source_runs}
     names = sorted({run.subject for run in tested if plain_label(run.subject) in learned})
-    if not names or record.split_by not in ("group", "subject"):
+    if not names or record.audit["subjects"]:
         return []
     return [
         f"The model of --from-model had learned from other data of subjects named "

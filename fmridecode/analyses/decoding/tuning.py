@@ -15,7 +15,7 @@ from fmridecode.config.settings import SplitSettings, in_words
 from fmridecode.decoders.base import fold_label
 from fmridecode.errors import InputError
 from fmridecode.inference.cross_validation import cross_validate
-from fmridecode.inference.folds import Fold
+from fmridecode.inference.folds import Fold, tested_rows
 from fmridecode.inference.metrics import score
 from fmridecode.results.records import parsed
 from fmridecode.study.variants import variant_of
@@ -49,20 +49,21 @@ def tune(plan: FoldPlan, fold: int, folder: Path) -> Tuning | None:
 def _inner_score(plan: FoldPlan, fold: Fold, values: dict[str, Any]) -> float:
     """Only the fold's known rows are in reach here, and every trial splits them alike."""
     known, by = plan.study.take(fold.known), plan.split.by
-    if (count := known.samples.table[by].nunique()) < 2:
+    if (count := plan.split.design.held_out.iloc[fold.known].nunique()) < 2:
         raise InputError(
             f"[tune] needs two {by}s outside each test, and {fold_label(fold.number).lower()} has "
             "one. Use more --folds, or a smaller --test-share."
         )
-    inner = {"split": by, "folds": min(_INNER_FOLDS, count), "train_on": {}, "test_on": {}}
+    inner = {"split": by, "folds": min(_INNER_FOLDS, count)}
+    inner |= {"train_on": {}, "test_on": {}, "both_ways": False}
     if not plan.decoder.is_iterative:
         inner["validation_share"] = 0
-    folds = known.make_split(plan.settings.group(SplitSettings, **inner)).folds
+    folds = known.make_split(folding := plan.settings.group(SplitSettings, **inner)).folds
     study = variant_of(plan.study, values)
     allowed = np.zeros(len(study), bool)
     allowed[plan.fold_in(study, fold).known] = True
     folds = [rows_like(each, known.samples.table, study, [allowed] * 3) for each in folds]
     samples = study.samples.through(plan.loader)
     tested = cross_validate(plan.decoder_with(values), samples, folds, "Tuning")
-    families = {run.name: run.group for run in study.runs}
-    return float(score(tested.predictions, study.target, families)[study.target.metric])
+    design = study.exchangeability(folding).take(tested_rows(folds))
+    return float(score(tested.predictions, design)[study.target.metric])

@@ -6,24 +6,29 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from fmridecode.analyses.evidence.comparisons import NOTABLE_BIAS
 from fmridecode.analyses.evidence.controls import ALARM_P
 from fmridecode.analyses.evidence.delay_check import misaligned
 from fmridecode.analyses.evidence.hrf_delay import Alignment
 from fmridecode.analyses.evidence.unit_scores import ROLES
+from fmridecode.inference.scoring import RANKED
 from fmridecode.report.data_methods import run_noun
-from fmridecode.report.statistics_methods import scheme
+from fmridecode.report.statistics_methods import legacy_scheme, scheme
 from fmridecode.report.wording import (
-    MEASURES,
     NAMES,
     chance_of,
+    confounded_sentence,
+    control_warnings,
     cross_sides,
     family_sentences,
+    joined,
     number,
     plural,
     sentence_case,
     span,
 )
 from fmridecode.results.migration import Legacy
+from fmridecode.targets.catalogue import MEASURES
 
 if TYPE_CHECKING:
     from fmridecode.analyses.decoding.result import Result
@@ -69,7 +74,8 @@ def decoders_of(result: Result) -> list[Decoded]:
 def score_table(result: Result) -> tuple[list[str], list[list[str]]]:
     """A row for the model, its paths, the baselines and the controls."""
     target, decoders = result.target, decoders_of(result)
-    names = [name for name in target.measures if name != target.metric] + [target.metric]
+    shown = (n for n in (*target.measures, *RANKED) if n in decoders[0].figures)
+    names = [name for name in shown if name != target.metric] + [target.metric]
     interval = MEASURES[target.metric].interval_key
     columns = {
         "Decoder": [each.label for each in decoders],
@@ -107,19 +113,21 @@ def score_sentence(metrics: Mapping[str, Any], held_out: str) -> str:
         spread = f"95% CI {span(interval)}" if interval else "a single test run gives no CI"
         return f"{MEASURES[name].label} is {test[name]:.3f} ({spread})"
 
-    if metrics["target"]:
-        text = f"{opening} {figure('r')} on {held_out}, and {figure('r2')}; chance is 0."
-        decisive = test["r2_interval"]
-    else:
-        text = f"{opening} {figure('accuracy')} on {held_out}; chance is {chance_of(metrics)}."
-        decisive = test["balanced_interval"]
-        if test["commonest_class_share"] > 1.2 * chance:
-            text += (
-                f" Classes are uneven (the commonest is {test['commonest_class_share']:.0%} of the "
-                f"test), so compare chance with this: {figure('balanced_accuracy')}."
-            )
+    metric = metrics["metric"]
+    first = "accuracy" if metric == "balanced_accuracy" else metric
+    text = f"{opening} {figure(first)} on {held_out}; chance is {chance_of(metrics)}."
+    if first != metric and test["commonest_class_share"] > 1.2 * chance:
+        text += (
+            f" Classes are uneven (the commonest is {test['commonest_class_share']:.0%} of the "
+            f"test), so compare chance with this: {figure(metric)}."
+        )
+    decisive = test[MEASURES[metric].interval_key]
     if decisive and decisive[0] <= chance:
-        text += f" {'R²' if metrics['target'] else 'This'} is not clearly above chance."
+        text += " This is not clearly above chance."
+    if metrics["target"]:
+        parts = ["within_subject_r", "between_subject_r"] if len(test["per_subject"]) > 1 else []
+        others = [name for name in ("r", "r2", *parts) if name != metric and name in test]
+        text += f" Its {joined(map(figure, others))}."
     return text
 
 
@@ -148,19 +156,34 @@ def _group_sentences(result: Result, held_out: str) -> list[str]:
     spread = f"95% CI {span(group['interval'])}" if group["interval"] else "too few runs for a CI"
     if group["n"] == 1:
         p = next(iter(group["subjects"].values()))["p"]
+        spread += f"; p = {p:.3g}" if p else ""
         return [
-            f"{opening} one subject, {label} is {group['mean']:.3f} ({spread}; p = {p:.3g}) on "
-            f"{held_out}; chance is {chance_of(metrics)}."
+            f"{opening} one subject, {label} is {group['mean']:.3f} ({spread}) on {held_out}; "
+            f"chance is {chance_of(metrics)}."
         ]
-    return [
+    sentences = [
         f"{opening} a decoder for each of {number(group['n'], 'subject')}, mean {label} is "
-        f"{group['mean']:.3f} ({spread}) on {held_out}; chance is {chance_of(metrics)}.",
-        f"The group test gives p = {group['p']:.3g}. Its null hypothesis is that nobody carries "
-        "information, so it can show that some people do, and not that most do.",
-        f"Individually, {shares['n_significant']} of {group['n']} reach p ≤ {shares['alpha']:g}: "
-        f"an estimated prevalence of {shares['estimate']:.0%} (95% lower bound "
-        f"{shares['lower_bound']:.0%}).",
+        f"{group['mean']:.3f} ({spread}) on {held_out}; chance is {chance_of(metrics)}."
     ]
+    if metrics.get("confounded"):
+        return sentences
+    if group["p"] is None:
+        sentences.append("The design allows no valid test of the group, so there is no p.")
+    else:
+        tested = group.get("n_tested", group["n"])
+        some = f", of the {tested} whose design allows one," if tested < group["n"] else ""
+        sentences.append(
+            f"The group test{some} gives p = {group['p']:.3g}. Its null hypothesis is that nobody "
+            "carries information, so it can show that some people do, and not that most do."
+        )
+    if shares:
+        count = sum(own["p"] is not None for own in group["subjects"].values())
+        sentences.append(
+            f"Individually, {shares['n_significant']} of {count} reach p ≤ {shares['alpha']:g}: "
+            f"an estimated prevalence of {shares['estimate']:.0%} (95% lower bound "
+            f"{shares['lower_bound']:.0%})."
+        )
+    return sentences
 
 
 def verdict(result: Result) -> list[str]:
@@ -170,10 +193,19 @@ def verdict(result: Result) -> list[str]:
         sentences = _group_sentences(result, held_out)
     else:
         sentences = [score_sentence(metrics, held_out)]
+    own = metrics["group"]["subjects"].values() if result.subjects else [metrics["test"]]
+    levels = [level for each in own if (level := each.get("design_chance")) is not None]
+    if levels and (level := sum(levels) / len(levels)) > metrics["chance"] + NOTABLE_BIAS:
+        sentences.append(f"But the design alone would give {level:.3f}.")
+    if metrics.get("confounded"):
+        sentences.append(confounded_sentence(metrics, "the brain"))
     if result.settings.is_cross_decoding:
         sentences.append(f"This is cross-decoding, {cross_sides(result.settings)}.")
+    if ways := metrics.get("directions"):
+        forward, reverse = (ways[way][metrics["metric"]] for way in ("forward", "reverse"))
+        sentences.append(f"Forward, it reaches {forward:.3f}, and in reverse {reverse:.3f}.")
     count = 0 if result.subjects else len({run["subject"] for run in result.record["runs"]})
-    if count > 1 and by in ("run", "time") and result.record["audit"]["subjects"]:
+    if count > 1 and result.record["audit"]["subjects"]:
         sentences.append(
             f"This is one pooled model of {count} subjects, tested on people it has seen. For new "
             "people, use --split subject, with --folds all if they are few; for a decoder of each "
@@ -199,16 +231,31 @@ def verdict(result: Result) -> list[str]:
 
 def permutation_sentences(result: Result) -> list[str]:
     """The test with retraining comes first, since it needs no approximation."""
+    if result.subjects:
+        group = result.metrics["group"]
+        if not (group.get("permuted") and group["prevalence"]):
+            return []
+        return [
+            f"Each subject's own test permuted {scheme(result, group['permuted'])}. Its null "
+            "hypothesis is that the labels are unrelated to that subject's data."
+        ]
     if not (fixed := result.metrics["permutation"]):
         return []
     retrained, widened = fixed["retrained"], len(result.folds) > 1
-    return [
+    sentences = [
         f"Permutation test with {NAMES.get(retrained['model'], retrained['model'])} retrained: "
-        f"p = {retrained['p']:.3g}, from {fixed['n']:,} permutations of "
-        f"{scheme(result, retrained.get('permuted'))}.",
-        f"With the predictions of {model_name(result)} held fixed: p = {fixed['p']:.3g}"
-        f"{', which is approximate, since its null was widened for the folds' if widened else ''}.",
+        f"p = {retrained['p']:.3g}{' (confounded)' if result.metrics.get('confounded') else ''}, "
+        f"from {fixed['n']:,} permutations of {scheme(result, retrained.get('permuted'))}. "
+        f"The null hypothesis: {retrained['null']}"
     ]
+    if fixed["p"] is not None:
+        approximate = ", which is approximate, since its null was widened for the folds"
+        sentences.append(
+            f"With the predictions of {model_name(result)} held fixed: p = {fixed['p']:.3g}"
+            f"{approximate if widened else ''}. "
+            f"The null hypothesis: {fixed['null'].partition(' It was not')[0]}"
+        )
+    return sentences
 
 
 def warnings(result: Result) -> list[str]:
@@ -226,12 +273,9 @@ def warnings(result: Result) -> list[str]:
             f"but each prediction depends on the {unit}'s other samples: the score holds only for "
             f"a new {unit} with a similar mix of conditions, and not for a single sample."
         )
-    for name, control in metrics["controls"].items():
-        if control["warning"]:
-            reached = f"{control[result.target.metric]:.3f}"
-            cautions.append(
-                f"The control '{name}' reaches {reached} ({metric.label}). {control['warning']}"
-            )
+    cautions += control_warnings(metrics)
+    if metrics["permutation"]:
+        cautions += legacy_scheme(result, metrics["permutation"]["retrained"].get("permuted"))
     alignment = result.record["alignment"] if Legacy.UNCHECKED_DELAY in result.legacy else None
     if alignment and result.settings.hrf_delay != "auto":  # later formats have this in `warnings`
         curve = Alignment(**alignment)

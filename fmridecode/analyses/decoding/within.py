@@ -15,28 +15,22 @@ from fmridecode._runtime.progress import stage
 from fmridecode.analyses.decoding.analysis import DecodingAnalysis
 from fmridecode.analyses.decoding.group_metrics import group_metrics
 from fmridecode.analyses.decoding.pooled import PooledDecoding, wait_share
-from fmridecode.analyses.decoding.records import StudyRecord
+from fmridecode.analyses.decoding.records import StudyRecord, SubjectTest
 from fmridecode.analyses.decoding.result import Result
 from fmridecode.analyses.evidence.delay_check import subjects_at_default_delay
 from fmridecode.analyses.evidence.unit_scores import subject_scores
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError
+from fmridecode.inference.exchangeability import Exchangeability
 from fmridecode.inference.metrics import score
-from fmridecode.inference.permutations import fixed_test
 from fmridecode.runner.analysis import Answer, OwnCode
 from fmridecode.runner.tasks import Records, Task
 from fmridecode.study.study import Study
 from fmridecode.study.subjects import cross_validated
+from fmridecode.targets.catalogue import MEASURES
 
-_PERMUTATIONS = 999
 # After a subject's folds and refit.
 _TEST_PHASE = 2
-
-
-class SubjectTest(BaseModel):
-    """With `--permutations`, of the retrained decoder; or else of its predictions as they are."""
-
-    p: float
 
 
 class WithinSubjectDecoding(DecodingAnalysis):
@@ -60,7 +54,8 @@ class WithinSubjectDecoding(DecodingAnalysis):
 
     @property
     def resolved(self) -> Settings:
-        return cross_validated(self.settings).replace(within=self.settings.within)
+        split = next(iter(self.studies.values())).settings.split
+        return cross_validated(self.settings).replace(within=self.settings.within, split=split)
 
     def tasks(self) -> list[Task]:
         return [
@@ -75,11 +70,7 @@ class WithinSubjectDecoding(DecodingAnalysis):
             return own.run(task, records)
         own.write_result(records, records.folder(task))
         own.study.samples.voxel_source.memos.clear()
-        result = Result.read(records.folder(task))
-        if permutation := result.metrics["permutation"]:
-            return SubjectTest(p=permutation["retrained"]["p"])
-        test = fixed_test(result.predictions, result.target, _PERMUTATIONS, self.settings.seed)
-        return SubjectTest(p=test.p if test else 1.0)
+        return SubjectTest(**Result.read(records.folder(task)).metrics["own_test"])
 
     @stage("Testing the group")
     def gather(self, records: Records, folder: Path) -> Answer:
@@ -94,15 +85,21 @@ class WithinSubjectDecoding(DecodingAnalysis):
             tables[name] = pd.concat(shifted, ignore_index=True)
         each, target = {name: result.metrics for name, result in results.items()}, self.study.target
         record = self._record(results, starts)
-        tables["unit_scores"] = subject_scores(each, record.decoder.name, target)
-        p_values = [records.load(task, SubjectTest).p for task in tasks.values()]
-        metrics: dict[str, Any] = group_metrics(each, p_values, self.study.samples) | {
-            "test": score(tables["predictions"], target, {}, within=True),
+        tables["unit_scores"] = subject_scores(each, record.decoder.name)
+        own_tests = [records.load(task, SubjectTest) for task in tasks.values()]
+        families = {run.name: run.group for run in self.study.runs}
+        design = Exchangeability.of_predictions(
+            tables["predictions"], target, families, record.split_by
+        )
+        metrics: dict[str, Any] = group_metrics(
+            each, own_tests, design.families_of_subjects, self.study.samples
+        ) | {
+            "test": score(tables["predictions"], design, within=True),
             "data_wait_share": wait_share(tables["history"]),
             "warnings": self.warnings + _once(own["warnings"] for own in each.values()),
         }
         # One subject, or several with one score, have no spread between them. Their events have.
-        group, key = metrics["group"], target.measures[target.metric].interval_key
+        group, key = metrics["group"], MEASURES[target.metric].interval_key
         group["interval"] = group["means"][key] = group["interval"] or metrics["test"][key]
         group["skipped"] = self._skipped
         return Answer(metrics, tables, record)

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
-from fmridecode.inference.folds import UNITS, Fold
+from fmridecode.inference.exchangeability import UNITS
+from fmridecode.inference.folds import Fold
 
 
 def audit(

@@ -9,10 +9,13 @@ import pandas as pd
 from fmridecode.config.models import CLASSICAL
 from fmridecode.config.panels import flag
 from fmridecode.config.settings import EvidenceSettings, Settings
-from fmridecode.decoders.linear.decoder import LinearDecoder, solver_of
+from fmridecode.decoders.base import Decoder
+from fmridecode.decoders.catalogue import classical_decoder
 from fmridecode.errors import InputError, listed
-from fmridecode.inference.metrics import Families, paired_differences
+from fmridecode.inference.exchangeability import Exchangeability
+from fmridecode.inference.metrics import paired_differences
 from fmridecode.targets.base import Target
+from fmridecode.targets.catalogue import MEASURES
 
 
 def chosen(names: list[str], known: Any, setting: str) -> list[str]:
@@ -24,23 +27,22 @@ def chosen(names: list[str], known: Any, setting: str) -> list[str]:
     return names
 
 
-def baselines_for(settings: Settings, target: Target) -> dict[str, LinearDecoder]:
+def baselines_for(settings: Settings, target: Target) -> dict[str, Decoder]:
     """The baselines by name, less the one that is the model itself."""
     names = chosen(settings.baselines, CLASSICAL, "baselines")
     if settings.baselines == EvidenceSettings().baselines:
         names = list(target.baselines)
-    for name in names:
-        solver_of(name, target)
+    decoders = {name: classical_decoder(name, target, settings.class_weights) for name in names}
     itself = settings.model if settings.alpha is None else None
-    return {name: LinearDecoder(name, settings.class_weights) for name in names if name != itself}
+    return {name: decoder for name, decoder in decoders.items() if name != itself}
 
 
 def differences(
-    ours: pd.DataFrame, theirs: pd.DataFrame, target: Target, families: Families
+    ours: pd.DataFrame, theirs: pd.DataFrame, design: Exchangeability
 ) -> dict[str, Any]:
     """The entries of a baseline that give the model's lead over it, in each measure."""
     entries: dict[str, Any] = {}
-    for name, (difference, interval) in paired_differences(ours, theirs, target, families).items():
-        key = target.measures[name].difference_key
+    for name, (difference, interval) in paired_differences(ours, theirs, design).items():
+        key = MEASURES[name].difference_key
         entries |= {key: difference, f"{key}_interval": interval}
     return entries

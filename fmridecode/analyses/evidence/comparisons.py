@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from fmridecode.analyses.evidence.baselines import baselines_for, chosen, differences
-from fmridecode.analyses.evidence.controls import ALARM_P, CONTROL_PERMUTATIONS, CONTROLS
+from fmridecode.analyses.evidence.baselines import baselines_for, differences
+from fmridecode.analyses.evidence.control_scores import confounded_up_to, run_controls
 from fmridecode.analyses.evidence.unit_scores import unit_scores
 from fmridecode.config.settings import Settings
+from fmridecode.decoders.base import Decoder
 from fmridecode.decoders.linear.decoder import LinearDecoder
-from fmridecode.inference.cross_decoding import sides_of
 from fmridecode.inference.cross_validation import CrossValidation, cross_validate
-from fmridecode.inference.folds import Fold
-from fmridecode.inference.metrics import comparison, score
-from fmridecode.inference.permutations import PermutationTest, fixed_test, retrained_test
+from fmridecode.inference.held_out import HeldOut
+from fmridecode.inference.metrics import comparison, direction_scores, score
+from fmridecode.inference.permutations import PermutationTest, retrained_test, shortage
+from fmridecode.inference.scoring import Outputs
 from fmridecode.records import Array
-from fmridecode.samples.variants import Variants
 from fmridecode.study.samples import StoredSamples
+from fmridecode.targets.catalogue import MEASURES
 
-_SCORED = ["fold", "run", "subject", "true", "predicted"]
+# A design that alone scores this far above chance is warned of.
+NOTABLE_BIAS = 0.1
 
 
 @dataclass(frozen=True)
@@ -31,114 +34,131 @@ class Evidence:
 
     metrics: dict[str, Any]
     tables: dict[str, pd.DataFrame]
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
 class Comparisons:
-    model: CrossValidation
+    model: CrossValidation[Decoder]
     samples: StoredSamples
-    folds: Sequence[Fold]
+    held_out: HeldOut
     settings: Settings
-    _tested: dict[tuple[str, str], pd.DataFrame] = field(default_factory=dict)
+    _units: list[pd.DataFrame] = field(default_factory=list)
     _nulls: dict[str, Array] = field(default_factory=dict)
+    _warnings: list[str] = field(default_factory=list)
 
     def evidence(self) -> Evidence:
-        target, settings = self.samples.target, self.settings
-        baselines, controls, not_run = self._baselines(), {}, {}
-        for name in chosen(settings.controls, CONTROLS, "controls"):
-            if scores := self._control(name):
-                controls[name] = scores
-            else:
-                not_run[name] = f"It needs {CONTROLS[name].needs}."
-        permutation = self._permutation() if settings.permutations else None
-        if settings.permutations and permutation is None:
-            not_run["permutation"] = "The test samples all have one label, so none can be permuted."
+        metric, count = self.samples.target.metric, self.settings.permutations
+        predictions, design = self.model.predictions, self.held_out.scorer.design
+        test = self._score("model", self._name, predictions)
+        test["design_chance"] = self._design_chance()
+        paths = {name: self._score("path", name, own) for name, own in self.model.paths.items()}
+        baselines = self._baselines()
+        controls = run_controls(self.settings.controls, self.samples, self.held_out)
+        for name, own in controls.predictions.items():
+            self._units.append(unit_scores("control", name, own, design))
+        self._warnings.extend(self.held_out.doubts(count))
+        permutation = self._permutation() if count else None
+        if count and permutation is None:
+            controls.not_run["permutation"] = self.held_out.scheme.why_no_test
         metrics = {
-            "test": self._score(self.model.predictions),
-            "paths": {name: self._score(table) for name, table in self.model.paths.items()},
+            "test": test,
+            **direction_scores(predictions, design),
+            "paths": paths,
             "baselines": baselines,
-            "comparison": comparison(baselines, target.metric, target),
-            "controls": controls,
-            "not_run": not_run,
+            "comparison": comparison(baselines, metric),
+            "controls": controls.entries,
+            "confounded": test[metric] <= confounded_up_to(controls.entries, metric),
+            "not_run": controls.not_run,
             "permutation": permutation,
         }
-        model = {("model", self._name): self.model.predictions}
-        paths = {("path", name): table for name, table in self.model.paths.items()}
-        tables = {"unit_scores": unit_scores(model | paths | self._tested, target)}
+        tables = {"unit_scores": pd.concat(self._units, ignore_index=True)}
         if self._nulls:
             tables["permutations"] = pd.DataFrame(self._nulls)
-        return Evidence(metrics, tables)
+        return Evidence(metrics, tables, self._warnings)
+
+    def fixed_test(self, count: int) -> PermutationTest | None:
+        return self.held_out.fixed_test(self._outputs, count)
 
     @property
     def _name(self) -> str:
         return next(iter(self.model.decoders.values())).name
 
-    @property
-    def _families(self) -> dict[str, str | None]:
-        return {run.name: run.group for run in self.samples.runs}
+    @cached_property
+    def _outputs(self) -> Outputs:
+        return Outputs.of_table(self.model.predictions, self.samples.target)
 
-    def _score(self, predictions: pd.DataFrame) -> dict[str, Any]:
-        return score(predictions, self.samples.target, self._families)
+    def _score(self, role: str, name: str, predictions: pd.DataFrame) -> dict[str, Any]:
+        design = self.held_out.scorer.design
+        self._units.append(unit_scores(role, name, predictions, design))
+        return score(predictions, design)
+
+    def _design_chance(self) -> float | None:
+        expected, target = self.held_out.design_chance(self._outputs)[0], self.samples.target
+        if expected > target.chance + NOTABLE_BIAS:
+            self._warnings.append(
+                "The labels differ on average from one run, subject or site to the next, or change "
+                "slowly, and the predictions follow that. So might anything else that does. This "
+                f"alone gives a higher {MEASURES[target.metric].label} than chance, which every p "
+                "allows for. So compare the score with `design_chance` in metrics.json."
+            )
+        return float(expected) if np.isfinite(expected) else None
 
     def _baselines(self) -> dict[str, Any]:
-        target, baselines = self.samples.target, {}
-        for name, decoder in baselines_for(self.settings, target).items():
-            tested = cross_validate(decoder, self.samples, self.folds, f"Baseline {name}")
-            self._tested["baseline", name] = tested.predictions[_SCORED]
+        baselines = {}
+        for name, decoder in baselines_for(self.settings, self.samples.target).items():
+            tested = cross_validate(decoder, self.samples, self.held_out.folds, f"Baseline {name}")
+            design = self.held_out.scorer.design
             baselines[name] = {
-                **self._score(tested.predictions),
-                **differences(self.model.predictions, tested.predictions, target, self._families),
+                **self._score("baseline", name, tested.predictions),
+                **differences(self.model.predictions, tested.predictions, design),
                 "choices": [fitted.choices for fitted in tested.decoders.values()],
             }
         return baselines
 
-    def _control(self, name: str) -> dict[str, Any] | None:
-        control, target = CONTROLS[name], self.samples.target
-        features = [control.samples(variant.brain) for variant in self.samples.variants]
-        if None in features:
-            return None
-        samples = Variants.of([each for each in features if each is not None])
-        tested = cross_validate(control.decoder(target), samples, self.folds, f"Control {name}")
-        self._tested["control", name] = tested.predictions[_SCORED]
-        test = fixed_test(tested.predictions, target, CONTROL_PERMUTATIONS, self.settings.seed)
-        tripped = test is not None and test.p <= ALARM_P
-        return self._score(tested.predictions) | {
-            "p": test and test.p,
-            "above_chance": tripped,
-            "warning": control.meaning(self.samples.table) if tripped else None,
-        }
-
     def _permutation(self) -> dict[str, Any] | None:
-        count, seed, target = self.settings.permutations, self.settings.seed, self.samples.target
-        if (fixed := fixed_test(self.model.predictions, target, count, seed)) is None:
+        count, scheme = self.settings.permutations, self.held_out.scheme
+        if scheme.count(retrained=True) < 2:
             return None
-        decoders, name = self.model.decoders, self._name
-        how = (
-            "The decoder was retrained for every permutation, with the hyperparameters that it "
-            "had chosen and with any feature selection repeated."
-        )
-        strata = sides_of(self.samples.table, self.samples.runs, self.settings).strata
-        design = (self.samples, self.folds, count, seed, strata)
-        if (retrained := retrained_test(decoders, *design)) is None:
-            name, how = "ridge", "Untuned ridge stood in for the net, and was retrained every time."
-            decoders = dict.fromkeys(decoders, LinearDecoder(name))
-            retrained = retrained_test(decoders, *design)
-        assert retrained is not None
-        self._nulls.update(retrained=retrained.null, not_retrained=fixed.null)
-        widened = " The null's variance was doubled for the folds, so this p is approximate."
+        name, retrained = self._retrained()
+        self._nulls["retrained"] = retrained.null
+        if fixed := self.fixed_test(count):
+            self._nulls["not_retrained"] = fixed.null
+        if few := shortage(retrained.n_distinct, count, scheme.name):
+            self._warnings.append(few)
+        elif fixed and shortage(fixed.n_distinct, count, scheme.name):
+            self._warnings.append(
+                f"The test samples allow only {fixed.n_distinct} distinct permutations, which is "
+                "too few for a p of 0.05 with the predictions held fixed, and leaves little power "
+                "with retraining. Test more of the data, with --folds."
+            )
         return {
             "n": count,
-            **_entries(fixed),
-            "null": "Given the trained model, its predictions are unrelated to the test labels. "
-            f"It was not retrained.{widened if fixed.approximate else ''}",
+            **self._entries(fixed),
+            "null": "Given the trained model, its predictions are unrelated to the test labels.",
             "retrained": {
                 "model": name,
-                target.metric: retrained.observed,
-                **_entries(retrained),
-                "null": f"The labels are exchangeable, in training and test data alike. {how}",
+                self.samples.target.metric: retrained.observed,
+                **self._entries(retrained),
+                "null": scheme.null,
             },
         }
 
+    def _retrained(self) -> tuple[str, PermutationTest]:
+        """Of the decoder itself; or of untuned ridge, if it would take too long."""
+        held_out, decoders = self.held_out, self.model.decoders
+        design = (self.samples, held_out.folds, held_out.design, held_out.scheme)
+        draws = (self.settings.permutations, self.settings.seed)
+        if test := retrained_test(decoders, *design, *draws):
+            return self._name, test
+        test = retrained_test(dict.fromkeys(decoders, LinearDecoder("ridge")), *design, *draws)
+        assert test is not None
+        return "ridge", test
 
-def _entries(test: PermutationTest) -> dict[str, Any]:
-    return {"p": test.p, "approximate": test.approximate, "permuted": test.scheme}
+    def _entries(self, test: PermutationTest | None) -> dict[str, Any]:
+        return {
+            "p": test and test.p,
+            "approximate": bool(test and test.approximate),
+            "permuted": self.held_out.scheme.name,
+            "n_distinct": test and test.n_distinct,
+        }

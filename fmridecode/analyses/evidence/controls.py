@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from fmridecode.analyses.evidence.time_decoder import MovingAverage
 from fmridecode.decoders.base import Decoder
-from fmridecode.decoders.estimator import EstimatorDecoder
 from fmridecode.decoders.linear.decoder import LinearDecoder
 from fmridecode.decoders.linear.features import View
+from fmridecode.inference.cross_validation import Fits, Predicts
 from fmridecode.records import Array
 from fmridecode.samples.base import ArraySamples, Samples
 from fmridecode.samples.plan import rule_of
@@ -27,10 +28,12 @@ CONTROL_PERMUTATIONS = 999
 @dataclass(frozen=True)
 class Control:
     features: Callable[[StoredSamples], Samples | None]
-    decoder: Callable[[Target], Decoder]
+    decoder: Callable[[Target], Fits[Predicts]]
     needs: str
     # What it means if the control decodes, given the table of samples.
     meaning: Callable[[pd.DataFrame], str]
+    # Whether it asks about the order of the labels, which its permutations must then destroy.
+    is_of_order: bool = False
 
     def samples(self, windows: StoredSamples) -> Samples | None:
         """The features to decode, or `None` where the data lacks them or they are constant."""
@@ -67,8 +70,9 @@ def _outside_brain(windows: StoredSamples) -> Samples | None:
 def _time(windows: StoredSamples) -> Samples | None:
     rule, times_s = rule_of(windows.voxel_source.settings), {}
     for run in windows.runs:
-        if (own := rule.times_s(run)) is None:
-            return None
+        if (own := rule.times_s(run)) is None:  # maps have a time only if their table gives it
+            onsets_s = windows.table[["onset"]].to_numpy(float)
+            return _in_place_of(windows, onsets_s) if np.isfinite(onsets_s).all() else None
         times_s[run.name] = own
     rows = np.array([[times_s[w.run][w.first_volume]] for w in windows.windows])
     return _in_place_of(windows, rows)
@@ -78,18 +82,11 @@ def _linear(target: Target) -> Decoder:
     return LinearDecoder(target.discriminant, view=View(standardize=True), tunes=frozenset())
 
 
-def _tree(target: Target) -> Decoder:
-    from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
-
-    kind = {"classes": DecisionTreeClassifier, "continuous": DecisionTreeRegressor}[target.kind]
-    return EstimatorDecoder(kind(min_samples_leaf=3, random_state=0))
-
-
 def _time_meaning(table: pd.DataFrame) -> str:
     events = table.drop_duplicates(["run", "event"])
     orders = events.groupby("run")["condition"].agg(tuple)
     cause = "runs share their order of conditions"
-    if orders.duplicated(keep=False).mean() <= 0.5:
+    if orders.duplicated(keep=False).mean() <= 0.5 or events["condition"].nunique() < 2:
         cause = "some labels tend to come at the same time in different runs"
     return (
         f"Time in the run alone predicts the labels, because {cause}. "
@@ -119,5 +116,11 @@ CONTROLS = {
             "maps."
         ),
     ),
-    "time": Control(_time, _tree, "samples from different times in their runs", _time_meaning),
+    "time": Control(
+        _time,
+        lambda _: MovingAverage,
+        "samples from different times in their runs",
+        _time_meaning,
+        is_of_order=True,
+    ),
 }

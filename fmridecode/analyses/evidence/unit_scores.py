@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fmridecode.targets.base import Target
+from fmridecode.inference.exchangeability import Exchangeability
+from fmridecode.inference.scoring import Outputs, Scorer
+from fmridecode.targets.catalogue import measures_in
 
 # The score of fewer samples takes so few values that it says nothing.
 FEWEST_SAMPLES = 3
@@ -16,27 +18,30 @@ FEWEST_SAMPLES = 3
 ROLES = {"paths": "path", "baselines": "baseline", "controls": "control"}
 
 
-def unit_scores(tested: Mapping[tuple[str, str], pd.DataFrame], target: Target) -> pd.DataFrame:
-    """unit_scores.tsv, from predictions by role and name. It is empty if no unit has a score."""
-    unit, tables = _unit(next(iter(tested.values()))), []
-    for (role, name), predictions in tested.items() if unit else ():
-        numbers, units = predictions[unit].factorize()
-        true, predicted = (target.encode(predictions[key]) for key in ("true", "predicted"))
-        about = {"role": role, "decoder": name, unit: units, "n": np.bincount(numbers)}
-        tables.append(pd.DataFrame(about | target.measure(target.tally(true, predicted, numbers))))
-    columns = ["role", "decoder", "subject", "n", *target.measures]
-    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=columns)
+def unit_scores(
+    role: str, name: str, predictions: pd.DataFrame, design: Exchangeability
+) -> pd.DataFrame:
+    """One decoder's rows of unit_scores.tsv. There are none if no unit has a score."""
+    scorer = Scorer.of_table(predictions, design)
+    if (unit := _unit(predictions)) is None:
+        measures = (*design.target.measures, *scorer.ranked)
+        return pd.DataFrame(columns=["role", "decoder", "subject", "n", *measures])
+    numbers, units = predictions[unit].factorize()
+    scores = scorer.by_unit(Outputs.of_table(predictions, design.target), numbers, scorer.ranked)
+    about = {"role": role, "decoder": name, unit: units, "n": np.bincount(numbers)}
+    return pd.DataFrame(about | {measure: own[0] for measure, own in scores.items()})
 
 
-def subject_scores(subjects: Mapping[str, Any], model: str, target: Target) -> pd.DataFrame:
+def subject_scores(subjects: Mapping[str, Any], model: str) -> pd.DataFrame:
     """The same table, from the metrics of subjects who were decoded alone."""
     rows = []
     for subject, metrics in subjects.items():
         decoders = [("model", model, metrics["test"])]
         decoders += [(role, n, f) for key, role in ROLES.items() for n, f in metrics[key].items()]
         for role, name, scores in decoders:
-            rows.append((role, name, subject, *(scores[key] for key in ("n", *target.measures))))
-    return pd.DataFrame(rows, columns=["role", "decoder", "subject", "n", *target.measures])
+            figures = {key: scores[key] for key in ("n", *measures_in(scores))}
+            rows.append({"role": role, "decoder": name, "subject": subject} | figures)
+    return pd.DataFrame(rows)
 
 
 def _unit(predictions: pd.DataFrame) -> str | None:

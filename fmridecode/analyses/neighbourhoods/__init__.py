@@ -1,12 +1,20 @@
 """What `rois` and `searchlight` share: a decoder for each neighbourhood of features."""
 
+from dataclasses import replace
+
 from fmridecode.config.commands import RUNNING, STUDY
 from fmridecode.config.panels import EVIDENCE, MODEL, Option
+from fmridecode.config.settings import OPTIONS
 
+# A decoder of the voxels outside the brain would take longer than all of the regions.
+USUAL_CONTROLS = ["motion", "time"]
+_MODELS = "ridge, which is fast, or lda, svm, logistic, correlation or gnb."
 SHARED_OPTIONS = (
     STUDY,
-    ("split", "folds", "train_on", "test_on", "within", "seed", "class_weights", "alignment"),
-    Option("model", "NAME", "ridge, which is fast, or lda, svm or logistic.", "ridge", MODEL.title),
+    ("split", "folds", "train_on", "test_on", "both_ways", "within", "seed", "class_weights"),
+    ("metric", "permute_within", "alignment"),
+    replace(OPTIONS["controls"], default=",".join(USUAL_CONTROLS)),
+    Option("model", "NAME", _MODELS, "ridge", MODEL.title),
     Option(
         "alpha",
         "A",

@@ -14,19 +14,38 @@ import pandas as pd
 
 from fmridecode._runtime import resources
 from fmridecode._runtime.progress import log, stage
+from fmridecode.analyses.evidence.baselines import chosen
+from fmridecode.analyses.evidence.control_scores import (
+    ControlScores,
+    confounded_up_to,
+    group_controls,
+    run_controls,
+)
+from fmridecode.analyses.evidence.controls import CONTROLS
 from fmridecode.analyses.evidence.decodability import check_decodable
 from fmridecode.analyses.evidence.delay_check import at_default_delay, subjects_at_default_delay
+from fmridecode.analyses.neighbourhoods import USUAL_CONTROLS
 from fmridecode.analyses.neighbourhoods.engine import BlockDecoder, BlockRecord, EachAlone, Fitter
-from fmridecode.analyses.neighbourhoods.labellings import FoldedLabels
+from fmridecode.analyses.neighbourhoods.labellings import DESIGN_CHANCE, FoldedLabels
 from fmridecode.analyses.neighbourhoods.members import Neighbourhoods
 from fmridecode.analyses.neighbourhoods.result import LocalResult
 from fmridecode.analyses.neighbourhoods.ridge import BatchedRidge
-from fmridecode.analyses.neighbourhoods.scores import GroupScores, group_test
+from fmridecode.analyses.neighbourhoods.scores import (
+    GroupScores,
+    GroupTest,
+    n_permutations,
+    permutation_test,
+    sign_flip_test,
+)
 from fmridecode.config.models import CLASSICAL
-from fmridecode.config.settings import Settings
+from fmridecode.config.settings import Settings, SplitSettings
 from fmridecode.decoders.catalogue import decoder_for
 from fmridecode.errors import InputError, counted, listed
+from fmridecode.inference.exchangeability import numbered
 from fmridecode.inference.folds import Split
+from fmridecode.inference.held_out import HeldOut
+from fmridecode.inference.permutations import shortage
+from fmridecode.records import Array
 from fmridecode.results.records import data_record
 from fmridecode.results.tables import splits_table
 from fmridecode.runner.analysis import Analysis, Answer, OwnCode
@@ -36,6 +55,7 @@ from fmridecode.spaces.base import Space
 from fmridecode.spaces.building import share_an_axis
 from fmridecode.study.study import Study
 from fmridecode.study.subjects import folding_of
+from fmridecode.targets.base import Target
 
 # Each task holds only so many permutations, so memory does not grow with their number.
 PERMUTATIONS_PER_TASK = 1024
@@ -44,7 +64,7 @@ PERMUTATIONS_PER_TASK = 1024
 class NeighbourhoodAnalysis(Analysis):
     """Its `studies` each have their own folds: a subject's with `--within`, or else the whole."""
 
-    # Whether a task keeps each sample's scores, which a searchlight has too many of.
+    # Whether a task keeps each sample's scores and every measure, which would slow a searchlight.
     keeps_scores: ClassVar[bool] = False
     result_class: ClassVar[type[LocalResult]]
 
@@ -72,7 +92,12 @@ class NeighbourhoodAnalysis(Analysis):
         self.first = next(iter(self.studies))
         self.neighbourhoods = self.neighbourhoods_in(self.studies[self.first].space)
         self.labels = {name: self._labels(name) for name in self.studies}
-        notes = (note for split in self.splits.values() for note in split.notes)
+        self.n_permutations = settings.permutations
+        if self.n_permutations and n_permutations(self.labels.values()) < 2:
+            self.n_permutations = 0
+        notes = [note for split in self.splits.values() for note in split.notes]
+        for labels in self.labels.values():
+            notes += labels.held_out.doubts(settings.permutations - self.n_permutations)
         self.warnings = list(dict.fromkeys([*doubts, *self.neighbourhoods.warnings, *notes]))
 
     @abstractmethod
@@ -86,8 +111,13 @@ class NeighbourhoodAnalysis(Analysis):
     def _outputs(self, scores: GroupScores, records: Records, folder: Path) -> Answer:
         """The question's own tables and maps."""
 
+    def further_columns(self, target: Target) -> list[str]:
+        """What else the question wants of `FoldedLabels.measured`."""
+        return []
+
     @classmethod
     def with_defaults(cls, settings: Settings) -> Settings:
+        settings = settings.or_else(controls=USUAL_CONTROLS)
         return settings.replace(model="ridge") if settings.model == "default" else settings
 
     def tasks(self) -> list[Task]:
@@ -97,8 +127,7 @@ class NeighbourhoodAnalysis(Analysis):
         """For each block of neighbourhoods, a task for each batch of permutations."""
         space, fitter = self.studies[subject].space, self._new_fitter(subject, 0)
         count = space.n_features if self.has_own_spaces else len(self.neighbourhoods)
-        permutations = self.settings.permutations if fitter.labels.shuffler else 0
-        draws = range(0, max(permutations, 1), PERMUTATIONS_PER_TASK)
+        draws = range(0, max(self.n_permutations, 1), PERMUTATIONS_PER_TASK)
         blocks = range(0, count, fitter.block)
         return [[Task(subject, block=block, draw=draw) for draw in draws] for block in blocks]
 
@@ -132,14 +161,15 @@ class NeighbourhoodAnalysis(Analysis):
             np.concatenate([block.measures for block in self.blocks_of(name, records)])
             for name in self.studies
         ]
-        scores = GroupScores(list(self.labels.values()), measures)
+        families = self._families()
+        controls = self._controls(families)
+        limit = confounded_up_to(controls.entries, study.target.metric)
+        scores = GroupScores(list(self.labels.values()), families, measures, limit)
         if not self.has_own_spaces:
             study.space.save_mask(folder)
-            tasks = [self.tasks_of(name) for name in self.studies]
-            scores.test = group_test(scores, _mean_null(tasks, records), self.settings.seed)
+            scores.test = self._test(scores, records)
         own, test = self._outputs(scores, records, folder), scores.test
-        parts = [(self.studies[name].samples.table, s.folds) for name, s in self.splits.items()]
-        tables = {"splits": splits_table(parts), **own.tables}
+        tables = {"splits": splits_table(self.splits.values()), **own.tables}
         if test and test.about.permuted:
             tables["permutations"] = pd.DataFrame({"maximum": test.corrected.maxima[1:]})
         metrics = {
@@ -154,6 +184,10 @@ class NeighbourhoodAnalysis(Analysis):
             "feature": regions.space.feature_noun,
             "tested": scores.tested,
             "test": test and test.about.model_dump(exclude_none=True),
+            "controls": controls.entries,
+            "confounded_up_to": limit if np.isfinite(limit) else None,
+            "not_run": controls.not_run,
+            "has_stand_in": bool(self.n_permutations and self._has_stand_in()),
             "warnings": list(
                 dict.fromkeys([*study.warnings, *self.warnings, *self._doubts(scores)])
             ),
@@ -161,31 +195,67 @@ class NeighbourhoodAnalysis(Analysis):
         record = data_record(studies, study.plan.dropped, regions.as_space())
         return Answer(metrics | own.metrics, tables, record)
 
+    def _families(self) -> Array:
+        """The number of each study's family."""
+        if not self.settings.within:
+            return np.zeros(1, int)
+        design = self.study.exchangeability(self.settings.group(SplitSettings, split="run"))
+        of_subject = dict(zip(design.table["subject"], design.families, strict=True))
+        return numbered(np.array([of_subject[name] for name in self.studies]))
+
+    def _controls(self, families: Array) -> ControlScores:
+        each = [
+            run_controls(self.settings.controls, self.studies[name].samples, labels.held_out)
+            for name, labels in self.labels.items()
+        ]
+        entries = group_controls([own.entries for own in each], families, self.study.samples)
+        not_run = {name: why for own in each for name, why in own.not_run.items()}
+        return each[0] if len(each) == 1 else ControlScores(entries, not_run)
+
+    def _test(self, scores: GroupScores, records: Records) -> GroupTest | None:
+        if self.n_permutations:
+            tasks = [self.tasks_of(name) for name in self.studies]
+            return permutation_test(scores, _mean_null(tasks, records), self._has_stand_in())
+        return sign_flip_test(scores, self.settings.seed) if self._flips_signs else None
+
+    @property
+    def _flips_signs(self) -> bool:
+        return len(self.studies) > 1 and not self.settings.permutations
+
+    def _has_stand_in(self) -> bool:
+        """Whether `BatchedRidge` weights the labels in the test, and the samples in the scores."""
+        is_uneven = any(labels.class_weights is not None for labels in self.labels.values())
+        return is_uneven and self.settings.alpha is not None
+
     def _doubts(self, scores: GroupScores) -> Iterator[str]:
         if unit := self.settings.standardize_within:
             yield f"Each {unit}'s samples, test included, were z-scored together, without labels."
-        if (
-            scores.test
-            and 1 / len(scores.test.corrected.maxima) > (about := scores.test.about).alpha
-        ):
-            few = counted(about.n, "permutation" if about.permuted else "sign flip")
+        if scores.test is None:
+            return
+        about = scores.test.about
+        if about.permuted and (few := shortage(about.n_distinct or 0, about.n, about.permuted)):
+            yield few
+        elif not about.permuted and about.n < 1 / about.alpha:
+            few = counted(about.n, "sign flip")
             yield f"With only {few}, p cannot reach {about.alpha:g}. Use --permutations 1000."
-        if self.settings.permutations and not all(own.shuffler for own in scores.labels):
-            yield "No label can be permuted, so there is no permutation test."
 
     def _labels(self, subject: str | None) -> FoldedLabels:
-        study = self.studies[subject]
+        study, split, settings = self.studies[subject], self.splits[subject], self.settings
         # Subjects with one design must not all get the same permutations.
-        seed = self.settings.seed ^ zlib.crc32(study.subjects[0].encode())
-        strata = study.sides(self.settings).strata if self.settings.permutations else None
-        return FoldedLabels.of(study.samples, self.splits[subject].folds, strata, seed)
+        seed = settings.seed ^ zlib.crc32(study.subjects[0].encode())
+        held_out = HeldOut(split.design, split.folds, settings.permute_within, seed)
+        held_out.check()
+        ranked = held_out.scorer.ranked
+        further = [name for name in ranked if self.keeps_scores or name == study.target.metric]
+        further += self.further_columns(study.target)
+        further += [DESIGN_CHANCE] if self._flips_signs else []
+        return FoldedLabels.of(study.samples, held_out, settings.class_weights, further)
 
     def _new_fitter(self, subject: str | None, draw: int) -> Fitter:
-        settings = self.settings
-        draws = range(draw, min(draw + PERMUTATIONS_PER_TASK, settings.permutations))
+        draws = range(draw, min(draw + PERMUTATIONS_PER_TASK, self.n_permutations))
         labels = self.labels[subject].permuted(draws)
-        if settings.model == "ridge":
-            return BatchedRidge(labels, settings.alpha, settings.class_weights)
+        if self.settings.model == "ridge":
+            return BatchedRidge(labels, self.settings.alpha)
         return EachAlone(labels, self.decoder)
 
     def _new_block_decoder(self, subject: str | None) -> BlockDecoder:
@@ -200,6 +270,7 @@ class NeighbourhoodAnalysis(Analysis):
         return [warning], has_own_spaces
 
     def _check_options(self, settings: Settings, code: OwnCode) -> None:
+        chosen(settings.controls, CONTROLS, "controls")
         if code.is_net(settings):
             raise InputError(
                 f"`{self.command}` fits many small decoders, and no net. Choose --model from "

@@ -13,6 +13,7 @@ from fmridecode.analyses.neighbourhoods.labellings import FoldedLabels
 from fmridecode.decoders.base import Decoder
 from fmridecode.decoders.linear.features import BUDGET_BYTES
 from fmridecode.inference.cross_validation import training_of
+from fmridecode.inference.permutations import retrained_scores
 from fmridecode.records import Array
 from fmridecode.samples.base import ArraySamples, Samples
 from fmridecode.spaces.regions import flat_space
@@ -51,17 +52,18 @@ class EachAlone:
         for fold in labels.folds:
             training, test = training_of(fold, samples), samples.take(fold.test)
             fitted = self.decoder.fit(training)
-            scores.append(fitted.predict(test))
+            scores.append(fitted.predict(test) / fitted.temperature)
             retrainers.append(fitted.retrainer(training.known, test) if labels.draws else None)
         null = []
-        for chunk in labels.shuffled():
-            permuted = np.zeros_like(chunk.tested)
-            for number, (fold, again) in enumerate(zip(labels.folds, retrainers, strict=True)):
-                if again is not None:
-                    places = np.flatnonzero(labels.fold_of_test == number)[again.test]
-                    each = np.moveaxis(chunk.y[fold.train[again.train]], 2, 0)
-                    permuted[places] = np.stack([again.scores(y) for y in each], -1)
-            null.append(chunk.statistic(permuted[None], target))
+        for permuted in labels.shuffled():
+            each = []
+            for fold, again in zip(labels.folds, retrainers, strict=True):
+                assert again is not None  # only a net cannot be retrained
+                known = permuted.labellings.take(fold.train[again.train])
+                own = retrained_scores(again, known, target)
+                each.append(np.zeros_like(own, shape=(len(fold.test), *own.shape[1:])))
+                each[-1][again.test] = own
+            null.append(permuted.statistic(np.concatenate(each)[None]))
         return np.concatenate(scores)[None], null
 
 
@@ -89,7 +91,7 @@ class BlockDecoder:
             self._read_from(start, fitter.block)
         labels, own = fitter.labels, self._members[start : start + fitter.block]
         # Their caches fill before the threads.
-        labels.measured(labels.truth.tested.transpose(2, 0, 1))
+        labels.measured(labels.samples.y[None, labels.test])
         next(iter(labels.shuffled()), None)
         return _block(
             fitter, self._values, own.indptr, self._place[own.indices], threads, keep_scores

@@ -13,8 +13,9 @@ from fmridecode.records import Array
 from fmridecode.report.brains import score_figure
 from fmridecode.report.exhibit import Exhibit
 from fmridecode.report.score_charts import null_figure
-from fmridecode.report.wording import MEASURES, sentence_case
+from fmridecode.report.wording import sentence_case
 from fmridecode.spaces.volume import knows_sides
+from fmridecode.targets.catalogue import MEASURES
 
 
 def null_exhibits(result: LocalResult) -> dict[str, Exhibit]:
@@ -22,6 +23,7 @@ def null_exhibits(result: LocalResult) -> dict[str, Exhibit]:
         return {}
     maxima, highest = result.table("permutations", ["maximum"], test["n"]), test["highest"]
     p = (1 + (maxima["maximum"] >= highest - ROUNDING).sum()) / (1 + len(maxima))
+    p = max(p, 1 / test.get("n_distinct", np.inf))
     label = f"Highest {MEASURES[result.metrics['tested']].label}"
     caption = (
         f"The highest score of any {result.noun} under each of {len(maxima):,} permutations, "
@@ -49,7 +51,9 @@ def map_exhibits(
 
     caption = f"Every {result.noun} that scores above chance, whether or not it is significant."
     exhibits = {"map-group": exhibit("Map of scores", "Unthresholded", caption, scores)}
-    significant = np.zeros(len(scores), bool) if p_fwe is None else p_fwe <= ALPHA + 1e-7
+    significant = (
+        np.zeros(len(scores), bool) if p_fwe is None else result.is_significant(scores, p_fwe)
+    )
     if significant.any() and (scores[~significant] > chance + 1e-6).any():
         caption = f"The {result.noun}s that are above chance after family-wise error correction."
         values = np.where(significant, scores, np.nan)

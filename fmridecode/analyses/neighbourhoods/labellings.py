@@ -5,57 +5,35 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from fmridecode.inference.folds import Fold
-from fmridecode.inference.permutations import Shuffler
+from fmridecode.inference.exchangeability import numbered
+from fmridecode.inference.folds import Fold, tested_rows
+from fmridecode.inference.held_out import HeldOut
+from fmridecode.inference.schemes import Labellings
+from fmridecode.inference.scoring import Outputs
+from fmridecode.inference.statistics import STATISTICS, Measured, statistic_of
 from fmridecode.records import Array
 from fmridecode.samples.base import Samples
-from fmridecode.targets.base import Target
 
-# The measure that is tested, by the kind of target.
-TESTED = {"classes": "balanced_accuracy", "continuous": "r"}
+DESIGN_CHANCE, FOLD_ACCURACY = "design_chance", "fold_accuracy"
 _LABELLINGS_AT_ONCE = 128
 # One-hot labels beyond this many values are built again for each use, and not kept.
 _MOST_VALUES = 2**22
 
 
 @dataclass(frozen=True, eq=False)
-class Labellings:
-    """Some permutations of the labels, as (samples, outputs, permutations)."""
+class Permuted:
+    """Some labellings of the samples, and the metric of the test rows' scores under them."""
 
+    labellings: Labellings
+    statistic: Measured
+    # What an unweighted ridge is fitted to, as (samples, outputs, labellings); and for the test
+    # rows, what its scores are multiplied by and what is then taken off them.
     y: Array
-    # Of the test rows: their labels, and one over each class's share of their training rows.
-    tested: Array
-    balance: Array | None
-
-    def statistic(self, scores: Array, target: Target) -> Array:
-        """The tested measure of scores (neighbourhoods, tests, outputs, permutations)."""
-        if target.kind == "continuous":
-            true, predicted = (
-                a - a.mean(axis=-2, keepdims=True) for a in (self.tested[:, 0], scores[:, :, 0])
-            )
-            sizes = np.sqrt((true**2).sum(axis=0) * (predicted**2).sum(axis=1))
-            return (predicted * true).sum(axis=1) / np.maximum(sizes, 1e-30)
-        places, weights = self._hits
-        flat = scores.reshape(len(scores), -1)
-        right = flat.take(places, axis=1)
-        for row in flat:  # a tie is then a miss, or a blank neighbourhood would be always right
-            row[places] = -np.inf
-        hit = right > flat.reshape(scores.shape).max(axis=2)
-        return np.einsum("btp,tp->bp", hit.astype(np.float32), weights)
-
-    @cached_property
-    def _hits(self) -> tuple[Array, Array]:
-        """Where the true class's score is, and what a hit adds to balanced accuracy."""
-        n_tests, n_classes, count = self.tested.shape
-        true, counts = self.tested.argmax(axis=1), self.tested.sum(axis=0)
-        places = (np.arange(n_tests)[:, None] * n_classes + true) * count + np.arange(count)
-        return places, 1 / (
-            np.take_along_axis(counts, true, 0) * (counts > 0).sum(axis=0, dtype="f4")
-        )
+    factors: Array | None
+    offsets: Array | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,123 +41,137 @@ class FoldedLabels:
     """Samples with their folds, and the numbers of the permutations to test them under.
 
     The samples that some fold learns from come first, and there are `n_known` of them. `left_out`
-    has, for each fold, those of them that only other folds learn from.
+    has, for each fold, those of them that only other folds learn from. `order` has each sample's
+    row in `held_out`, and `columns` names what `measured` gives.
     """
 
     samples: Samples
     folds: list[Fold]
     n_known: int
     left_out: list[Array | slice]
-    # It permutes each sample's row among the distinct labels.
-    shuffler: Shuffler | None
-    seed: int
+    held_out: HeldOut
+    order: Array
+    is_balanced: bool
+    columns: list[str]
     draws: range = range(0)
 
     @classmethod
     def of(
-        cls, samples: Samples, folds: list[Fold], strata: Array | None, seed: int
+        cls, samples: Samples, held_out: HeldOut, is_balanced: bool, further: list[str]
     ) -> FoldedLabels:
-        """Labels are permuted within `strata`, and without those not at all."""
+        """`further` names what is wanted besides the target's measures."""
         is_known, is_tested = np.zeros((2, len(samples)), bool)
-        for fold in folds:
+        for fold in held_out.folds:
             is_known[fold.train] = is_known[fold.validation] = is_tested[fold.test] = True
         order = np.r_[np.flatnonzero(is_known), np.flatnonzero(is_tested & ~is_known)]
         place = np.zeros(len(samples), np.int32)
         place[order] = np.arange(len(order))
         samples, n_known = samples.take(order), int(is_known.sum())
-        folds = [Fold(f.number, place[f.known], order[:0], place[f.test]) for f in folds]
+        folds = [f.with_rows((place[f.known], order[:0], place[f.test])) for f in held_out.folds]
         left_out = (np.flatnonzero(np.bincount(f.train, minlength=n_known) == 0) for f in folds)
         # A slice needs no copy.
         compact = [slice(r[0], r[-1] + 1) if len(r) and np.ptp(r) < len(r) else r for r in left_out]
-        shuffler = None
-        if strata is not None:
-            shuffler = Shuffler.of(samples.table, _distinct(samples.y)[1], strata[order])
-        return cls(samples, folds, n_known, compact, shuffler, seed)
+        is_balanced = is_balanced and samples.target.kind == "classes"
+        columns = [*samples.target.measures, *further]
+        return cls(samples, folds, n_known, compact, held_out, order, is_balanced, columns)
 
     def permuted(self, draws: range) -> FoldedLabels:
-        return replace(self, draws=draws if self.shuffler else range(0))
+        return replace(self, draws=draws)
 
     @cached_property
     def test(self) -> Array:
         """The test rows of one fold after another, which is the order of all scores."""
-        return np.concatenate([fold.test for fold in self.folds])
+        return tested_rows(self.folds)
 
     @cached_property
-    def fold_of_test(self) -> Array:
-        return np.repeat(np.arange(len(self.folds)), [len(fold.test) for fold in self.folds])
+    def class_weights(self) -> Array | None:
+        """(folds, classes), as scikit-learn's "balanced". `None` if they would all be 1."""
+        shares = self._training_means
+        if not self.is_balanced or np.ptp(shares, axis=1).max() < 1e-9:
+            return None
+        return np.asarray(1 / (shares.shape[1] * shares))
 
-    @cached_property
-    def subjects(self) -> tuple[Array, Any]:
-        """Each test row's subject as a number, and their names."""
-        return self.samples.table["subject"].iloc[self.test].factorize()
-
-    @cached_property
-    def truth(self) -> Labellings:
-        return self._labellings(self.samples.y[:, :, None].astype(float))
-
-    def shuffled(self) -> Iterable[Labellings]:
-        """The true labels come first, so that they meet the same rounding as the others."""
-        return (
-            self._kept if self.samples.y.size * len(self.draws) <= _MOST_VALUES else self._built()
+    def outputs(self, scores: Array) -> Outputs:
+        """Of the true labels' scores, which have the shape (neighbourhoods, tests, outputs)."""
+        target, means = self.samples.target, self._training_means[self.held_out.fold_of_row]
+        decisions = target.decisions(
+            scores.reshape(-1, means.shape[1]), np.tile(means, (len(scores), 1))
         )
+        return Outputs(scores, decisions.reshape(scores.shape))
+
+    def measured(self, scores: Array) -> Array:
+        """(neighbourhoods, subjects and then all of them together, `columns`)."""
+        scorer, outputs = self.held_out.scorer, self.outputs(scores)
+        ranked, subjects = [n for n in self.columns if n in scorer.ranked], scorer.design.subjects
+        each = scorer.by_unit(outputs, subjects, ranked)
+        if DESIGN_CHANCE in self.columns:  # only of a subject who is decoded alone
+            each[DESIGN_CHANCE] = self.held_out.design_chance(outputs)[:, None]
+        if FOLD_ACCURACY in self.columns:
+            each[FOLD_ACCURACY] = self._fold_accuracy(scores, subjects)
+        table = np.stack([each[name] for name in self.columns], axis=-1)
+        if not subjects.any():
+            return np.concatenate([table, table], axis=1)
+        whole = scorer.whole(outputs, ranked)
+        if FOLD_ACCURACY in self.columns:
+            whole[FOLD_ACCURACY] = self._fold_accuracy(scores, 0 * subjects)[:, 0]
+        together = np.stack([whole[name] for name in self.columns], axis=-1)
+        return np.concatenate([table, together[:, None]], axis=1)
+
+    def shuffled(self) -> Iterable[Permuted]:
+        """The true labels come first, so that they meet the same rounding as the others."""
+        is_small = self.samples.y.size * len(self.draws) <= _MOST_VALUES
+        return self._kept if is_small else self._built()
+
+    def _fold_accuracy(self, scores: Array, units: Array) -> Array:
+        """(neighbourhoods, units): the mean of the folds' accuracies, as nilearn gives it."""
+        pairs = numbered(units, self.held_out.fold_of_row)
+        n_folds = np.bincount(units[np.unique(pairs, return_index=True)[1]])
+        weights = 1 / (np.bincount(pairs)[pairs] * n_folds[units])
+        hits = (scores.argmax(axis=2) == self.held_out.scorer.design.labels) * weights
+        cells = len(n_folds) * np.arange(len(scores))[:, None] + units
+        return np.bincount(cells.ravel(), hits.ravel()).reshape(len(scores), -1)
 
     @cached_property
-    def _kept(self) -> list[Labellings]:
+    def _kept(self) -> list[Permuted]:
         return list(self._built())
 
     @cached_property
-    def _permutations(self) -> tuple[Array, Array]:
-        """The distinct labels; and for each permutation, which of them each sample has."""
-        assert self.shuffler is not None
-        labels, own = _distinct(self.samples.y)
-        shuffles = self.shuffler.shuffles(len(self.draws), self.seed, self.draws.start)
-        # r ignores an offset, which would cost float32 its digits.
-        centred = labels - self.samples.target.origin(self.samples.y)
-        return centred.astype(np.float32), np.array([own, *shuffles])
+    def _labellings(self) -> list[Labellings]:
+        """In the smallest types. The metrics ignore an offset, which would cost float32 digits."""
+        target, held_out = self.samples.target, self.held_out
+        size = min(_LABELLINGS_AT_ONCE, 1 + _MOST_VALUES // self.samples.y.size)
+        kind = np.min_scalar_type(len(target.outputs)) if target.kind == "classes" else np.float32
+        origin = target.origin(self.samples.y)
+        return [
+            Labellings(*((a[self.order] - origin).astype(kind) for a in (b.values, b.weighted_as)))
+            for b in (
+                held_out.scheme.batches(self.draws, held_out.seed, size) if self.draws else ()
+            )
+        ]
 
-    def _built(self) -> Iterator[Labellings]:
-        if self.draws:
-            labels, rows = self._permutations
-            size = min(_LABELLINGS_AT_ONCE, 1 + _MOST_VALUES // self.samples.y.size)
-            for chunk in np.array_split(rows, -(-len(rows) // size)):
-                yield self._labellings(np.ascontiguousarray(labels[chunk].transpose(1, 2, 0)))
+    def _built(self) -> Iterator[Permuted]:
+        target, folds = self.samples.target, self.held_out.fold_of_row
+        for labellings in self._labellings:
+            factors = offsets = None
+            y = labellings.values[:, None]
+            if target.kind == "classes":
+                y = (y == np.arange(len(target.outputs))[:, None]).astype(np.float32)
+            elif STATISTICS[target.metric].takes_decisions:
+                offsets = self._fold_means(y)[folds]
+            if self.is_balanced:
+                y *= len(y) * labellings.weights(len(target.outputs))[:, None]
+                if np.ptp(shares := self._fold_means(y), axis=1).max() > 1e-5:
+                    factors = (1 / np.maximum(shares, 1e-6))[folds]
+            statistic = statistic_of(self.held_out.scorer, labellings.take(self.test))
+            yield Permuted(labellings, statistic, y, factors, offsets)
 
-    def measured(self, scores: Array) -> Array:
-        """Of scores (neighbourhoods, tests, outputs): each subject's measures, and then everyone's.
+    @cached_property
+    def _training_means(self) -> Array:
+        return self._fold_means(self.samples.y.astype(float))
 
-        Accuracy is the mean of the folds' accuracies, as in nilearn. The rest pool their folds.
-        """
-        numbers, names = self.subjects
-        measures = self._measured(scores, numbers)
-        whole = self._measured(scores, 0 * numbers) if len(names) > 1 else measures
-        return np.concatenate([measures, whole], axis=1)
-
-    def _measured(self, scores: Array, units: Array) -> Array:
-        target, y = self.samples.target, self.samples.y[self.test]
-        count, n_units = len(scores), units.max() + 1
-        numbers = (n_units * np.arange(count)[:, None] + units).ravel()
-        tallies = target.tally(np.tile(y, (count, 1)), scores.reshape(len(numbers), -1), numbers)
-        measures = target.measure(tallies)
-        if "accuracy" in measures:
-            pairs = np.unique(units * len(self.folds) + self.fold_of_test, return_inverse=True)
-            folds_of_unit = np.bincount(pairs[0] // len(self.folds))
-            weights = 1 / (np.bincount(pairs[1])[pairs[1]] * folds_of_unit[units])
-            hit = scores.argmax(axis=2) == y.argmax(axis=1)
-            measures["accuracy"] = np.bincount(numbers, (hit * weights).ravel())
-        return np.stack([measures[name] for name in target.measures], -1).reshape(
-            count, n_units, -1
-        )
-
-    def _labellings(self, y: Array) -> Labellings:
-        total = y[: self.n_known].sum(axis=0)
+    def _fold_means(self, y: Array) -> Array:
+        """The mean of each fold's training rows."""
+        total = y[: self.n_known].sum(axis=0, dtype=float)
         folds = zip(self.folds, self.left_out, strict=True)
-        shares = np.stack([(total - y[out].sum(axis=0)) / len(fold.train) for fold, out in folds])
-        even = np.ptp(shares, axis=1).max() < 1e-6
-        balance = None if even else 1 / np.maximum(shares, 1e-6)[self.fold_of_test]
-        return Labellings(y, y[self.test], balance)
-
-
-def _distinct(y: Array) -> tuple[Array, Array]:
-    """The distinct rows, and the number of each sample's, in the smallest type that holds it."""
-    labels, numbers = np.unique(y, axis=0, return_inverse=True)
-    return labels, numbers.ravel().astype(np.min_scalar_type(len(labels)))
+        means = [(total - y[out].sum(axis=0, dtype=float)) / len(f.train) for f, out in folds]
+        return np.array(means, y.dtype)

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from fmridecode.analyses.evidence.control_methods import controls_text
 from fmridecode.analyses.neighbourhoods.result import LocalResult
+from fmridecode.config.models import OF_CLASS_MEANS
 from fmridecode.report import data_methods as data, statistics_methods as statistics
 from fmridecode.report.methods_section import Methods
-from fmridecode.report.wording import LINEAR_DECODERS, MEASURES, extent, plural
+from fmridecode.report.wording import LINEAR_DECODERS, extent, plural
+from fmridecode.results.migration import Legacy
+from fmridecode.targets.catalogue import MEASURES
 
 
 def local_methods(result: LocalResult, heading: str, opening: str, on_group: list[str]) -> Methods:
@@ -17,6 +21,7 @@ def local_methods(result: LocalResult, heading: str, opening: str, on_group: lis
         heading: [opening, *_decoders(result)],
         "Cross-validation": data.validation_text(result, splits, result.metrics["split_by"]),
         "Statistics": _statistics(result, on_group),
+        "Controls": controls_text(result, result.is_of_group),
     }
     return data.methods_of(result, paragraphs)
 
@@ -41,41 +46,47 @@ def _decoders(result: LocalResult) -> Iterator[str]:
             "Its regularisation strength was the samples' mean squared distance from their mean, "
             "which does not depend on the labels."
         )
-    elif settings.model in known:
+    elif settings.model in known.keys() - OF_CLASS_MEANS.keys():
         yield (
             "Its hyperparameters were chosen by nested cross-validation within the training data "
             "(Varoquaux et al., 2017)."
         )
     if metrics["classes"] and settings.model == "ridge" and settings.class_weights:
-        yield (
-            "To weight the classes equally, each one's score was divided by its share of the "
-            "training samples."
-        )
+        by_share = ", by dividing each one's score by its share of the training samples"
+        weights_samples = settings.alpha and Legacy.GUESSED_DESIGN not in result.legacy
+        yield f"The classes were weighted equally{'' if weights_samples else by_share}."
 
 
-def _statistics(result: LocalResult, on_group: list[str]) -> Iterator[str]:
-    metrics, test, settings = result.metrics, result.metrics["test"], result.settings
-    alone = metrics["within"] and len(metrics["subjects"]) > 1
-    label = MEASURES[metrics["tested"]].label
-    if metrics["classes"]:
+def _measures(result: LocalResult) -> Iterator[str]:
+    metrics = result.metrics
+    if Legacy.GUESSED_DESIGN in result.legacy and metrics["classes"]:
         yield (
             "Accuracy was averaged over folds, and balanced accuracy (Brodersen et al., 2010) was "
             "computed on the test predictions of all folds together; chance was "
             f"1/{len(metrics['classes'])}."
         )
-    else:
-        yield "Performance was measured by Pearson's r between predicted and observed values."
+        return
+    names = {metrics["tested"]}
+    if result.has_table("group"):
+        names |= {*result.scores.columns, *result.group.columns}
+    yield from statistics.measures(metrics, names, pooled=metrics["n_folds"] > 1)
+
+
+def _statistics(result: LocalResult, on_group: list[str]) -> Iterator[str]:
+    metrics, test, settings = result.metrics, result.metrics["test"], result.settings
+    alone, label = result.is_of_group, MEASURES[metrics["tested"]].label
+    yield from _measures(result)
     yield from on_group
     if test is None:
         yield "No significance test was performed."
         return
     if "permuted" in test:
         how = (
-            f"{test['n']:,} random permutations of the labels of "
+            f"{test['n']:,} random permutations of "
             f"{statistics.scheme(result, test['permuted'])}, for each of which every decoder was "
             "retrained"
         )
-        if settings.model in LINEAR_DECODERS["classes"] and settings.model != "ridge":
+        if settings.model in ("lda", "svm", "logistic"):
             how += " with the hyperparameters that the true labels had chosen"
     else:
         how = f"a one-sample t statistic over subjects and {test['n']:,} sign flips"
@@ -85,6 +96,13 @@ def _statistics(result: LocalResult, on_group: list[str]) -> Iterator[str]:
         f"The family-wise error rate over {result.noun}s was controlled at {test['alpha']:g} with "
         "the maximum statistic (Nichols and Holmes, 2002)."
     )
+    if "permuted" in test:
+        yield from statistics.scheme_sentences(result, test["null"])
+    if metrics.get("has_stand_in"):
+        yield (
+            "For speed, the test weighted the labels in place of the samples to even out the "
+            "classes, with the true and the permuted labels alike."
+        )
     if alone:
         yield (
             "This tests the global null hypothesis that no subject carries information "

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
+import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
 from fmridecode.errors import InputError
+from fmridecode.inference.corrections import ALPHA
+from fmridecode.records import Array
 from fmridecode.report.data_methods import run_noun
 from fmridecode.report.result import ReportedResult
-from fmridecode.report.statistics_methods import scheme
+from fmridecode.report.statistics_methods import legacy_scheme, scheme
 from fmridecode.report.wording import (
-    MEASURES,
+    NAMES,
     chance_of,
+    confounded_sentence,
+    control_warnings,
     cross_sides,
     family_sentences,
     number,
@@ -22,16 +28,21 @@ from fmridecode.report.wording import (
     sentence_case,
 )
 from fmridecode.results.records import Metrics
+from fmridecode.targets.catalogue import MEASURES
 
 
 class TestRecord(BaseModel):
     name: str
     n: int
+    # How many the design allows, up to a billion.
+    n_distinct: int | None = None
     null: str
     # Of a permutation test: the true labels' highest score, and what was permuted.
     highest: float | None = None
     permuted: str | None = None
+    # Of those with a corrected p up to `alpha`: those that time cannot account for, and the rest.
     n_significant: int
+    n_confounded: int = 0
     alpha: float
 
 
@@ -52,6 +63,12 @@ class LocalMetrics(Metrics):
     shown: str
     test: TestRecord | None
     maps: dict[str, str]
+    controls: dict[str, dict[str, Any]] = {}
+    # The highest score that time in the run could account for, if it decodes the labels.
+    confounded_up_to: float | None = None
+    not_run: dict[str, str] = {}
+    # Whether ridge weighted the labels in the test, and the samples in the scores.
+    has_stand_in: bool = False
 
 
 class LocalResult(ReportedResult):
@@ -97,7 +114,7 @@ class LocalResult(ReportedResult):
     def verdict(self) -> list[str]:
         metrics, test, by = self.metrics, self.metrics["test"], self.metrics["split_by"]
         count, subjects = metrics["n_neighbourhoods"], number(len(metrics["subjects"]), "subject")
-        if metrics["within"] and len(metrics["subjects"]) > 1:
+        if self.is_of_group:
             subjects = f"each of {subjects}"
         places = f"each of {number(count, self.noun)}" if count > 1 else number(count, self.noun)
         sentences = [
@@ -109,28 +126,62 @@ class LocalResult(ReportedResult):
             sentences.append(f"This is cross-decoding, {cross_sides(self.settings)}.")
         sentences += family_sentences(self.record["runs"], by)
         if test is None:
-            advice = " For one, add --permutations 1000." if self.has_group_scores else ""
-            return [
-                *sentences,
-                f"No significance test was run, so a high score may be chance.{advice}",
-            ]
-        return [
-            *sentences,
-            f"{sentence_case(MEASURES[metrics['tested']].label)} is above chance in "
-            f"{test['n_significant']:,} of {count:,}, at a family-wise error (FWE) rate of "
-            f"{test['alpha']:g}.",
-        ]
+            return [*sentences, *self._untested()]
+        label = sentence_case(MEASURES[metrics["tested"]].label)
+        level = f"at a family-wise error (FWE) rate of {test['alpha']:g}"
+        n_confounded = test.get("n_confounded", 0)
+        if test["n_significant"] or not n_confounded:
+            sentences.append(
+                f"{label} is above chance in {test['n_significant']:,} of {count:,}, {level}."
+            )
+        if n_confounded:
+            more = "further " if test["n_significant"] else ""
+            which = f"the {number(n_confounded, more + self.noun)} that would pass {level}"
+            sentences.append(confounded_sentence(metrics, which))
+        return sentences
 
     def test_details(self) -> list[str]:
-        if (test := self.metrics["test"]) is None:
-            return []
-        name = test["name"]
-        if "permuted" in test:
-            name = name.replace(test["permuted"], scheme(self, test["permuted"]))
-        return [
-            f"The test: {test['n']:,} {name}, corrected by the maximum statistic.",
-            f"Its null: {test['null']}",
-        ]
+        sentences, metrics = [], self.metrics
+        if test := metrics["test"]:
+            name = test["name"]
+            if "permuted" in test:
+                name = name.replace(test["permuted"], scheme(self, test["permuted"]))
+            sentences.append(f"The test: {test['n']:,} {name}, corrected by the maximum statistic.")
+            sentences.append(f"Its null: {test['null']}")
+        if test and metrics.get("has_stand_in"):
+            sentences.append(
+                "The classes are uneven, so for speed the test weights the labels in place of the "
+                f"samples. Its highest score is {test['highest']:.3f}."
+            )
+        for name, control in metrics.get("controls", {}).items():
+            outcome = "above chance" if control["above_chance"] else "not above chance"
+            score = f"{control[metrics['metric']]:.3f}"
+            sentences.append(f"Control: {NAMES[name]} alone scores {score}, which is {outcome}.")
+        return sentences
+
+    def cautions(self) -> list[str]:
+        cautions, test = super().cautions() + control_warnings(self.metrics), self.metrics["test"]
+        if test and "permuted" in test:
+            cautions += legacy_scheme(self, test["permuted"])
+        return cautions
+
+    def is_significant(self, scores: Array, p_fwe: Array) -> Array:
+        limit = self.metrics.get("confounded_up_to")
+        return (p_fwe <= ALPHA + 1e-7) & (scores > (-np.inf if limit is None else limit))
+
+    def _untested(self) -> Iterator[str]:
+        if not self.has_group_scores or not (self.settings.permutations or self.is_of_group):
+            advice = " For one, add --permutations 1000." if self.has_group_scores else ""
+            yield f"No significance test was run, so a high score may be chance.{advice}"
+        else:
+            yield "The design allows no valid test, so there is no p."
+        if (limit := self.metrics.get("confounded_up_to")) is not None:
+            yield confounded_sentence(self.metrics, f"any {self.noun} up to {min(limit, 1):.3f}")
+
+    @property
+    def is_of_group(self) -> bool:
+        """Whether several subjects were each decoded alone."""
+        return bool(self.metrics["within"]) and len(self.metrics["subjects"]) > 1
 
     def __repr__(self) -> str:
         kind = "simulated " if self.metrics["simulated"] else ""

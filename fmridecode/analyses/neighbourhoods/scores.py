@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from fmridecode.analyses.neighbourhoods.labellings import TESTED, FoldedLabels
+from fmridecode.analyses.neighbourhoods.labellings import DESIGN_CHANCE, FoldedLabels
 from fmridecode.analyses.neighbourhoods.result import TestRecord
-from fmridecode.inference.corrections import ALPHA, CorrectedTest, maximum_statistic
+from fmridecode.inference.corrections import ALPHA, ROUNDING, CorrectedTest, maximum_statistic
+from fmridecode.inference.exchangeability import numbered
 from fmridecode.inference.group_tests import sign_flip_null
+from fmridecode.inference.schemes import MOST_COUNTED
 from fmridecode.records import Array
 from fmridecode.spaces.base import Space
 from fmridecode.targets.base import Target
+
+_NOT_MOST = "So an effect shows that some subjects carry information, not that most do."
 
 
 @dataclass(frozen=True)
@@ -33,10 +38,13 @@ class GroupTest:
 
 @dataclass(eq=False)
 class GroupScores:
-    """For each study that was decoded alone, its labels and what `FoldedLabels.measured` gave."""
+    """For each study that was decoded alone: its labels, its family, and its `measured` scores."""
 
     labels: list[FoldedLabels]
+    families: Array
     measures: list[Array]
+    # The highest score that time in the run could account for.
+    confounded_up_to: float = -np.inf
     test: GroupTest | None = None
 
     @property
@@ -45,10 +53,10 @@ class GroupScores:
 
     @property
     def tested(self) -> str:
-        return TESTED[self.target.kind]
+        return self.target.metric
 
     def column(self, measure: str) -> int:
-        return list(self.target.measures).index(measure)
+        return self.labels[0].columns.index(measure)
 
     def of_studies(self, measure: str) -> Array:
         """(neighbourhoods, studies): the score of all of each study's test samples."""
@@ -58,8 +66,9 @@ class GroupScores:
     def subjects(self) -> dict[str, SubjectScores]:
         subjects = {}
         for labels, measures in zip(self.labels, self.measures, strict=True):
-            numbers, names = labels.subjects
-            for number, (name, n) in enumerate(zip(names, np.bincount(numbers), strict=True)):
+            design = labels.held_out.scorer.design
+            sizes = zip(design.table["subject"].unique(), np.bincount(design.subjects), strict=True)
+            for number, (name, n) in enumerate(sizes):
                 subjects[name] = SubjectScores(int(n), labels.samples.space, measures[:, number])
         return subjects
 
@@ -70,34 +79,65 @@ class GroupScores:
             return (unknown := np.full(len(self.measures[0]), np.nan)), unknown
         return self.test.corrected.p, self.test.corrected.p_fwe
 
+    @property
+    def is_confounded(self) -> Array:
+        """Of each neighbourhood: whether time in the run decodes the labels as well as it does."""
+        return np.asarray(self.of_studies(self.tested).mean(axis=1) <= self.confounded_up_to)
 
-def group_test(
-    scores: GroupScores, permuted: Iterable[Iterable[Array]], seed: int
-) -> GroupTest | None:
-    """A permutation test if every study has one; else sign flips, if there are several studies."""
-    shufflers = [labels.shuffler for labels in scores.labels]
-    about: dict[str, object]
-    if all(shufflers):
-        corrected = maximum_statistic(permuted)
-        schemes = " or ".join(dict.fromkeys(own.scheme for own in shufflers if own))
-        about = {
-            "name": f"permutations of the labels of {schemes}, with retraining",
-            "n": len(corrected.maxima) - 1,
-            "null": "The labels are exchangeable: they are unrelated to the data in every "
-            "subject. So an effect shows that some carry information, not that most do.",
-            "highest": float(corrected.maxima[0]),
-            "permuted": schemes,
-        }
-    elif len(shufflers) > 1:
-        gains = scores.of_studies(scores.tested) - scores.target.chance
-        corrected = maximum_statistic(sign_flip_null(gains, seed))
-        about = {
-            "name": "sign flips of the subjects' scores minus chance, in a t-test",
-            "n": len(corrected.maxima),
-            "null": "Each subject's score is symmetric about chance, as it nearly is where "
-            "nobody carries information. So an effect shows that some subjects do, not most.",
-        }
-    else:
+
+def n_permutations(labels: Iterable[FoldedLabels]) -> int:
+    """How many distinct permutations the studies allow together."""
+    counts = (own.held_out.scheme.count(retrained=True) for own in labels)
+    return min(math.prod(counts), MOST_COUNTED)
+
+
+def permutation_test(
+    scores: GroupScores, null: Iterable[Iterable[Array]], has_stand_in: bool
+) -> GroupTest:
+    """`null` streams the studies' mean scores, as `maximum_statistic` takes them."""
+    corrected, n_distinct = maximum_statistic(null), n_permutations(scores.labels)
+    least = np.full(len(corrected.p), 1 / n_distinct)
+    if has_stand_in:  # which may succeed where the decoder of the scores does not
+        least[scores.of_studies(scores.tested).mean(axis=1) <= scores.target.chance + ROUNDING] = 1
+    p, p_fwe = (np.maximum(own, least) for own in (corrected.p, corrected.p_fwe))
+    schemes = [labels.held_out.scheme for labels in scores.labels]
+    permuted = "; or of ".join(dict.fromkeys(own.name for own in schemes if own.count(True) > 1))
+    design = scores.labels[0].held_out.design
+    is_of_several = len(scores.subjects) > 1 and not design.holds_out_people
+    about = {
+        "name": f"permutations of {permuted}, with retraining",
+        "n": len(corrected.maxima) - 1,
+        "n_distinct": n_distinct,
+        "null": f"{schemes[0].null} {_NOT_MOST}" if is_of_several else schemes[0].null,
+        "highest": float(corrected.maxima[0]),
+        "permuted": permuted,
+    }
+    return _counted(scores, about, replace(corrected, p=p, p_fwe=p_fwe))
+
+
+def sign_flip_test(scores: GroupScores, seed: int) -> GroupTest | None:
+    """Of subjects who were decoded alone. One whose design allows no test is left out."""
+    gains = scores.of_studies(scores.tested) - scores.of_studies(DESIGN_CHANCE)
+    kept = np.isfinite(gains).all(axis=0)
+    if not (families := numbered(scores.families[kept])).any():
         return None
-    about |= {"n_significant": int((corrected.p_fwe <= ALPHA).sum()), "alpha": ALPHA}
-    return GroupTest(TestRecord.model_validate(about), corrected)
+    corrected = maximum_statistic(sign_flip_null(gains[:, kept], families, seed))
+    whose = "subjects'" if families.max() + 1 == len(families) else "families'"
+    about = {
+        "name": f"sign flips of the {whose} scores minus chance, in a t-test",
+        "n": len(corrected.maxima),
+        "n_distinct": min(2 ** int(families.max() + 1), MOST_COUNTED),
+        "null": "Each score is symmetric about chance, as it nearly is where nobody carries "
+        f"information. {_NOT_MOST}",
+    }
+    return _counted(scores, about, corrected)
+
+
+def _counted(scores: GroupScores, about: dict[str, object], corrected: CorrectedTest) -> GroupTest:
+    is_low, is_confounded = corrected.p_fwe <= ALPHA, scores.is_confounded
+    counts = {
+        "n_significant": int((is_low & ~is_confounded).sum()),
+        "n_confounded": int((is_low & is_confounded).sum()),
+        "alpha": ALPHA,
+    }
+    return GroupTest(TestRecord.model_validate(about | counts), corrected)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,15 +17,17 @@ from fmridecode.analyses.regions import OPTIONS
 from fmridecode.analyses.regions.result import RegionsResult
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError
-from fmridecode.inference.group_tests import mean_interval
-from fmridecode.inference.metrics import prediction_table, score
+from fmridecode.inference.group_tests import mean_scores
+from fmridecode.records import Array
 from fmridecode.runner.analysis import Answer
 from fmridecode.runner.tasks import Records
 from fmridecode.sources.listing import Findings
 from fmridecode.spaces.base import Space
 from fmridecode.spaces.parcels import regions_in
+from fmridecode.targets.catalogue import MEASURES
 
 _USUAL_PERMUTATIONS = 1000
+_PARTS_OF_R = ("within_subject_r", "between_subject_r")
 
 
 class RegionAnalysis(NeighbourhoodAnalysis):
@@ -66,45 +70,46 @@ class RegionAnalysis(NeighbourhoodAnalysis):
 
     def _outputs(self, scores: GroupScores, records: Records, folder: Path) -> Answer:
         names, (p, p_fwe) = self.neighbourhoods.names, scores.p_values
+        measures = [name for name in scores.labels[0].columns if name in MEASURES]
         rows = [
-            (region, name, subject.n, *subject.measures[number].tolist())
+            (region, name, subject.n, *subject.measures[number, : len(measures)].tolist())
             for number, region in enumerate(names)
             for name, subject in scores.subjects.items()
         ]
-        low, high = np.array(
-            [own or (np.nan, np.nan) for own in self._intervals(scores, records)]
-        ).T
-        means = scores.of_studies(scores.tested).mean(axis=1)
-        group = {
-            "region": names,
-            scores.tested: means,
-            "low": low,
-            "high": high,
-            "p": p,
-            "p_fwe": p_fwe,
-        }
-        tables = {
-            "scores": pd.DataFrame(
-                rows, columns=["region", "subject", "n", *scores.target.measures]
-            ),
-            "group": pd.DataFrame(group),
-        }
-        return Answer({"shown": scores.tested, "maps": {}}, tables)
-
-    def _intervals(self, scores: GroupScores, records: Records) -> list[list[float] | None]:
-        """As `train` gives them: t over subjects decoded alone, or else the jackknife's."""
-        target, (labels, *others) = scores.target, scores.labels
-        measure = target.measures[scores.tested]
-        if others:
-            return [
-                mean_interval(own, measure.range)
-                for own in scores.of_studies(scores.tested).tolist()
-            ]
-        test = labels.samples.take(labels.test)
-        families = {r.name: r.group for r in self.study.runs}
-        tables = (
-            prediction_table(None, test, target.answers(own)).assign(fold=labels.fold_of_test)
-            for block in self.blocks_of(self.first, records)
-            for own in block.scores
+        group = pd.DataFrame(
+            {"region": names, scores.tested: scores.of_studies(scores.tested).mean(axis=1)}
         )
-        return [score(table, target, families)[measure.interval_key] for table in tables]
+        figures = list(self._figures(scores, records))
+        key = MEASURES[scores.tested].interval_key
+        group[["low", "high"]] = [own[key] or (np.nan, np.nan) for own in figures]
+        group = group.assign(p=p, p_fwe=p_fwe)
+        for name in (name for name in _PARTS_OF_R if name in figures[0]):
+            group[name] = [own[name] for own in figures]
+        if self.settings.both_ways:
+            group[["forward", "reverse"]] = self._directions(scores, records)
+        if np.isfinite(scores.confounded_up_to):
+            group["confounded"] = scores.is_confounded
+        table = pd.DataFrame(rows, columns=["region", "subject", "n", *measures])
+        unit = scores.labels[0].held_out.intervals.unit if len(scores.labels) == 1 else "subject"
+        metrics = {"shown": scores.tested, "maps": {}, "interval_over": unit}
+        return Answer(metrics, {"scores": table, "group": group})
+
+    def _figures(self, scores: GroupScores, records: Records) -> Iterator[dict[str, Any]]:
+        """Each region's, as `train` gives them: of subjects decoded alone, or by the jackknife."""
+        if len(scores.labels) > 1:
+            for own in scores.of_studies(scores.tested).tolist():
+                yield mean_scores([{"n": 0, scores.tested: each} for each in own], scores.families)
+            return
+        labels = scores.labels[0]
+        for block in self.blocks_of(self.first, records):
+            for own in block.scores:
+                yield labels.held_out.intervals.figures(labels.outputs(own[None]), scores.tested)
+
+    def _directions(self, scores: GroupScores, records: Records) -> Array:
+        """(regions, directions): the mean of the studies' scores in each direction alone."""
+        each = []
+        for name, labels in self.labels.items():
+            scorer = labels.held_out.scorer
+            outputs = (labels.outputs(block.scores) for block in self.blocks_of(name, records))
+            each.append(np.vstack([scorer.by_direction(own) for own in outputs]))
+        return np.asarray(np.mean(each, axis=0))

@@ -13,8 +13,9 @@ from fmridecode.analyses.neighbourhoods.result import LocalResult
 from fmridecode.inference.corrections import ALPHA
 from fmridecode.report import statistics_methods
 from fmridecode.report.methods_section import Methods
-from fmridecode.report.wording import MEASURES, cells, number, sentence_case
+from fmridecode.report.wording import cells, number, plural, sentence_case
 from fmridecode.spaces.base import Space
+from fmridecode.targets.catalogue import MEASURES
 
 if TYPE_CHECKING:
     from fmridecode.report.exhibit import Exhibit
@@ -56,20 +57,24 @@ class RegionsResult(LocalResult):
             f"A separate decoder was fitted to each of {regions} of interest (ROIs) from the atlas "
             f"'{self.settings.atlas and self.settings.atlas.name}' ({sizes_text(self)})."
         )
-        if metrics["within"] and len(metrics["subjects"]) > 1:
+        if self.is_of_group:
             spread = "with 95% confidence intervals from the t distribution"
             return local_methods(
                 self, "Regions", opening, [f"Scores were then averaged over subjects, {spread}."]
             )
-        families = {run["group"] for run in self.record["runs"]}
-        units = "subjects" if len(metrics["subjects"]) > 1 else "runs"
-        units = "families" if None not in families and len(families) > 1 else units
-        units = "time segments" if units == "runs" and metrics["split_by"] == "time" else units
+        units = plural(metrics.get("interval_over") or self._earlier_unit())
         intervals = [
             statistics_methods.jackknife(f"the {units} that were tested", metrics["n_folds"] > 1),
             statistics_methods.floor(bool(metrics["classes"])),
         ]
         return local_methods(self, "Regions", opening, intervals)
+
+    def _earlier_unit(self) -> str:
+        """What the intervals were over, which format 2 does not record."""
+        families = {run["group"] for run in self.record["runs"]}
+        if len(self.metrics["subjects"]) > 1:
+            return "group" if None not in families and len(families) > 1 else "subject"
+        return "time segment" if self.metrics["split_by"] == "time" else "run"
 
     def _best(self, most: int | None) -> pd.DataFrame:
         return self.group.sort_values(self.metrics["tested"], ascending=False, kind="stable")[:most]
@@ -82,18 +87,19 @@ class RegionsResult(LocalResult):
         scores, several = self.scores.groupby("region"), len(metrics["subjects"]) > 1
         rows: list[tuple[Any, ...]] = []
         for region in best.to_dict("records"):
-            name, role = (
-                region["region"],
-                "significant" if region["p_fwe"] <= ALPHA else "not significant",
-            )
+            name, role = region["region"], "not significant"
+            if region["p_fwe"] <= ALPHA:
+                role = "confounded" if region.get("confounded") else "significant"
             rows.append((name, role, WHOLE, None, region[tested], region["low"], region["high"]))
-            own = scores.get_group(name)[["subject", tested]].to_numpy() if several else ()
+            own = scores.get_group(name)[["subject", tested]].dropna().to_numpy() if several else ()
             rows += [(name, role, "subject", *pair, np.nan, np.nan) for pair in own]
         caption = "Diamonds and bars are each region's score and its 95% confidence interval."
         if several:
             caption += f" Dots are the {len(metrics['subjects']):,} subjects. {TIES}"
         if metrics["test"]:
             caption += f" Blue regions are above chance at FWE-corrected p ≤ {ALPHA:g}."
+        if (metrics["test"] or {}).get("n_confounded"):
+            caption += " Orange ones would be, but are confounded with time in the run."
         if len(best) < metrics["n_neighbourhoods"]:
             caption += (
                 f" These are the best {len(best)} of {metrics['n_neighbourhoods']:,} regions."

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ from fmridecode._runtime.files import file_name, writing
 from fmridecode._runtime.progress import log
 from fmridecode.analyses.neighbourhoods.analysis import NeighbourhoodAnalysis
 from fmridecode.analyses.neighbourhoods.engine import EachAlone
+from fmridecode.analyses.neighbourhoods.labellings import FOLD_ACCURACY
 from fmridecode.analyses.neighbourhoods.members import Neighbourhoods
 from fmridecode.analyses.neighbourhoods.scores import GroupScores
 from fmridecode.analyses.searchlight import OPTIONS
@@ -25,9 +28,8 @@ from fmridecode.records import Array
 from fmridecode.runner.analysis import Answer
 from fmridecode.runner.tasks import Records
 from fmridecode.spaces.base import Space
+from fmridecode.targets.base import Target
 
-# The measure that is mapped, by the kind of target.
-_MAPPED = {"classes": "accuracy", "continuous": "r"}
 _UNTESTED_PERCENTILE = 99
 
 
@@ -41,6 +43,10 @@ class SearchlightAnalysis(NeighbourhoodAnalysis):
         if settings.radius is None:
             raise InputError("`searchlight` needs --radius.")
         return super().with_defaults(settings)
+
+    def further_columns(self, target: Target) -> list[str]:
+        """Accuracy is mapped beside the metric, to compare with nilearn's `SearchLight`."""
+        return [FOLD_ACCURACY] if target.kind == "classes" else []
 
     def introduce(self) -> None:
         super().introduce()
@@ -80,32 +86,44 @@ class SearchlightAnalysis(NeighbourhoodAnalysis):
         ), True
 
     def _outputs(self, scores: GroupScores, records: Records, folder: Path) -> Answer:
-        mapped, study, files = _MAPPED[scores.target.kind], self.study, dict[str, str]()
-        for name, own in scores.subjects.items():
-            values = own.measures[:, scores.column(mapped)]
+        metric, study, files = scores.tested, self.study, dict[str, str]()
+        # Each map's measure, by its name.
+        mapped = {"accuracy": FOLD_ACCURACY} if self.further_columns(study.target) else {}
+        mapped[metric] = metric
+        for (subject, own), name in itertools.product(scores.subjects.items(), mapped):
+            values = own.measures[:, scores.column(mapped[name])]
             files |= self._save(
-                folder, f"sub-{name.removeprefix('sub-')}", mapped, own.space, values
+                folder, f"sub-{subject.removeprefix('sub-')}", name, own.space, values
             )
         rows = []
         if not self.has_own_spaces:
-            values, p_fwe = scores.of_studies(mapped).mean(axis=1), scores.p_values[1]
-            files |= self._save(folder, "group", mapped, study.space, values)
-            chosen = values >= np.percentile(values, _UNTESTED_PERCENTILE)
-            chosen &= values > study.target.chance
+            means = {name: scores.of_studies(own).mean(axis=1) for name, own in mapped.items()}
+            for name, values in means.items():
+                files |= self._save(folder, "group", name, study.space, values)
             if scores.test:
-                files |= self._save(
-                    folder, "group", "p_fwe", study.space, _rounded_down(p_fwe), 1.0
-                )
-                chosen = p_fwe <= ALPHA
-            rows = [
-                {"cluster": number, **study.space.peak(int(members[0]), members)}
-                | {mapped: float(values[members[0]]), "p_fwe": p_fwe[members].min()}
-                for number, members in enumerate(
-                    connected(values, chosen, adjacency_of(study.space)), 1
-                )
-            ]
-        clusters = pd.DataFrame(rows, columns=None if rows else ["cluster", mapped, "p_fwe"])
-        return Answer({"shown": mapped, "maps": files}, {"clusters": clusters})
+                p_fwe = _rounded_down(scores.p_values[1])
+                files |= self._save(folder, "group", "p_fwe", study.space, p_fwe, 1.0)
+            rows = self._clusters(scores, means)
+        clusters = pd.DataFrame(rows, columns=None if rows else ["cluster", *mapped, "p_fwe"])
+        return Answer({"shown": metric, "maps": files}, {"clusters": clusters})
+
+    def _clusters(self, scores: GroupScores, means: dict[str, Array]) -> list[dict[str, Any]]:
+        """Of the centres with a low p or, without a test, of the highest."""
+        space, values, p_fwe = self.study.space, means[scores.tested], scores.p_values[1]
+        chosen = p_fwe <= ALPHA
+        if scores.test is None:
+            chosen = values >= np.percentile(values, _UNTESTED_PERCENTILE)
+            chosen &= values > scores.target.chance
+        rows, is_confounded = [], scores.is_confounded
+        for number, members in enumerate(connected(values, chosen, adjacency_of(space)), 1):
+            peak = int(members[0])
+            row = {"cluster": number, **space.peak(peak, members)}
+            row |= {name: float(own[peak]) for name, own in means.items()}
+            row["p_fwe"] = p_fwe[members].min()
+            if np.isfinite(scores.confounded_up_to):
+                row["confounded"] = bool(is_confounded[peak])
+            rows.append(row)
+        return rows
 
     def _save(
         self, folder: Path, whose: str, what: str, space: Space, values: Array, outside: float = 0.0
@@ -113,6 +131,7 @@ class SearchlightAnalysis(NeighbourhoodAnalysis):
         """Returns the files by their maps' names, which say the hemisphere if there are two."""
         stem = file_name(name := f"{whose}_{what}")
         path = folder / "maps" / f"{stem}{space.map_suffix}"
+        values = np.nan_to_num(values, nan=self.study.target.chance)  # of a subject with one class
         about = f"searchlight {what}, simulated" if self.study.simulated else f"searchlight {what}"
         with writing(path):
             path.parent.mkdir(exist_ok=True)
@@ -124,7 +143,7 @@ class SearchlightAnalysis(NeighbourhoodAnalysis):
         """From one searchlight of the usual size, with and without a few permutations."""
         spheres = self.neighbourhoods
         labels = self.labels[self.first]
-        count = self.settings.permutations
+        count = self.n_permutations
         usual = spheres.members[[np.argsort(spheres.sizes)[len(spheres) // 2]]].indices
         rows = np.concatenate([chunk[:, usual] for chunk in labels.samples.means()]).T[None]
         seconds = []

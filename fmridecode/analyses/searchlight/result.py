@@ -35,8 +35,8 @@ class SearchlightResult(LocalResult):
         if not is_tested:
             return "Adjacent centres among the highest 1% of the map, which even noise has."
         return (
-            "Adjacent centres that are each significant, with the position and score of their "
-            "peak. The test is of each centre, and not of a cluster's extent."
+            "Adjacent centres that each pass the corrected threshold, with the position and score "
+            "of their peak. The test is of each centre, and not of a cluster's extent."
         )
 
     def exhibits(self) -> dict[str, Exhibit]:
@@ -50,15 +50,17 @@ class SearchlightResult(LocalResult):
         return map_exhibits(self, self.clusters, scores, p_fwe, note) | null_exhibits(self)
 
     def methods(self) -> Methods:
-        metrics, feature = self.metrics, self.metrics["feature"]
+        feature = self.metrics["feature"]
         disc = "geodesic disc (a sphere in any subcortical structure)"
         opening = (
             "In a searchlight analysis (Kriegeskorte et al., 2006), a separate decoder was fitted "
             f"to a {'sphere' if feature == 'voxel' else disc} of radius {self.settings.radius:g} "
             f"mm around each {feature} ({sizes_text(self)})."
         )
-        is_averaged = metrics["within"] and len(metrics["subjects"]) > 1 and self.has_group_scores
+        is_averaged = self.is_of_group and self.has_group_scores
         averaging = ["Scores were then averaged over subjects."] if is_averaged else []
+        if self.metrics["classes"] and self.metrics["shown"] != "accuracy":
+            averaging.insert(0, "In the maps of plain accuracy, that was averaged over folds.")
         return local_methods(self, "Searchlight", opening, averaging)
 
     def _group_map(self, name: str) -> Array:

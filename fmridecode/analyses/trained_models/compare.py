@@ -8,9 +8,11 @@ import pandas as pd
 
 from fmridecode.analyses.decoding.result import Result
 from fmridecode.errors import InputError
+from fmridecode.inference.exchangeability import Exchangeability
 from fmridecode.inference.group_tests import paired_means
 from fmridecode.inference.metrics import outcome, paired_differences
 from fmridecode.study.opening import PathLike
+from fmridecode.targets.catalogue import MEASURES
 
 _IDENTITY = ["image", "place", "subject", "true"]
 
@@ -18,7 +20,7 @@ _IDENTITY = ["image", "place", "subject", "true"]
 def compare(*results: PathLike | Result) -> pd.DataFrame:
     """Compare results that were tested on the same samples, pair by pair.
 
-    The metric is balanced accuracy, or R². No interval is corrected for the number of pairs.
+    The metric is the first one's. No interval is corrected for the number of pairs.
 
     Args:
         *results: Two or more `Result` objects, or their folders.
@@ -40,14 +42,18 @@ def compare(*results: PathLike | Result) -> pd.DataFrame:
     for first, second in itertools.combinations(map(Result.of, results), 2):
         ours, theirs = _paired(first, second)
         metric = first.target.metric
+        if metric not in second.metrics["test"]:  # which 1.x did not have
+            metric = second.target.metric
         families = dict(zip(ours["run"], ours["family"].fillna(theirs["family"]), strict=True))
-        difference, interval = paired_differences(ours, theirs, first.target, families)[metric]
+        by = first.record["split_by"]
+        design = Exchangeability.of_predictions(ours, first.target, families, by)
+        difference, interval = paired_differences(ours, theirs, design)[metric]
         scores = [result.metrics["test"][metric] for result in (first, second)]
         if first.subjects and second.subjects:  # independent people, each of whom counts once
-            groups = [result.metrics["group"] for result in (first, second)]
-            each = ([group["subjects"][name] for name in first.subjects] for group in groups)
-            leads = paired_means(next(each), next(each), first.target)
-            key, scores = first.target.measures[metric].difference_key, [g["mean"] for g in groups]
+            groups, names = [r.metrics["group"] for r in (first, second)], ours["subject"].unique()
+            each = ([group["subjects"][name] for name in names] for group in groups)
+            leads = paired_means(next(each), next(each), design.families_of_subjects)
+            key, scores = MEASURES[metric].difference_key, [g["means"][metric] for g in groups]
             difference, interval = leads[key], leads[f"{key}_interval"]
         low, high = interval or (None, None)
         rows.append(

@@ -16,7 +16,7 @@ from fmridecode._runtime.html_output import notebook_html
 from fmridecode._runtime.outputs import replacing
 from fmridecode._runtime.progress import log, stage
 from fmridecode._runtime.threads import one_blas_thread
-from fmridecode.analyses.decoding.provenance import Learned, labels_are_of_people
+from fmridecode.analyses.decoding.provenance import Learned
 from fmridecode.analyses.decoding.result import Result
 from fmridecode.analyses.trained_models.evaluation_report import (
     evaluation_sentences,
@@ -33,14 +33,19 @@ from fmridecode.analyses.trained_models.new_data import (
 )
 from fmridecode.config.commands import EVALUATE, listing
 from fmridecode.config.loading import validated
+from fmridecode.decoders.base import Decoder
 from fmridecode.errors import InputError, listed
+from fmridecode.inference.exchangeability import Exchangeability, labels_are_of_people
 from fmridecode.inference.metrics import prediction_table, score
+from fmridecode.records import Array
 from fmridecode.results.folder import METRICS, REPORT_FILES
 from fmridecode.results.records import FORMAT_VERSION
 from fmridecode.results.tables import save_table
 from fmridecode.runner import spark as on_spark
+from fmridecode.samples.base import Samples
 from fmridecode.study.opening import Data, PathLike, announce_warnings, study_of
 from fmridecode.study.study import Loader, Study
+from fmridecode.targets.catalogue import MEASURES
 
 _SEEN = "seen_subject"
 
@@ -132,16 +137,24 @@ def evaluate(
         _check_more_than_recognition(result, settings.data)
     apart = predictions[seen & ~seen.all()]
     tested, families = predictions.drop(apart.index), {run.name: run.group for run in study.runs}
+
+    def scores(table: pd.DataFrame) -> dict[str, Any]:
+        return score(table, Exchangeability.of_predictions(table, result.target, families, "run"))
+
+    test, metric = scores(tested), result.target.metric
+    metric = metric if metric in test else result.target.metrics[0]
+    # Where a class is not tested, a bias to the others reaches one over their number.
+    chance = MEASURES[metric].chance
     metrics: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "simulated": study.simulated or result.metrics["simulated"],
         "classes": result.classes,
         "target": result.metrics["target"],
-        # Where a class is not tested, a bias to the others reaches one over their number.
-        "chance": 1 / tested["true"].nunique() if result.classes else result.metrics["chance"],
-        "test": score(tested, result.target, families),
+        "metric": metric,
+        "chance": 1 / tested["true"].nunique() if chance is None else chance,
+        "test": test,
         "tested_on_seen_subjects": bool(seen.all()),
-        "seen_subjects": score(apart, result.target, families) if len(apart) else None,
+        "seen_subjects": scores(apart) if len(apart) else None,
         "warnings": _warnings(result, tested, left_out),
     }
     if len(apart):
@@ -203,12 +216,19 @@ def _predict(
     for folds, group in runs_by_folds.items():
         if (part := cut_for(result, study.only(group), list(folds))).windows:
             samples = part.samples.through(loader)
-            answers = [result.target.answers(decoder(fold).predict(samples)) for fold in folds]
+            outputs = [_outputs(result, fold, decoder(fold), samples) for fold in folds]
             number = folds[0] if len(folds) == 1 else None
-            table = prediction_table(number, samples, np.mean(answers, axis=0))
+            table = prediction_table(number, samples, *np.mean(outputs, axis=0))
             table[_SEEN] = [judges[name].know_subject for name in table["run"]]
             outcomes |= dict(list(table.groupby("run")))
     return [outcomes.get(name, "they have none of the model's classes") for name in names]
+
+
+def _outputs(result: Result, fold: int, decoder: Decoder, samples: Samples) -> tuple[Array, Array]:
+    """The answers and the decision values of one fold's model."""
+    scores, target = decoder.predict(samples), result.target
+    mean = np.array(0.0 if result.classes else result.training_mean(fold))
+    return target.answers(scores), target.decisions(scores / decoder.temperature, mean)
 
 
 def _warnings(result: Result, tested: pd.DataFrame, left_out: dict[str, list[str]]) -> list[str]:

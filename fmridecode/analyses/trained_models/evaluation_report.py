@@ -14,9 +14,11 @@ from fmridecode.analyses.decoding.result import Result
 from fmridecode.analyses.decoding.verdict import decoders_of, score_sentence
 from fmridecode.analyses.evidence.unit_scores import unit_scores
 from fmridecode.config.settings import Settings
+from fmridecode.inference.exchangeability import Exchangeability
 from fmridecode.report import statistics_methods as statistics
 from fmridecode.report.methods_section import Methods
-from fmridecode.report.wording import MEASURES, number
+from fmridecode.report.wording import number
+from fmridecode.targets.catalogue import MEASURES
 
 
 @stage("Writing the report")
@@ -32,10 +34,11 @@ def write_evaluation_report(
     from fmridecode.report.page import write_page
 
     target, decoder = model.target, replace(decoders_of(model)[0], figures=metrics["test"])
-    units = unit_scores({(decoder.role, decoder.name): predictions}, target)
+    design = Exchangeability.of_predictions(predictions, target, {}, "run")
+    units = unit_scores(decoder.role, decoder.name, predictions, design)
     exhibits = {
-        "comparison": comparison_exhibit([decoder], units, target.metric, metrics["chance"]),
-        **prediction_exhibits(predictions, metrics, target),
+        "comparison": comparison_exhibit([decoder], units, metrics["metric"], metrics["chance"]),
+        **prediction_exhibits(predictions, metrics, design),
     }
     amount = number(predictions["run"].nunique(), "run")
     if settings.samples == "maps":
@@ -83,5 +86,6 @@ def _methods(
     if metrics["seen_subjects"]:
         sentences.append("Subjects on whom the decoder had been trained were not included.")
     folded = predictions["fold"].nunique() > 1
-    measured = [statistics.measures(metrics, pooled=False), *statistics.intervals(metrics, folded)]
+    measured = list(statistics.measures(metrics, metrics["test"], pooled=False))
+    measured += statistics.intervals(metrics, folded)
     return Methods({"Evaluation": sentences, "Statistics": measured})

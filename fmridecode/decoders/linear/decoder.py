@@ -28,7 +28,7 @@ from fmridecode.decoders.linear.tuning import Search, Tuned
 from fmridecode.errors import InputError, listed
 from fmridecode.records import Array
 from fmridecode.samples.base import Samples, over_time, stacked
-from fmridecode.targets.base import Target
+from fmridecode.targets.base import Target, weights_of
 
 MODEL_FILE = "model.npz"
 EVERY_CHOICE = frozenset(entry.name for entry in fields(View))
@@ -44,6 +44,8 @@ class LinearModel:
 
     weights: Array
     bias: Array
+    # Calibration's factor, which the weights and the bias include.
+    temperature: float = 1.0
 
     def __call__(self, samples: Array) -> Array:
         """Scores of (samples, features, time), or of the means that `Study.arrays` gives."""
@@ -82,9 +84,9 @@ class LinearDecoder(Decoder):
     kind = "linear"
 
     @classmethod
-    def checked(cls, settings: Any, target: Target) -> Self:
-        solver_of(settings.model, target)
-        return cls(settings.model, settings.class_weights, settings.alpha)
+    def checked(cls, name: str, target: Target, balanced: bool, alpha: float | None) -> Self:
+        solver_of(name, target)
+        return cls(name, balanced, alpha)
 
     def fit(self, training: Training) -> Self:
         samples, key = training.known, (self.name, self.balanced, self.alpha, self.view, self.tunes)
@@ -110,7 +112,7 @@ class LinearDecoder(Decoder):
         weights = weights if basis is None else basis.in_features(weights)
         weights = selection.on_all_features(weights, view, samples.space, samples.n_times)
         factor = tuned.temperature if tuned else 1.0
-        model = LinearModel(weights * np.float32(factor), bias * factor)
+        model = LinearModel(weights * np.float32(factor), bias * factor, factor)
         order = samples.space.public_order
         return replace(self, alpha=alpha, view=view, fitted=model, tuned=tuned, public_order=order)
 
@@ -140,6 +142,10 @@ class LinearDecoder(Decoder):
     def choices(self) -> dict[str, Any]:
         return {"alpha": self.alpha, **asdict(self.view), "tuned": self.tuned is not None}
 
+    @property
+    def temperature(self) -> float:
+        return self.model.temperature
+
     def predict(self, samples: Samples) -> Array:
         model = self.model
         if self.public_order is None:
@@ -163,7 +169,8 @@ class LinearDecoder(Decoder):
         require_content(path := folder / MODEL_FILE)
         try:
             with np.load(path, allow_pickle=False) as stored:
-                model = LinearModel(stored["weights"], stored["bias"])
+                temperature = float(stored.get("temperature", 1))
+                model = LinearModel(stored["weights"], stored["bias"], temperature)
                 alpha = stored["alpha"].item()
                 view = View(**{name: stored[name].item() for name in EVERY_CHOICE if stored[name]})
         except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
@@ -191,8 +198,8 @@ class LinearDecoder(Decoder):
         def decomposed(weights: bytes) -> Components:
             return Components(smoothed[: len(known), 0], np.frombuffer(weights))
 
-        def scores(y: Array) -> Array:
-            weights = target.weights(y, self.balanced)
+        def scores(y: Array, strata: Array) -> Array:
+            weights = weights_of(strata, self.balanced)
             rows = selection_for(view, [smoothed[: len(known)]], y)(smoothed)
             parts = decomposed(weights.tobytes()) if fixed else Components(rows[: len(y)], weights)
             ((coefficients, bias),) = solver.solve(parts, y, [self.alpha or parts.energy])

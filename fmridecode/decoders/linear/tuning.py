@@ -20,7 +20,7 @@ from fmridecode.decoders.linear.features import (
 )
 from fmridecode.decoders.linear.solvers import SOLVERS, Solver
 from fmridecode.records import Array
-from fmridecode.samples.base import ArraySamples, Samples, event_numbers, stacked
+from fmridecode.samples.base import HELD_OUT, ArraySamples, Samples, event_numbers, stacked
 
 INNER_FOLDS = 4
 # In units of a sample's mean squared length, from the strongest, where a warm start is easiest.
@@ -47,7 +47,7 @@ class Tuned:
 
 
 def inner_folds(samples: Samples) -> Array | None:
-    """Hold out what the test holds out where possible: families, subjects, runs or stretches."""
+    """Hold out what the test holds out where possible: sites, families, subjects, runs, time."""
     table, strata = samples.table, samples.target.strata(samples.y)
     people = table["group"].fillna(table["subject"])
     events = event_numbers(table)
@@ -59,7 +59,8 @@ def inner_folds(samples: Samples) -> Array | None:
 
     # Neighbours in time share their noise, so events are dealt singly only as a last resort.
     consecutive = events * INNER_FOLDS // (events.max() + 1)
-    by_unit = (dealt(units.factorize()[0]) for units in (people, table["run"]))
+    column = [table[HELD_OUT]] if HELD_OUT in table else []
+    by_unit = (dealt(units.factorize()[0]) for units in (*column, people, table["run"]))
     for folds in (*by_unit, consecutive, dealt(events)):
         if all(len(set(folds[strata == stratum])) > 1 for stratum in set(strata)):
             return np.asarray(folds)

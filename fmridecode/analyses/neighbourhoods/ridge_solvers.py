@@ -1,0 +1,152 @@
+"""Every fold's ridge for a batch of neighbourhoods, from one factorisation of each.
+
+The rows have the shape (neighbourhoods, features, samples), and are centred on the known samples.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from fmridecode.analyses.neighbourhoods.labellings import FoldedLabels
+from fmridecode.records import Array
+
+# From labels (samples, columns) to held-out scores (neighbourhoods, tests, columns).
+Operator = Callable[[Array], Array]
+
+_SMALLEST_BLOCK = 16
+_TOLERANCE = 1e-11
+
+
+class InSamples:
+    """One hat matrix for all the known rows. Each fold then takes its own rows back out."""
+
+    def __init__(self, labels: FoldedLabels, rows: Array, alpha: Array) -> None:
+        self._labels, self._hat = labels, _hat(rows, alpha[:, None, None], labels.n_known)
+        self._matrix: Array | None = None
+
+    def operator(self, kind: type) -> Operator:
+        """Of unweighted ridge. Afterwards, `weighted` can no longer be used."""
+        if self._matrix is None:
+            self._matrix = self._downdated()
+        return self._matrix.astype(kind, copy=False).__matmul__
+
+    def weighted(self, class_weights: Array) -> Array:
+        """The held-out scores of the true labels, with each fold's own class weights.
+
+        The weighted fit f is the unweighted fit of f + w(y - f). The heavy-ball iteration solves
+        that for all folds at once, at a rate that the range of the weights fixes.
+        """
+        labels, hat = self._labels, self._hat
+        y, n_known = labels.samples.y[: labels.n_known].astype(float), labels.n_known
+        is_trained = np.ones((n_known, len(labels.folds), 1))
+        fillers = []
+        for number, out in enumerate(labels.left_out):
+            is_trained[out, number] = 0
+            among = hat[:, out][:, :, out]
+            fillers.append((out, hat[:, :, out], np.linalg.inv(np.eye(among.shape[1]) - among)))
+        weights = (y @ class_weights.T)[:, :, None] * is_trained
+        pull, keep = weights * y[:, None], is_trained - weights
+        low, high = np.sqrt([class_weights.min(), class_weights.max()])
+        rate, stride = (high - low) / (high + low), 4 / (high + low) ** 2
+        fit = np.zeros((*hat.shape[:2], *pull.shape[1:]))
+        step = np.zeros_like(fit)
+        for _ in range(1 + math.ceil(math.log(_TOLERANCE) / math.log(rate))):
+            wanted = (pull + keep * fit[:, :n_known]).reshape(len(hat), n_known, -1)
+            smoothed = (hat @ wanted).reshape(fit.shape)
+            for number, (out, columns, inverse) in enumerate(fillers):
+                smoothed[:, :, number] += columns @ (inverse @ smoothed[:, out, number])
+            step = rate**2 * step + stride * (smoothed - fit)
+            fit += step
+        return np.asarray(fit[:, labels.test, labels.held_out.fold_of_row])
+
+    def _downdated(self) -> Array:
+        hat, done = self._hat, 0
+        matrix = hat.take(self._labels.test, axis=1)
+        # Less the identity, the hat matrix gives residuals, but for a sign that cancels below.
+        np.einsum("bii->bi", hat[:, : hat.shape[2]])[:] -= 1
+        for fold, out in zip(self._labels.folds, self._labels.left_out, strict=True):
+            own, done = matrix[:, done : done + len(fold.test)], done + len(fold.test)
+            residuals = hat[:, out]
+            own -= np.linalg.solve(residuals[:, :, out], own[:, :, out].mT).mT @ residuals
+            own[:, :, out] = 0
+        return matrix.reshape(-1, hat.shape[2])
+
+
+class InFeatures:
+    """Each fold's normal equations, from those of all the known rows less its own."""
+
+    def __init__(self, labels: FoldedLabels, rows: Array, alpha: Array) -> None:
+        rows = rows / np.sqrt(alpha)[:, None, None]
+        self._labels, self._rows = labels, np.concatenate([rows, np.ones_like(rows[:, :1])], axis=1)
+        self._known = self._rows[:, :, : labels.n_known]
+        self._penalty = np.diag(np.append(np.ones(rows.shape[1]), 0))
+        self._removed = [self._rows[:, :, out] for out in labels.left_out]
+        self._readers: list[Array] = []
+
+    def operator(self, kind: type) -> Operator:
+        """Of unweighted ridge."""
+        if not self._readers:
+            scatter = self._known @ self._known.mT + self._penalty
+            self._readers = [
+                np.linalg.solve(scatter - part @ part.mT, self._rows.take(fold.test, axis=2)).mT
+                for fold, part in zip(self._labels.folds, self._removed, strict=True)
+            ]
+        whole: Array = self._known.astype(kind)
+        folds = zip(self._readers, self._removed, self._labels.left_out, strict=True)
+        steps: list[tuple[Array, Array, Array | slice]] = [
+            (reader.astype(kind), part.astype(kind), out) for reader, part, out in folds
+        ]
+
+        def scores(y: Array) -> Array:
+            total = whole @ y
+            return np.concatenate([r @ (total - part @ y[out]) for r, part, out in steps], 1)
+
+        return scores
+
+    def weighted(self, class_weights: Array) -> Array:
+        """The held-out scores of the true labels, from a scatter matrix for each class."""
+        labels, scores = self._labels, []
+        y = labels.samples.y[: labels.n_known].astype(float)
+        members = (self._known[:, :, is_class > 0] for is_class in y.T)
+        scatters, sums = np.stack([own @ own.mT for own in members], axis=-1), self._known @ y
+        folds = zip(labels.folds, self._removed, labels.left_out, class_weights, strict=True)
+        for fold, part, out, weights in folds:
+            heavy = part * (y[out] @ weights)
+            scatter = scatters @ weights - heavy @ part.mT + self._penalty
+            coefficients = np.linalg.solve(scatter, sums * weights - heavy @ y[out])
+            scores.append(self._rows.take(fold.test, axis=2).mT @ coefficients)
+        return np.concatenate(scores, axis=1)
+
+
+def _hat(rows: Array, alpha: Array, count: int) -> Array:
+    """From the labels of the first `count` samples, on which all are centred, to every fit."""
+    known, wide = rows[:, :, :count], 3 * rows.shape[1] > 2 * count
+    gram = known.mT @ known if wide else known @ known.mT
+    if wide:  # the intercept has no penalty: its direction is lifted, and projected out below
+        gram += (lift := gram.trace(axis1=1, axis2=2)[:, None, None] / count**2)
+    np.einsum("bii->bi", gram)[:] += alpha[:, 0]
+    root = _triangular_inverse(np.linalg.cholesky(gram))
+    if not wide:
+        white = root @ rows
+        return white.mT @ white[:, :, :count].copy() + 1 / count
+    dual = root.mT @ root
+    dual -= 1 / (count * (alpha + count * lift))
+    hat = np.empty((len(rows), rows.shape[2], count))
+    np.multiply(dual, -alpha, out=hat[:, :count])
+    np.einsum("bii->bi", hat[:, :count])[:] += 1
+    hat[:, count:] = rows[:, :, count:].mT @ known @ dual + 1 / count
+    return hat
+
+
+def _triangular_inverse(lower: Array) -> Array:
+    """By halves, since products of small matrices are several times as fast as LAPACK's solve."""
+    if lower.shape[1] <= _SMALLEST_BLOCK:
+        return np.linalg.inv(lower)
+    half, inverse = lower.shape[1] // 2, np.zeros_like(lower)
+    first = inverse[:, :half, :half] = _triangular_inverse(lower[:, :half, :half])
+    second = inverse[:, half:, half:] = _triangular_inverse(lower[:, half:, half:])
+    inverse[:, half:, :half] = -(second @ (lower[:, half:, :half] @ first))
+    return inverse

@@ -1,0 +1,231 @@
+"""Choosing the permutation scheme that a design allows. docs/statistics.md has the table.
+
+A test claims what its split holds out. So the null of a split by subject lets each person have
+patterns of their own, while that of a split by run says that nobody has any.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from fmridecode.inference import serial_dependence
+from fmridecode.inference.exchangeability import Exchangeability, numbered, varies
+from fmridecode.inference.schemes import NONE, Scheme
+from fmridecode.records import Array
+
+if TYPE_CHECKING:
+    from fmridecode.inference.folds import Fold
+
+_ATOMS = ("events", "runs", "sessions")
+_SEQUENCES = ("run", "session", "subject")
+
+
+def scheme_for(design: Exchangeability, folds: Sequence[Fold], within: str | None) -> Scheme:
+    def by(rule: Callable[[_Choice], None]) -> Scheme:
+        rule(choice := _Choice(design, folds, within))
+        return choice.scheme()
+
+    if design.holds_out_people:
+        return by(_Choice.across_people)
+    if design.is_by_column and not design.cuts_runs:
+        return by(_Choice.across_occasions)
+    scheme = by(_Choice.within_subjects)
+    is_of_values = design.is_by_column and not varies(design.labels, design.units).any()
+    # Where stimuli come in blocks of one class, it is the blocks that a decoder would recognise.
+    return by(_Choice.across_values) if is_of_values and not scheme.recognisable else scheme
+
+
+class _Choice:
+    """Each rule fills in the columns of `Scheme.moves` for the samples that it is about."""
+
+    def __init__(self, design: Exchangeability, folds: Sequence[Fold], within: str | None) -> None:
+        self._design, self._folds, self._labels = design, folds, design.labels
+        self._is_continuous = design.target.kind == "continuous"
+        self._strata, self._column = design.strata(within)
+        count = len(self._labels)
+        self._moves = {name: np.full(count, NONE) for name in ("leaf", "block", "stratum")}
+        self._moves |= {"mirror": np.full(count, NONE), "cell": np.full(count, NONE)}
+        self._moves |= {"carried": self._labels.copy(), "deviation": np.zeros(count)}
+        # Folds of units with one class each are stratified, which a permutation must respect.
+        self._fold = np.zeros(count, int)
+        for fold in () if self._is_continuous else folds:
+            self._fold[fold.test] = fold.number
+        self._names: list[str] = []
+        self._null = ""
+        self._recognisable: str | None = None
+
+    def across_people(self) -> None:
+        design = self._design
+        noun = {"group": "family"}.get(design.by, design.by)
+        is_mixed = self._mirror_units(design.units, design.subjects, noun)
+        if self._is_continuous:
+            self._moves["carried"] = _means(self._labels, design.subjects)
+        self._exchange_people(np.ones_like(is_mixed) if self._is_continuous else ~is_mixed, noun)
+        self._null = f"The labels are unrelated to the data, however alike a {noun}'s samples are."
+        if is_mixed.any():
+            self._null = (
+                f"No pattern that predicts the labels carries over to a new {noun}, though each "
+                f"{noun} may have patterns of its own."
+            )
+
+    def across_values(self) -> None:
+        """Each value of the column has one label, as a stimulus has one category."""
+        design = self._design
+        everything = np.ones(len(self._labels), bool)
+        self._exchange(f"whole values of '{design.by}'", everything, design.units, self._fold)
+        self._null = f"The labels are unrelated to the data, though each {design.by} may differ."
+
+    def across_occasions(self) -> None:
+        """The same people are tested on another occasion, such as a session."""
+        design = self._design
+        occasions = numbered(design.subjects, design.units)
+        is_mixed = self._mirror_units(occasions, occasions, f"subject and {design.by}")
+        name = f"whole values of '{design.by}' within subjects"
+        self._exchange(name, ~is_mixed, occasions, self._fold, design.subjects)
+        self._null = (
+            f"No pattern that predicts the labels carries over to a new {design.by}, though each "
+            f"{design.by} may have patterns of its own."
+        )
+
+    def within_subjects(self) -> None:
+        """The label moves with the largest unit that has only one: an event, run or session."""
+        design = self._design
+        units = (design.events, design.runs, design.sessions, design.subjects)
+        level = sum(~varies(self._labels, each) for each in units[1:3])
+        for number in np.unique(level):
+            sequences = numbered(units[number + 1], self._strata)
+            atoms = numbered(units[number], self._strata)
+            self._permute_sequences(level == number, atoms, sequences, int(number))
+        self._null = "The labels are unrelated to the data in every subject."
+
+    def scheme(self) -> Scheme:
+        name = ", and of ".join(self._names) or "no label"
+        cause = f"permuting {name} cannot change the score"
+        if not self._names:
+            cause = "no two labels that differ are exchangeable"
+        if self._column is not None:
+            name += f", within each value of '{self._column}'"
+            cause += f" within a value of '{self._column}'"
+        why_no_test = f"The design allows no valid test, so there is no p: {cause}."
+        moves = pd.DataFrame(self._moves | {"label": self._labels})
+        return Scheme(name, self._null, moves, self._is_continuous, why_no_test, self._recognisable)
+
+    def _mirror_units(self, units: Array, members: Array, noun: str) -> Array:
+        """Mirror the units that have a member whose label varies, and return their samples."""
+        is_mixed = np.bincount(units, varies(self._labels, members))[units] > 0
+        if self._is_continuous:
+            name = f"the signs of the centred values, once for each {noun}"
+            means = _means(self._labels, numbered(members, self._strata))
+            self._mirror(name, is_mixed, units, means)
+        else:
+            self._mirror(f"the classes' names, once for each {noun}", is_mixed, units)
+        return is_mixed
+
+    def _exchange_people(self, rows: Array, noun: str) -> None:
+        """The largest unit that has one label moves whole, inside any larger one."""
+        design, carried = self._design, self._moves["carried"]
+        is_whole_unit = rows & ~varies(carried, design.units)
+        is_whole_family = rows & ~is_whole_unit & ~varies(carried, design.families)
+        is_alone = rows & ~is_whole_unit & ~is_whole_family
+        what = "the means of " if (self._moves["deviation"] != 0).any() else ""
+        units = {"subject": "subjects", "family": "families"}.get(noun, f"values of '{noun}'")
+        kin = "families" if design.knows_families else "subjects"
+        self._exchange(f"{what}whole {units}", is_whole_unit, design.units, self._fold)
+        self._exchange(
+            f"{what}whole {kin} within {units}, which also swap if equal in size",
+            *(is_whole_family, design.families, design.units),
+        )
+        self._exchange(
+            f"{what}whole subjects within families, which also swap if equal in size",
+            *(is_alone, design.subjects, design.families),
+            design.units if design.is_by_column else None,
+        )
+
+    def _permute_sequences(self, rows: Array, atoms: Array, sequences: Array, level: int) -> None:
+        """Shuffle the atoms of each sequence, unless neighbours in time have similar labels."""
+        table, atom, sequence = self._design.table, _ATOMS[level], _SEQUENCES[level]
+        if sequence == "session" and table["session"].isna().all():
+            sequence = "subject"
+        has_times = level == 0 and bool(table["onset"][rows].notna().all())
+        times = table["onset" if has_times else "first_volume"].to_numpy() * (level == 0)
+        first = np.flatnonzero(rows)[np.unique(atoms[rows], return_index=True)[1]]
+        first = first[np.lexsort((times[first], sequences[first]))]
+        labels, order = self._labels[first], numbered(sequences[first])
+
+        def of_samples(numbers: Array) -> Array:
+            of_atoms = np.zeros(atoms.max() + 1, numbers.dtype)
+            of_atoms[atoms[first]] = numbers
+            return of_atoms[atoms]
+
+        if self._is_continuous:
+            stretches = serial_dependence.stretches(labels, order)
+            if stretches is not None and self._design.keeps_drift:
+                name = f"the signs of the detrended values, once for each stretch of a {sequence}"
+                trends = of_samples(serial_dependence.trends(labels, order))
+                self._mirror(name, rows, of_samples(stretches), trends)
+                if level:
+                    self._recognisable = f"stretches of consecutive {atom}"
+                return
+        # A table without onsets that is sorted by class says nothing of time.
+        elif has_times or not serial_dependence.is_sorted(labels, order):
+            blocks = serial_dependence.blocks(labels, order)
+            if blocks.max() + 1 < len(blocks):
+                atoms, atom = of_samples(blocks), f"blocks of {atom}"
+        is_held_out = atom == "runs" and self._design.by == "run"
+        folds = self._fold if is_held_out else sequences
+        self._exchange(f"whole {atom} within {sequence}s", rows, atoms, folds, sequences)
+        if atom != "events" and self._is_on_both_sides(rows, atoms):
+            self._recognisable = f"whole {atom}"
+
+    def _exchange(
+        self, name: str, rows: Array, leaves: Array, blocks: Array, within: Array | None = None
+    ) -> None:
+        if not rows.any():
+            return
+        strata = _strata_of_leaves(self._strata, leaves)
+        strata = strata if within is None else numbered(strata, within)
+        for column, numbers in (("leaf", leaves), ("block", blocks), ("stratum", strata)):
+            self._fill(column, rows, numbers)
+        if varies(self._moves["carried"][rows], strata[rows]).any():
+            self._names.append(name)
+
+    def _mirror(self, name: str, rows: Array, units: Array, centres: Array | None = None) -> None:
+        """Continuous values are flipped about their `centres`."""
+        if not rows.any():
+            return
+        self._fill("mirror", rows, units)
+        self._fill("cell", rows, numbered(units, self._strata))
+        if centres is not None:
+            deviations = self._labels - centres
+            moving = rows & (np.abs(deviations) > 1e-6 * np.ptp(self._labels))
+            self._moves["deviation"][moving] = deviations[moving]
+        self._names.append(name)
+
+    def _fill(self, column: str, rows: Array, numbers: Array) -> None:
+        """With numbers that no earlier rule has used."""
+        self._moves[column][rows] = numbers[rows] + self._moves[column].max() + 1
+
+    def _is_on_both_sides(self, rows: Array, units: Array) -> bool:
+        return any(
+            np.isin(units[test][rows[test]], units[known][rows[known]]).any()
+            for test, known in ((fold.test, fold.known) for fold in self._folds)
+        )
+
+
+def _means(values: Array, units: Array) -> Array:
+    """Each sample's unit's mean. Those that differ only by rounding are made equal."""
+    origin, scale = values[0], np.ptp(values) or 1.0
+    means = np.bincount(units, values - origin) / np.maximum(np.bincount(units), 1)
+    return np.asarray(origin + (scale * np.round(means / scale, 12))[units])
+
+
+def _strata_of_leaves(strata: Array, leaves: Array) -> Array:
+    """A leaf that spans several strata keeps one label, and swaps it with those that do so too."""
+    if not varies(strata, leaves).any():
+        return strata
+    spans = pd.Series(strata).groupby(leaves).agg(lambda own: tuple(sorted(set(own))))
+    return np.asarray(pd.Series(spans.factorize()[0], spans.index)[leaves])
