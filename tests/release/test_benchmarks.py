@@ -39,9 +39,16 @@ def test_nets():
 
 
 def test_searchlight():
-    assert "in accuracy | 0.000 |" in benchmark(
-        "searchlight", "--toy", "--only", "nilearn", "alarms"
-    )
+    assert "in accuracy | 0.000 |" in benchmark("searchlight", "--toy", "--only", "nilearn")
+
+
+def test_false_positives():
+    flags = ("--studies", 2, "--with-effect", 1, "--only", "shuffled", "--processes", 1)
+    assert "None of 4 is significantly above 5%" in benchmark("false_positives", *flags)
+
+
+def test_permutations():
+    assert benchmark("permutations", "--toy", "--repeats", 1).count("seconds |") == 7
 
 
 def test_growth():
