@@ -8,7 +8,7 @@ from pathlib import Path
 from fmridecode.errors import InputError, did_you_mean, listed
 
 # Those of the classical decoders that have nothing to tune.
-OF_CLASS_MEANS = {"correlation": "nearest mean by correlation", "gnb": "Gaussian naive Bayes"}
+OF_CLASS_MEANS = {"correlation": "correlation classifier", "gnb": "Gaussian naive Bayes"}
 CLASSICAL = {
     "lda": "shrinkage LDA",
     "svm": "linear SVM",

@@ -6,9 +6,15 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from fmridecode.report.data_methods import run_noun
-from fmridecode.report.wording import number, plural
+from fmridecode.report.wording import joined, number, plural
 from fmridecode.results.folder import SavedResult
 from fmridecode.results.migration import Legacy
+
+_OF_TARGETS = {
+    "r": "Pearson's r between predicted and observed values",
+    "r2": "the coefficient of determination (R²)",
+    "mae": "the mean absolute error",
+}
 
 
 def scheme(result: SavedResult, permuted: str | None) -> str:
@@ -53,17 +59,15 @@ def measures(metrics: Mapping[str, Any], names: Collection[str], pooled: bool) -
             f"classes' recalls; Brodersen et al., 2010){over}; chance was {chance}."
         )
     else:
-        yield (
-            "Performance was measured by Pearson's r between predicted and observed values, the "
-            f"coefficient of determination (R²) and the mean absolute error{over}."
-        )
+        used = joined(words for name, words in _OF_TARGETS.items() if name in names)
+        yield f"Performance was measured by {used}{over}."
     yield from further_measures(metrics, names, pooled)
 
 
 def further_measures(
     metrics: Mapping[str, Any], names: Collection[str], pooled: bool
 ) -> Iterator[str]:
-    if metrics["target"] and pooled and metrics["format_version"] > 2:
+    if "r" in names and pooled and metrics["format_version"] > 2:
         yield (
             "Before r was computed, each fold's training mean was subtracted from its predictions, "
             "since it would otherwise bias r below 0."

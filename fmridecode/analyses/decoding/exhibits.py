@@ -37,6 +37,8 @@ from fmridecode.targets.catalogue import MEASURES
 MAP_PREFIX = "map-"
 _CLUSTERS_PER_MAP = 2
 _MOST_CURVES = 12
+# A subject's own ROC curve has a step for each sample of a class.
+_FEWEST_PER_CLASS = 4
 _MAP_LABELS = {"integrated gradients": "Attribution (a.u.)"}
 
 
@@ -152,6 +154,14 @@ def _roc(predictions: pd.DataFrame, design: Exchangeability) -> Exhibit:
     scorer, names = Scorer.of_table(predictions, design), design.target.outputs
     groups = numbered(scorer.directions, scorer.ranking_groups)
     decisions = design.target.stored_decisions(predictions)
+    how = " The curves of single subjects were averaged vertically." if groups.any() else ""
+    if groups.any() and np.median(np.bincount(groups)) < _FEWEST_PER_CLASS * len(names):
+        decisions = decisions - pd.DataFrame(decisions).groupby(groups).transform("mean").to_numpy()
+        groups = 0 * groups
+        how = (
+            " Each subject has too few samples for a curve, so all were pooled, less their own "
+            "subject's mean. The area therefore differs from the mean AUC."
+        )
     shown = natsorted(names)[:_MOST_CURVES] if len(names) > 2 else names[1:]
     curves = [
         mean_roc(decisions[:, number], design.labels == number, groups).assign(**{"class": name})
@@ -159,9 +169,7 @@ def _roc(predictions: pd.DataFrame, design: Exchangeability) -> Exhibit:
         for number in [names.index(name)]
     ]
     caption = "Each class against the rest" if len(names) > 2 else "One class against the other"
-    caption += ", from the decision values."
-    if groups.any():
-        caption += " The curves of single subjects were averaged vertically."
+    caption += f", from the decision values.{how}"
     if 2 < len(names) > len(shown):
         caption += f" These are the first {len(shown)} of {len(names):,} classes."
     draw = partial(charts.roc_figure, classes=names)
