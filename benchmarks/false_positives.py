@@ -37,7 +37,7 @@ _PERMUTATIONS, _FOLDS = 99, 5
 
 
 def discoveries(name: str, number: int, effect: float = 0.0) -> dict[str, bool]:
-    """Whether each test calls one study significant. A test that gives no p does not."""
+    """Whether each test calls one study significant. A group test without a p is absent."""
     design = DESIGNS[name]
     random = np.random.default_rng([zlib.crc32(name.encode()), number, bool(effect)])
     with tempfile.TemporaryDirectory() as scratch:
@@ -73,10 +73,12 @@ def _pooled(study: fd.Study, folder: Path) -> Iterator[tuple[str, bool]]:
 
 
 def _of_group(study: fd.Study, folder: Path) -> Iterator[tuple[str, bool]]:
-    metrics = _ask(fd.train, study, folder, baselines="none").metrics
-    yield T_TEST, _is_low(metrics["group"]["p"]) and not metrics["confounded"]
-    test = _ask(fd.searchlight, study, folder, radius=4.5).metrics["test"]
-    yield FLIPS, bool(test and test["n_significant"])
+    """`train` has two folds in each subject."""
+    metrics = _ask(fd.train, study, folder, baselines="none", folds=2).metrics
+    if (p := metrics["group"]["p"]) is not None:
+        yield T_TEST, _is_low(p) and not metrics["confounded"]
+    if test := _ask(fd.searchlight, study, folder, radius=4.5).metrics["test"]:
+        yield FLIPS, test["n_significant"] > 0
     yield from _regions(study, folder)
 
 
@@ -124,7 +126,7 @@ def main() -> None:
         for name in given.only:
             jobs = [(name, number, 0.0) for number in range(given.studies)]
             jobs += [(name, number, DESIGNS[name].effect) for number in range(given.with_effect)]
-            outcomes = pd.DataFrame(pool.starmap(discoveries, jobs))
+            outcomes = pd.DataFrame(pool.starmap(discoveries, jobs)).eq(True)
             false, true = outcomes[: given.studies], outcomes[given.studies :]
             counts |= {(name, test): int(count) for test, count in false.sum().items()}
             tests = OF_GROUPS if "within" in DESIGNS[name].options else POOLED

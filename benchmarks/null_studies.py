@@ -235,6 +235,13 @@ def rating(random: Random) -> Drawn:
     return Drawn(rows, own + _pattern_of(random, rows, "subject"))
 
 
+@design("Patients before and after, and controls, as three classes", 0.3)
+def before_and_after(random: Random) -> Drawn:
+    rows = _trials(random, 20, [[0], [0]])
+    rows["label"] = np.where(rows["subject"] % 2, 1 + rows["run"], 0)
+    return Drawn(rows, _pattern_of(random, rows, "subject"))
+
+
 # One subject, tested on new runs
 
 
@@ -270,8 +277,10 @@ def drifting(random: Random, n_subjects: int = 1, n_runs: int = 8) -> Drawn:
 
 
 @design("Each stimulus has a pattern, with `--split stimulus`", 0.3, split="stimulus")
-def stimuli(random: Random) -> Drawn:
-    rows = _trials(random, 1, [list(range(24))] * 4).rename(columns={"label": "stimulus"})
+def stimuli(random: Random, n_subjects: int = 1, n_runs: int = 4) -> Drawn:
+    rows = _trials(random, n_subjects, [list(range(24))] * n_runs).rename(
+        columns={"label": "stimulus"}
+    )
     rows["label"] = rows["stimulus"] % 2
     return Drawn(rows, _pattern_of(random, rows, "stimulus"))
 
@@ -309,6 +318,17 @@ def session_patterns(random: Random) -> Drawn:
 )
 def drifting_group(random: Random) -> Drawn:
     return drifting(random, 6, 3)
+
+
+@design(
+    "Stimuli that all share, with `--split stimulus`",
+    0.3,
+    within="subject",
+    split="stimulus",
+    folds=3,
+)
+def shared_stimuli(random: Random) -> Drawn:
+    return stimuli(random, 5, 1)
 
 
 @design("Blocks in a new order for each run, in slow noise", 0.3, within="subject")

@@ -15,7 +15,16 @@ INTERNAL = {
     "LocalResult": _OF_RESULTS - {"space"}
     | {"noun", "has_group_scores", "is_of_group", "is_significant"},
     "Result": _OF_RESULTS
-    | {"of", "decoder", "delay_s", "unseen_by", "target", "exchangeability", "training_mean"},
+    | {
+        "of",
+        "decoder",
+        "delay_s",
+        "unseen_by",
+        "target",
+        "exchangeability",
+        "training_mean",
+        "direction",
+    },
     "Study": {
         *("contents", "make_split", "private_files", "recut", "relatives", "restated", "samples"),
         *("sides", "space", "take", "target", "under", "with_plan", "with_windows"),

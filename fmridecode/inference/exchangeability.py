@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -44,6 +44,8 @@ class Exchangeability:
     sides: Sides
     # Whether a continuous label that drifts keeps its time course under permutations.
     keeps_drift: bool = True
+    # By their names, the numbers of those runs that have one.
+    run_numbers: Mapping[str, int] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -51,7 +53,10 @@ class Exchangeability:
     ) -> Exchangeability:
         labels = target.numbers(target.encode(target.values(table)))
         sides, by = sides_of(table, runs, settings), settings.split
-        design = cls(table, labels, target, "run", table["run"], sides)
+        numbers = {
+            r.name: int(r.run_label) for r in runs if r.run_label and r.run_label.isdecimal()
+        }
+        design = cls(table, labels, target, "run", table["run"], sides, run_numbers=numbers)
         if by == "group" and not design.knows_families:
             raise InputError(
                 "--split group needs --groups FILE, or a `family` column in the manifest."
@@ -100,8 +105,12 @@ class Exchangeability:
 
     @property
     def families_of_subjects(self) -> Array:
-        """For a test of the subjects' own scores, which are in the order of `subjects`."""
-        return np.asarray(self.families[np.unique(self.subjects, return_index=True)[1]])
+        """The independent units of the subjects' own scores, in the order of `subjects`.
+
+        Subjects who share their stimuli share whatever those happen to have in common.
+        """
+        families = self.families[np.unique(self.subjects, return_index=True)[1]]
+        return np.asarray(0 * families if self.shares_stimuli else families)
 
     @cached_property
     def sessions(self) -> Array:
@@ -117,8 +126,8 @@ class Exchangeability:
 
     @cached_property
     def units(self) -> Array:
-        """The numbers of `held_out`."""
-        return self.held_out.factorize()[0]
+        """The numbers of `held_out`. Subjects with the same stimuli number them alike."""
+        return self.held_out.factorize(sort=self.is_by_column)[0]
 
     @cached_property
     def holds_out_people(self) -> bool:
@@ -128,6 +137,15 @@ class Exchangeability:
     def cuts_runs(self) -> bool:
         """Whether training and test may come from the same run."""
         return self.by == "time" or bool(varies(self.units, self.runs).any())
+
+    @cached_property
+    def holds_out_stimuli(self) -> bool:
+        """Whether each value of the column has one label, and the values share their runs."""
+        return self.is_by_column and self.cuts_runs and not varies(self.labels, self.units).any()
+
+    @property
+    def shares_stimuli(self) -> bool:
+        return self.holds_out_stimuli and bool(varies(self.subjects, self.units).any())
 
     def unit_within_subjects(self) -> str:
         """What to hold out of a subject's own data: runs, unless the label is the session's."""
@@ -167,7 +185,8 @@ class Exchangeability:
         column = [(self.by, self.units)] if self.is_by_column else []
         people = [("group" if self.knows_families else "subject", self.families)]
         people.append(("subject", self.subjects))
-        for name, units in column + people if self.holds_out_people else people + column:
+        is_largest = self.holds_out_people or self.holds_out_stimuli
+        for name, units in column + people if is_largest else people + column:
             if units.max() > 0:
                 return name, units
         segments = numbered(self.runs, folds)

@@ -171,6 +171,8 @@ def _by_unit(
 ) -> Split:
     table, by, of_row, notes = design.table, design.by, design.held_out.astype("category"), []
     held, tested = (_held(of_row[side], labels[side]) for side in (sides.train, sides.test))
+    if design.is_by_column:  # so that subjects with the same stimuli get the same folds
+        held, tested = dict(sorted(held.items())), dict(sorted(tested.items()))
     random = np.random.default_rng([settings.seed, 1])
     if held.keys() & tested.keys():
         tests = _test_units(table, held, tested, by, settings, random)

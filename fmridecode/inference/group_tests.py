@@ -84,7 +84,7 @@ def prevalence(p_values: Sequence[float]) -> dict[str, float]:
     n, k = len(p_values), sum(p <= ALPHA for p in p_values)
     lowest = float(betaincinv(k, n - k + 1, ALPHA)) if k else 0.0
     estimate, bound = (max(0.0, (share - ALPHA) / (1 - ALPHA)) for share in (k / n, lowest))
-    return {"n_significant": k, "alpha": ALPHA, "estimate": estimate, "lower_bound": bound}
+    return {"n": n, "n_significant": k, "alpha": ALPHA, "estimate": estimate, "lower_bound": bound}
 
 
 def sign_flip_null(gains: Array, families: Array, seed: int) -> Iterator[list[Array]]:

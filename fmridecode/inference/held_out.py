@@ -112,6 +112,6 @@ class HeldOut:
                 f"split by {self.design.by} has on both sides. Recognising them scores above "
                 "chance, so only a permutation test with retraining gives a p."
             )
-        if n_permutations and scheme.count(retrained=True) < 2:
+        if (n_permutations or self.design.holds_out_people) and scheme.count(retrained=True) < 2:
             doubts.append(scheme.why_no_test)
         return doubts

@@ -127,8 +127,13 @@ class Intervals:
         self.scorer, design = scorer, scorer.design
         self.unit, self._units = design.independent_units(folds)
         self.n_units, self.n_events = int(self._units.max()) + 1, int(design.events.max()) + 1
-        self._factor = 1.0 if within and design.subjects.any() else variance_factor(folds)
-        self._events = design.events % _MOST_EVENT_GROUPS
+        are_apart = within and design.subjects.any() and not design.shares_stimuli
+        self._factor = 1.0 if are_apart else variance_factor(folds)
+        # People and stimuli are crossed, and the interval must hold for new ones of either.
+        floor = (
+            design.families if design.shares_stimuli and design.families.any() else design.events
+        )
+        self._floor, self._n_floor = floor % _MOST_EVENT_GROUPS, int(floor.max()) + 1
         of_events = design.labels[np.unique(design.events, return_index=True)[1]]
         self.trials = design.target.trials(design.target.of_numbers(of_events))
         if "auc" in scorer.ranked:
@@ -150,7 +155,7 @@ class Intervals:
         If only one is `needed`, the slow ones among the rest are left out.
         """
         ranked = [name for name in self.scorer.ranked if needed in (None, name)]
-        return self.scorer.jackknife(outputs, ranked, (self._units, self._events))
+        return self.scorer.jackknife(outputs, ranked, (self._units, self._floor))
 
     def figures(self, outputs: Outputs, needed: str | None = None) -> dict[str, Any]:
         """Each measure and its interval, by their keys in metrics.json."""
@@ -172,6 +177,6 @@ class Intervals:
             return None
         reach = max(
             t_reach(jackknife_variance(units) * self._factor, self.n_units),
-            t_reach(jackknife_variance(events) + doubt, self.n_events),
+            t_reach(jackknife_variance(events) + doubt, self._n_floor),
         )
         return [float(whole - reach), float(whole + reach)]

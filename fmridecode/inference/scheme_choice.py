@@ -34,9 +34,10 @@ def scheme_for(design: Exchangeability, folds: Sequence[Fold], within: str | Non
     if design.is_by_column and not design.cuts_runs:
         return by(_Choice.across_occasions)
     scheme = by(_Choice.within_subjects)
-    is_of_values = design.is_by_column and not varies(design.labels, design.units).any()
     # Where stimuli come in blocks of one class, it is the blocks that a decoder would recognise.
-    return by(_Choice.across_values) if is_of_values and not scheme.recognisable else scheme
+    # Without onsets, what looks like blocks may be no more than the order of their names.
+    has_blocks = scheme.recognisable and design.table["onset"].notna().all()
+    return by(_Choice.across_values) if design.holds_out_stimuli and not has_blocks else scheme
 
 
 class _Choice:
@@ -61,10 +62,19 @@ class _Choice:
     def across_people(self) -> None:
         design = self._design
         noun = {"group": "family"}.get(design.by, design.by)
-        is_mixed = self._mirror_units(design.units, design.subjects, noun)
+        is_mixed = (
+            np.bincount(design.units, varies(self._labels, design.subjects))[design.units] > 0
+        )
         if self._is_continuous:
+            self._mirror_units(design.units, design.subjects, noun)
             self._moves["carried"] = _means(self._labels, design.subjects)
-        self._exchange_people(np.ones_like(is_mixed) if self._is_continuous else ~is_mixed, noun)
+            self._exchange_people(np.ones_like(is_mixed), noun)
+        elif (cells := self._cells_of_mixed_design(is_mixed)) is not None:
+            name = "subjects' whole sets of labels, and the labels within each"
+            self._exchange(name, np.ones_like(is_mixed), cells, design.subjects)
+        else:
+            self._mirror_units(design.units, design.subjects, noun)
+            self._exchange_people(~is_mixed, noun)
         self._null = f"The labels are unrelated to the data, however alike a {noun}'s samples are."
         if is_mixed.any():
             self._null = (
@@ -109,10 +119,30 @@ class _Choice:
             cause = "no two labels that differ are exchangeable"
         if self._column is not None:
             name += f", within each value of '{self._column}'"
-            cause += f" within a value of '{self._column}'"
+            cause += f" within a value of '{self._column}', and the score may show only that column"
         why_no_test = f"The design allows no valid test, so there is no p: {cause}."
         moves = pd.DataFrame(self._moves | {"label": self._labels})
         return Scheme(name, self._null, moves, self._is_continuous, why_no_test, self._recognisable)
+
+    def _cells_of_mixed_design(self, is_mixed: Array) -> Array | None:
+        """Where groups of subjects have different classes, as in patients before and after.
+
+        Renaming within subjects would leave the groups' difference in the null. So subjects swap
+        their labels too, which takes as many cells in each: classes, or else sessions or runs.
+        """
+        design, classes = self._design, numbered(self._design.subjects, self._labels)
+
+        def counts(cells: Array) -> Array:
+            return np.bincount(design.subjects[np.unique(cells, return_index=True)[1]])
+
+        has_all = counts(classes).max() == len(design.target.outputs)
+        if has_all or not is_mixed.any() or design.by != "subject":
+            return None
+        for cells in (design.sessions, design.runs):
+            is_a_class_each = not varies(cells[is_mixed], classes[is_mixed]).any()
+            if is_a_class_each and not varies(self._labels, cells).any():
+                return cells
+        return classes
 
     def _mirror_units(self, units: Array, members: Array, noun: str) -> Array:
         """Mirror the units that have a member whose label varies, and return their samples."""
@@ -150,10 +180,12 @@ class _Choice:
         table, atom, sequence = self._design.table, _ATOMS[level], _SEQUENCES[level]
         if sequence == "session" and table["session"].isna().all():
             sequence = "subject"
-        has_times = level == 0 and bool(table["onset"][rows].notna().all())
-        times = table["onset" if has_times else "first_volume"].to_numpy() * (level == 0)
         first = np.flatnonzero(rows)[np.unique(atoms[rows], return_index=True)[1]]
-        first = first[np.lexsort((times[first], sequences[first]))]
+        times = self._times(level)[first]
+        # Runs of different tasks may have one number, which then says nothing of their order.
+        has_times = bool(np.isfinite(times).all())
+        has_times &= level == 0 or numbered(sequences[first], times).max() + 1 == len(first)
+        first = first[np.lexsort((times if has_times else first, sequences[first]))]
         labels, order = self._labels[first], numbered(sequences[first])
 
         def of_samples(numbers: Array) -> Array:
@@ -161,25 +193,32 @@ class _Choice:
             of_atoms[atoms[first]] = numbers
             return of_atoms[atoms]
 
-        if self._is_continuous:
-            stretches = serial_dependence.stretches(labels, order)
-            if stretches is not None and self._design.keeps_drift:
-                name = f"the signs of the detrended values, once for each stretch of a {sequence}"
-                trends = of_samples(serial_dependence.trends(labels, order))
-                self._mirror(name, rows, of_samples(stretches), trends)
-                if level:
-                    self._recognisable = f"stretches of consecutive {atom}"
-                return
-        # A table without onsets that is sorted by class says nothing of time.
-        elif has_times or not serial_dependence.is_sorted(labels, order):
-            blocks = serial_dependence.blocks(labels, order)
-            if blocks.max() + 1 < len(blocks):
+        # A table without times that is sorted by its labels says nothing of their order.
+        if has_times or not serial_dependence.is_sorted(labels, order):
+            blocks = serial_dependence.blocks(labels, order, self._is_continuous, are_few=level > 0)
+            if blocks is not None:
                 atoms, atom = of_samples(blocks), f"blocks of {atom}"
+            elif self._is_continuous and self._design.keeps_drift:
+                stretches = serial_dependence.stretches(labels, order)
+                if stretches is not None:
+                    trends = of_samples(serial_dependence.trends(labels, order))
+                    name = (
+                        f"the signs of the detrended values, once for each stretch of a {sequence}"
+                    )
+                    self._mirror(name, rows, of_samples(stretches), trends)
+                    self._recognisable = f"stretches of {atom}" if level else self._recognisable
+                    return
         is_held_out = atom == "runs" and self._design.by == "run"
         folds = self._fold if is_held_out else sequences
         self._exchange(f"whole {atom} within {sequence}s", rows, atoms, folds, sequences)
         if atom != "events" and self._is_on_both_sides(rows, atoms):
             self._recognisable = f"whole {atom}"
+
+    def _times(self, level: int) -> Array:
+        """Each sample's onset, or the number of its run or session; NaN where it is unknown."""
+        table = self._design.table
+        times = (table["onset"], table["run"].map(self._design.run_numbers), table["session"])
+        return np.asarray(pd.to_numeric(times[level], errors="coerce"), float)
 
     def _exchange(
         self, name: str, rows: Array, leaves: Array, blocks: Array, within: Array | None = None

@@ -16,18 +16,28 @@ _LEAST_Z = 2.0
 _TIMES_PER_STRETCH = 5
 
 
-def blocks(labels: Array, sequences: Array) -> Array:
-    """Number the blocks of class labels, which are in order of time within each sequence.
+def blocks(labels: Array, sequences: Array, is_continuous: bool, are_few: bool) -> Array | None:
+    """Number the blocks of labels, which are in order of time within each sequence.
 
-    Labels in a random order are each their own block. Otherwise a block is a streak of one class;
-    or an equal part of it, if all streaks are made of such parts and those are in a random order.
+    `None` if they are in a random order. A block is a streak of one class; or an equal part of
+    it, if all streaks are made of such parts and those are in a random order. A continuous label
+    has only such parts.
+
+    Runs `are_few`, too few for a test to show that they are in one streak for each class.
     """
-    places = np.arange(len(labels))
+    starts = _starts(labels) | _starts(sequences)
+    streaks = np.cumsum(starts) - 1
+    sizes = np.bincount(streaks)
+    size = np.gcd.reduce(sizes)
+    parts, apart = np.arange(len(labels)) // size, (labels[::size], sequences[::size])
+    if is_continuous:
+        return parts if size > 1 and stretches(*apart) is None else None
+    n_classes = len(set(zip(sequences[starts].tolist(), labels[starts].tolist(), strict=True)))
+    if are_few and sizes.min() > 1 and n_classes == len(sizes):
+        return streaks
     if not _classes_cluster(labels, sequences):
-        return places
-    streaks = np.cumsum(_starts(labels) | _starts(sequences)) - 1
-    size = np.gcd.reduce(np.bincount(streaks))
-    return streaks if _classes_cluster(labels[::size], sequences[::size]) else places // size
+        return None
+    return streaks if _classes_cluster(*apart) else parts
 
 
 def stretches(values: Array, sequences: Array) -> Array | None:
@@ -63,7 +73,13 @@ def trends(values: Array, sequences: Array) -> Array:
 
 
 def is_sorted(labels: Array, sequences: Array) -> bool:
-    """Whether every sequence lists its classes one after another, and all in the same order."""
+    """Whether every sequence lists its classes one after another, and all in the same order.
+
+    So does one of values that only rise, or only fall.
+    """
+    steps = np.diff(labels)[~_starts(sequences)[1:]]
+    if labels.dtype.kind == "f" or not len(steps):
+        return bool((steps >= 0).all() or (steps <= 0).all())
     starts = _starts(labels) | _starts(sequences)
     orders = set(pd.Series(labels[starts]).groupby(sequences[starts]).agg(tuple))
     longest = max(orders, key=len)

@@ -41,6 +41,7 @@ LINEAR_DECODERS = {
 }
 # What a split keeps whole, and what an interval is taken over.
 _UNITS = {"group": ("family", "families"), "time": ("stretch of time", "stretches of time")}
+_UNITS["stimulus"] = ("stimulus", "stimuli")
 _HEADINGS = {f"{axis}_mm": f"{axis} (mm)" for axis in "xyz"} | {
     "n_voxels": "Voxels",
     "volume_mm3": "Volume (mm³)",

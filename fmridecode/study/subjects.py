@@ -6,11 +6,13 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from fmridecode.config.settings import Settings, SplitSettings
 from fmridecode.errors import InputError, listed
+from fmridecode.inference.exchangeability import Exchangeability, numbered
 from fmridecode.inference.folds import Split
-from fmridecode.records import Run
+from fmridecode.records import Array, Run
 from fmridecode.samples.plan import make_plan
 from fmridecode.spaces.building import early_space
 from fmridecode.study.map_study import Maps, space_of_maps
@@ -25,11 +27,34 @@ class Subjects:
     studies: dict[str, Study]
     splits: dict[str, Split]
     skipped: dict[str, str]
+    # The whole study's, under the subjects' own split.
+    design: Exchangeability
 
     @property
     def warnings(self) -> list[str]:
         count = f"{len(self.skipped)} of {len(self.skipped) + len(self.studies)}"
-        return [f"Skipped ({count}): subject {name}. {why}" for name, why in self.skipped.items()]
+        warnings = [f"Skipped ({count}): subject {n}. {why}" for n, why in self.skipped.items()]
+        if self.design.shares_stimuli:
+            test = "Only --permutations, which relabels them alike for all, can test the group."
+            if not self.allow_permutations:
+                test = "They do not all have the same ones, so the group has no valid test."
+            warnings.append(
+                f"The subjects share values of '{self.design.by}', so their scores are not "
+                f"independent. {test} Without --within, there is no such limit."
+            )
+        return warnings
+
+    @property
+    def families(self) -> Array:
+        """The independent units of a group test, for each subject who has a study."""
+        everyone = pd.Index(self.design.table["subject"].unique())
+        return numbered(self.design.families_of_subjects[everyone.get_indexer([*self.studies])])
+
+    @property
+    def allow_permutations(self) -> bool:
+        """Shared stimuli must be relabelled alike, which one seed does if all have the same."""
+        sets = {frozenset(split.design.held_out) for split in self.splits.values()}
+        return not self.design.shares_stimuli or len(sets) == 1
 
 
 def cross_validated(settings: Settings) -> Settings:
@@ -50,11 +75,12 @@ def folding_of(settings: Settings) -> SplitSettings:
 
 def each_subject(whole: Study, own_spaces: bool) -> Subjects:
     """Divide a study that has been read once. With `own_spaces`, each gets a mask and a grid."""
-    settings, subjects = whole.restated(), Subjects({}, {}, {})
+    settings = whole.restated()
     if settings.split == "auto":
         settings = settings.replace(split=whole.exchangeability(settings).unit_within_subjects())
     settings = cross_validated(settings)
     folding = folding_of(settings)
+    subjects = Subjects({}, {}, {}, whole.exchangeability(folding))
     runs_of = defaultdict(list)
     for run in whole.runs:
         runs_of[run.subject].append(run)

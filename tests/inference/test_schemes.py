@@ -138,7 +138,11 @@ def test_time_orders_the_events_and_a_sorted_table_has_none():
 def test_few_random_orders_pass_for_blocks():
     random, runs = np.random.default_rng(0), np.repeat(range(4), 12)
     orders = (random.permuted(np.tile([0, 1, 2], (4, 4)), axis=1).ravel() for _ in range(400))
-    assert 1 <= sum(serial_dependence.blocks(own, runs).max() < 47 for own in orders) <= 20
+    assert (
+        1
+        <= sum(serial_dependence.blocks(own, runs, False, False) is not None for own in orders)
+        <= 20
+    )
 
 
 def test_across_subjects_a_rating_swaps_its_means_and_flips_the_rest():
@@ -159,6 +163,21 @@ def test_a_drifting_rating_keeps_its_trend_and_its_smoothness():
     for own in scheme.draw(range(30), 0).values[:20].T:
         assert np.allclose(own, ratings[:20]) or np.allclose(own, 2 * trend - ratings[:20])
     assert scheme.count(retrained=False) == 8 and not scheme.is_balanced
+
+
+def test_a_target_in_blocks_moves_in_blocks_and_a_sorted_one_singly():
+    loads = np.repeat([1.0, 3.0, 2.0, 2.0, 1.0, 3.0], 4).tolist()
+    assert scheme_of(loads, run="1" * 12 + "2" * 12).count(retrained=False) == 36
+    levels = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0] * 4
+    assert scheme_of(levels, run=np.repeat(range(4), 6)).name == "whole events within runs"
+
+
+def test_groups_with_different_classes_swap_their_sets_of_labels():
+    scheme = scheme_of("ababcccc", subject="wwxxyyzz", run="12" * 4)
+    places = set(itertools.permutations([0, 0, 1, 1]))
+    assert drawn(scheme) == set().union(
+        *(every(*([["ab", "ba"], ["cc"]][k] for k in p)) for p in places)
+    )
 
 
 def test_a_later_start_continues_the_same_permutations():

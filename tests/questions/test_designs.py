@@ -55,6 +55,7 @@ def test_a_label_that_is_the_sites_gets_no_p():
     trained, regions = ridge(data, folds=3, permutations=99), rois(data, report=True)
     assert trained.metrics["permutation"] is None and regions.group["p_fwe"].isna().all()
     assert "no valid test" in trained.metrics["not_run"]["permutation"]
+    assert "'site'" in " ".join(ridge(data, folds=3).cautions())
     assert "no valid test" in regions.verdict()[-1] and "'site'" in " ".join(regions.cautions())
 
 
@@ -195,6 +196,39 @@ def test_a_rating_that_follows_the_onsets_of_maps_is_confounded():
     data = write_maps(".", values, subject="1" * 80, run=np.repeat(range(4), 20), **columns)
     metrics = ridge(data, target="rating", controls="time", folds="all").metrics
     assert metrics["test"]["r"] > 0.5 and metrics["confounded"]
+
+
+def test_each_subjects_own_order_is_confounded_where_the_decoder_has_seen_them():
+    study = DESIGNS["shared_order_each"].draw(random := np.random.default_rng(0))
+    study.rows["label"] = (study.rows["label"] + study.rows["subject"] % 2) % 2
+    data = write(study, 1.0, random, Path())
+    metrics = ridge(data, split="run", folds=2, controls="time", hrf_delay=4).metrics
+    assert metrics["controls"]["time"]["balanced_accuracy"] == 1 and metrics["confounded"]
+
+
+def test_runs_in_two_halves_allow_no_test_and_alternating_ones_do():
+    people, halves = np.repeat(range(6), 6), "aaabbb" * 6
+    assert rois(maps(people, halves, run="123456" * 6), within="subject").metrics["test"] is None
+    Path("maps.nii").unlink()
+    result = rois(maps(people, halves, run="135246" * 6), within="subject")
+    assert result.metrics["test"]["n_significant"] == 1
+
+
+def test_shared_stimuli_are_relabelled_alike_in_everyone():
+    data = drawn("shared_stimuli_each_by_stimulus", 1.0)
+    options = {"within": "subject", "split": "stimulus", "folds": 3}
+    assert ridge(data, **options).metrics["group"]["p"] is None
+    result = ridge(data, permutations=19, report=True, **options)
+    assert result.metrics["group"]["p"] == 0.05 and result.metrics["test"]["n_units"] == 24
+    nulls = [own.table("permutations")["retrained"] for own in result.subjects.values()]
+    assert np.corrcoef(nulls)[0, 1:].mean() > 0.3
+    pd.read_csv(data)[1:].to_csv(data, index=False)
+    assert rois(data, atlas="atlas.nii", **options).metrics["test"] is None
+
+
+def test_there_is_no_prevalence_from_tests_that_cannot_reject():
+    result = ridge(drawn("session_patterns_each_by_session", 2), within="subject", split="session")
+    assert result.metrics["group"]["prevalence"] is None and result.metrics["group"]["p"] < 0.05
 
 
 def test_holm_corrects_for_the_number_of_tests():

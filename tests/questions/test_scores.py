@@ -118,6 +118,10 @@ def test_both_ways_is_each_direction_and_their_mean(folder, cli):
         assert result.metrics["test"][name] == pytest.approx(np.mean(ways))
     observed = result.metrics["permutation"]["retrained"]["balanced_accuracy"]
     assert observed == pytest.approx(result.metrics["test"]["balanced_accuracy"], abs=1e-6)
+    again = fd.evaluate(result, report=False).metrics["test"]
+    assert [again[name] for name in names] == pytest.approx(
+        [result.metrics["test"][n] for n in names]
+    )
     assert "and then the reverse" in (result.folder / "methods.md").read_text("utf-8")
     group = region(folder, train_on="kind=x", both_ways=True, metric="auc").group
     assert group.loc[0, ["forward", "reverse"]].tolist() == pytest.approx(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fmridecode.analyses.decoding.records import SubjectTest
+from fmridecode.analyses.decoding.result import Result
 from fmridecode.analyses.evidence.control_scores import confounded_up_to, group_controls
 from fmridecode.inference.exchangeability import numbered
 from fmridecode.inference.group_tests import (
@@ -18,6 +19,7 @@ from fmridecode.inference.group_tests import (
     prevalence,
 )
 from fmridecode.inference.metrics import comparison
+from fmridecode.inference.permutations import PermutationTest
 from fmridecode.records import Array
 from fmridecode.study.samples import StoredSamples
 from fmridecode.targets.catalogue import MEASURES, measures_in
@@ -46,7 +48,7 @@ def group_metrics(
         for name, theirs in shared("baselines").items()
     }
     controls = group_controls([own["controls"] for own in each], families, samples)
-    p_values = [own.p for own in own_tests if own.p is not None]
+    p_values = [own.p for own in own_tests if own.p is not None and own.can_reject]
     return {
         "group": {
             "n": len(each),
@@ -72,6 +74,17 @@ def group_metrics(
         "not_run": {name: why for own in each for name, why in own["not_run"].items()},
         "permutation": None,
     }
+
+
+def joint_permutation_test(subjects: Sequence[Result]) -> dict[str, Any]:
+    """The entries of `group` for subjects who all had the same permutations, if they had any."""
+    if not all(own.metrics["permutation"] for own in subjects):
+        return {}
+    tests = [own.metrics["permutation"]["retrained"] for own in subjects]
+    observed = np.mean([test[subjects[0].target.metric] for test in tests])
+    null = np.mean([own.table("permutations", ["retrained"])["retrained"] for own in subjects], 0)
+    test = PermutationTest(float(observed), null, min(test["n_distinct"] for test in tests))
+    return {"p": test.p, "test": "permutation test, which relabelled all subjects alike"}
 
 
 def _group_test(tests: SubjectScores, families: Array, metric: str) -> dict[str, Any]:

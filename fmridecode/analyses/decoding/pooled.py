@@ -29,6 +29,7 @@ from fmridecode.analyses.evidence.hrf_delay import Alignment, align
 from fmridecode.config.settings import Settings
 from fmridecode.decoders.base import REFIT, Decoder, Training
 from fmridecode.errors import InputError
+from fmridecode.inference.corrections import ALPHA
 from fmridecode.inference.cross_validation import CrossValidation, cross_validate
 from fmridecode.inference.metrics import SAMPLE_KEY
 from fmridecode.results.records import data_record
@@ -205,11 +206,16 @@ class PooledDecoding(DecodingAnalysis):
 
 
 def _own_test(comparisons: Comparisons, permutation: dict[str, Any] | None) -> SubjectTest:
-    permuted = comparisons.held_out.scheme.name
+    held_out = comparisons.held_out
     if permutation:
-        return SubjectTest(p=permutation["retrained"]["p"], permuted=permuted)
-    test = comparisons.fixed_test(SUBJECT_PERMUTATIONS)
-    return SubjectTest(p=test.p if test else None, permuted=permuted)
+        test = permutation["retrained"]
+        p, count = test["p"], min(test["n_distinct"], permutation["n"] + 1)
+    else:
+        fixed = comparisons.fixed_test(SUBJECT_PERMUTATIONS)
+        p, count = (fixed.p, fixed.n_distinct) if fixed else (None, 1)
+    # One subject's forced choice is right by chance half of the time.
+    can_reject = count >= 1 / ALPHA and held_out.design.target.metric != "forced_choice"
+    return SubjectTest(p=p, permuted=held_out.scheme.name, can_reject=can_reject)
 
 
 def wait_share(history: pd.DataFrame) -> float | None:

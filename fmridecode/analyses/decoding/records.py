@@ -117,6 +117,8 @@ class SubjectTest(BaseModel):
 
     p: float | None
     permuted: str
+    # Whether the test could give a p of 0.05 at all. Only such tests count towards the prevalence.
+    can_reject: bool
 
 
 class GroupScores(BaseModel):

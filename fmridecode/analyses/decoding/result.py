@@ -19,6 +19,7 @@ from fmridecode.decoders.catalogue import decoder_class
 from fmridecode.errors import InputError, listed
 from fmridecode.inference.exchangeability import Exchangeability
 from fmridecode.inference.metrics import SAMPLE_KEY
+from fmridecode.inference.scoring import DIRECTION
 from fmridecode.report.methods_section import Methods
 from fmridecode.report.result import ReportedResult
 from fmridecode.results.folder import command_of, result_path, subject_folder
@@ -155,6 +156,12 @@ class Result(ReportedResult):
     def delay_s(self, folds: list[int]) -> float:
         """The delay that these folds were trained with. With `auto`, they may differ."""
         return float(np.median([self._fitted(fold).hrf_delay or 0 for fold in folds]))
+
+    def direction(self, fold: int) -> str | None:
+        """With `--both-ways`, whether the fold is "forward" or "reverse"."""
+        if DIRECTION not in self.splits:
+            return None
+        return str(self.splits[DIRECTION][self.splits["fold"] == fold].iloc[0])
 
     def training_mean(self, fold: int) -> float:
         """Of a continuous target. In a result of 1.x, the test's mean stands in for it."""

@@ -168,7 +168,7 @@ def _group_sentences(result: Result, held_out: str) -> list[str]:
     if metrics.get("confounded"):
         return sentences
     if group["p"] is None:
-        sentences.append("The design allows no valid test of the group, so there is no p.")
+        sentences.append("The design allows no valid test of the group's mean, so there is no p.")
     else:
         tested = group.get("n_tested", group["n"])
         some = f", of the {tested} whose design allows one," if tested < group["n"] else ""
@@ -177,12 +177,14 @@ def _group_sentences(result: Result, held_out: str) -> list[str]:
             "carries information, so it can show that some people do, and not that most do."
         )
     if shares:
-        count = sum(own["p"] is not None for own in group["subjects"].values())
+        count = shares.get("n", group["n"])
         sentences.append(
             f"Individually, {shares['n_significant']} of {count} reach p ≤ {shares['alpha']:g}: "
             f"an estimated prevalence of {shares['estimate']:.0%} (95% lower bound "
             f"{shares['lower_bound']:.0%})."
         )
+    else:
+        sentences.append("No subject's own test could reach 0.05, so the prevalence is unknown.")
     return sentences
 
 

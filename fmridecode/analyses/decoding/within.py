@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from fmridecode._runtime.progress import stage
 from fmridecode.analyses.decoding.analysis import DecodingAnalysis
-from fmridecode.analyses.decoding.group_metrics import group_metrics
+from fmridecode.analyses.decoding.group_metrics import group_metrics, joint_permutation_test
 from fmridecode.analyses.decoding.pooled import PooledDecoding, wait_share
 from fmridecode.analyses.decoding.records import StudyRecord, SubjectTest
 from fmridecode.analyses.decoding.result import Result
@@ -50,7 +50,7 @@ class WithinSubjectDecoding(DecodingAnalysis):
             for name, own in subjects.studies.items()
         }
         self.studies = {name: own.study for name, own in self._each.items()}
-        self.warnings, self._skipped = subjects.warnings, subjects.skipped
+        self.warnings, self._subjects = subjects.warnings, subjects
 
     @property
     def resolved(self) -> Settings:
@@ -92,7 +92,7 @@ class WithinSubjectDecoding(DecodingAnalysis):
             tables["predictions"], target, families, record.split_by
         )
         metrics: dict[str, Any] = group_metrics(
-            each, own_tests, design.families_of_subjects, self.study.samples
+            each, own_tests, self._subjects.families, self.study.samples
         ) | {
             "test": score(tables["predictions"], design, within=True),
             "data_wait_share": wait_share(tables["history"]),
@@ -101,7 +101,9 @@ class WithinSubjectDecoding(DecodingAnalysis):
         # One subject, or several with one score, have no spread between them. Their events have.
         group, key = metrics["group"], MEASURES[target.metric].interval_key
         group["interval"] = group["means"][key] = group["interval"] or metrics["test"][key]
-        group["skipped"] = self._skipped
+        group["skipped"] = self._subjects.skipped
+        if self._subjects.design.shares_stimuli and self._subjects.allow_permutations:
+            group |= joint_permutation_test(list(results.values()))
         return Answer(metrics, tables, record)
 
     def _record(self, results: dict[str, Result], starts: list[int]) -> StudyRecord:

@@ -43,13 +43,19 @@ def run_controls(names: list[str], samples: StoredSamples, held_out: HeldOut) ->
             scores.not_run[name] = f"It needs {control.needs}."
             continue
         own = Variants.of([each for each in features if each is not None])
-        tested = cross_validate(control.decoder(target), own, held_out.folds, f"Control {name}")
-        outputs = Outputs.of_table(tested.predictions, target)
+        tables = [
+            cross_validate(decoder, own, held_out.folds, f"Control {name}").predictions
+            for decoder in control.decoders(held_out.design)
+        ]
+        each = [score(table, held_out.scorer.design) for table in tables]
+        best = int(np.argmax([figures[target.metric] for figures in each]))
+        outputs = Outputs.of_table(tables[best], target)
         test = _sensitive(held_out, reordered, control).fixed_test(outputs, CONTROL_PERMUTATIONS)
-        tripped = test is not None and test.p <= ALARM_P
-        scores.predictions[name] = tested.predictions
-        scores.entries[name] = score(tested.predictions, held_out.scorer.design) | {
-            "p": test and test.p,
+        p = None if test is None else min(1.0, test.p * len(tables))  # Bonferroni's correction
+        tripped = p is not None and p <= ALARM_P
+        scores.predictions[name] = tables[best]
+        scores.entries[name] = each[best] | {
+            "p": p,
             "null_mean": test and float(test.null.mean()),
             "null_sd": test and float(test.null.std()),
             "above_chance": tripped,

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from fmridecode.analyses.evidence.time_decoder import MovingAverage
+from fmridecode.analyses.evidence.time_decoder import MovingAverage, OwnMovingAverages
 from fmridecode.decoders.base import Decoder
 from fmridecode.decoders.linear.decoder import LinearDecoder
 from fmridecode.decoders.linear.features import View
 from fmridecode.inference.cross_validation import Fits, Predicts
+from fmridecode.inference.exchangeability import Exchangeability
 from fmridecode.records import Array
 from fmridecode.samples.base import ArraySamples, Samples
 from fmridecode.samples.plan import rule_of
 from fmridecode.spaces.regions import flat_space
 from fmridecode.study.samples import StoredSamples
-from fmridecode.targets.base import Target
 
 # Three controls are tried on every study, so each gets a strict threshold.
 ALARM_P = 0.01
@@ -28,7 +28,8 @@ CONTROL_PERMUTATIONS = 999
 @dataclass(frozen=True)
 class Control:
     features: Callable[[StoredSamples], Samples | None]
-    decoder: Callable[[Target], Fits[Predicts]]
+    # The best of them counts.
+    decoders: Callable[[Exchangeability], Sequence[Fits[Predicts]]]
     needs: str
     # What it means if the control decodes, given the table of samples.
     meaning: Callable[[pd.DataFrame], str]
@@ -78,8 +79,14 @@ def _time(windows: StoredSamples) -> Samples | None:
     return _in_place_of(windows, rows)
 
 
-def _linear(target: Target) -> Decoder:
-    return LinearDecoder(target.discriminant, view=View(standardize=True), tunes=frozenset())
+def _linear(design: Exchangeability) -> list[Decoder]:
+    name = design.target.discriminant
+    return [LinearDecoder(name, view=View(standardize=True), tunes=frozenset())]
+
+
+def _moving_averages(design: Exchangeability) -> list[Fits[Predicts]]:
+    has_seen_people = design.subjects.any() and not design.holds_out_people
+    return [MovingAverage, OwnMovingAverages] if has_seen_people else [MovingAverage]
 
 
 def _time_meaning(table: pd.DataFrame) -> str:
@@ -118,8 +125,8 @@ CONTROLS = {
     ),
     "time": Control(
         _time,
-        lambda _: MovingAverage,
-        "samples from different times in their runs",
+        _moving_averages,
+        "samples from different times in their runs, and for maps an `onset` column",
         _time_meaning,
         is_of_order=True,
     ),

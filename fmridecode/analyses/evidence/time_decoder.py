@@ -64,5 +64,29 @@ class MovingAverage:
         return np.asarray(sums[:, 1:] / sums[:, :1]).round(9)
 
 
+@dataclass(frozen=True, eq=False)
+class OwnMovingAverages:
+    """One for each subject, since a decoder that has seen a person can learn their own order."""
+
+    known: Samples
+
+    temperature = 1.0
+
+    @classmethod
+    def fit(cls, training: Training) -> OwnMovingAverages:
+        return cls(training.known)
+
+    def predict(self, samples: Samples) -> Array:
+        scores = np.empty(samples.y.shape)
+        known = self.known.table.groupby("subject").indices
+        for subject, rows in samples.table.groupby("subject").indices.items():
+            own = self.known.take(known[subject]) if subject in known else self.known
+            scores[rows] = MovingAverage.fit(Training.on(own)).predict(samples.take(rows))
+        return scores
+
+    def paths(self, samples: Samples) -> dict[str, Array]:
+        return {}
+
+
 def _times_s(samples: Samples) -> Array:
     return np.concatenate([*samples.means()])[:, 0].astype(float)

@@ -38,10 +38,9 @@ from fmridecode.analyses.neighbourhoods.scores import (
     sign_flip_test,
 )
 from fmridecode.config.models import CLASSICAL
-from fmridecode.config.settings import Settings, SplitSettings
+from fmridecode.config.settings import Settings
 from fmridecode.decoders.catalogue import decoder_for
 from fmridecode.errors import InputError, counted, listed
-from fmridecode.inference.exchangeability import numbered
 from fmridecode.inference.folds import Split
 from fmridecode.inference.held_out import HeldOut
 from fmridecode.inference.permutations import shortage
@@ -76,11 +75,14 @@ class NeighbourhoodAnalysis(Analysis):
         self.splits: dict[Any, Split] = {}
         self.skipped: dict[str, str] = {}
         doubts, self.has_own_spaces = self._registration(study)
+        self._families, self._shares_stimuli, can_permute = np.zeros(1, int), False, True
         if settings.within:
             study, subjects = subjects_at_default_delay(study, self.has_own_spaces)
             super().__init__(study, code)
             self.studies, self.splits = subjects.studies, subjects.splits
             self.skipped, doubts = subjects.skipped, doubts + subjects.warnings
+            self._families, self._shares_stimuli = subjects.families, subjects.design.shares_stimuli
+            can_permute = subjects.allow_permutations
         else:
             folding = folding_of(settings)
             study, self.splits[None] = at_default_delay(study, lambda cut: cut.make_split(folding))
@@ -92,7 +94,7 @@ class NeighbourhoodAnalysis(Analysis):
         self.first = next(iter(self.studies))
         self.neighbourhoods = self.neighbourhoods_in(self.studies[self.first].space)
         self.labels = {name: self._labels(name) for name in self.studies}
-        self.n_permutations = settings.permutations
+        self.n_permutations = settings.permutations if can_permute else 0
         if self.n_permutations and n_permutations(self.labels.values()) < 2:
             self.n_permutations = 0
         notes = [note for split in self.splits.values() for note in split.notes]
@@ -161,7 +163,7 @@ class NeighbourhoodAnalysis(Analysis):
             np.concatenate([block.measures for block in self.blocks_of(name, records)])
             for name in self.studies
         ]
-        families = self._families()
+        families = self._families
         controls = self._controls(families)
         limit = confounded_up_to(controls.entries, study.target.metric)
         scores = GroupScores(list(self.labels.values()), families, measures, limit)
@@ -194,14 +196,6 @@ class NeighbourhoodAnalysis(Analysis):
         }
         record = data_record(studies, study.plan.dropped, regions.as_space())
         return Answer(metrics | own.metrics, tables, record)
-
-    def _families(self) -> Array:
-        """The number of each study's family."""
-        if not self.settings.within:
-            return np.zeros(1, int)
-        design = self.study.exchangeability(self.settings.group(SplitSettings, split="run"))
-        of_subject = dict(zip(design.table["subject"], design.families, strict=True))
-        return numbered(np.array([of_subject[name] for name in self.studies]))
 
     def _controls(self, families: Array) -> ControlScores:
         each = [
@@ -241,8 +235,9 @@ class NeighbourhoodAnalysis(Analysis):
 
     def _labels(self, subject: str | None) -> FoldedLabels:
         study, split, settings = self.studies[subject], self.splits[subject], self.settings
-        # Subjects with one design must not all get the same permutations.
-        seed = settings.seed ^ zlib.crc32(study.subjects[0].encode())
+        # Subjects with one design get different permutations, unless it is stimuli that move.
+        own = 0 if self._shares_stimuli else zlib.crc32(study.subjects[0].encode())
+        seed = settings.seed ^ own
         held_out = HeldOut(split.design, split.folds, settings.permute_within, seed)
         held_out.check()
         ranked = held_out.scorer.ranked

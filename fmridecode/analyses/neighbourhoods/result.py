@@ -157,6 +157,8 @@ class LocalResult(ReportedResult):
             outcome = "above chance" if control["above_chance"] else "not above chance"
             score = f"{control[metrics['metric']]:.3f}"
             sentences.append(f"Control: {NAMES[name]} alone scores {score}, which is {outcome}.")
+        for name, reason in metrics.get("not_run", {}).items():
+            sentences.append(f"The control for {NAMES[name]} was not run. {reason}")
         return sentences
 
     def cautions(self) -> list[str]:

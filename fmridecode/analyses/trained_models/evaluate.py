@@ -23,10 +23,11 @@ from fmridecode.analyses.trained_models.evaluation_report import (
     write_evaluation_report,
 )
 from fmridecode.analyses.trained_models.new_data import (
-    agreeing,
     checked_loader,
     cut_for,
     decoder_of,
+    ensembles,
+    is_own_data,
     labelled_study,
     output_folder,
     settings_for,
@@ -35,14 +36,16 @@ from fmridecode.config.commands import EVALUATE, listing
 from fmridecode.config.loading import validated
 from fmridecode.decoders.base import Decoder
 from fmridecode.errors import InputError, listed
+from fmridecode.inference.columns import required_levels
 from fmridecode.inference.exchangeability import Exchangeability, labels_are_of_people
 from fmridecode.inference.metrics import prediction_table, score
+from fmridecode.inference.scoring import DIRECTION
 from fmridecode.records import Array
 from fmridecode.results.folder import METRICS, REPORT_FILES
 from fmridecode.results.records import FORMAT_VERSION
 from fmridecode.results.tables import save_table
 from fmridecode.runner import spark as on_spark
-from fmridecode.samples.base import Samples
+from fmridecode.samples.base import HELD_OUT, Samples
 from fmridecode.study.opening import Data, PathLike, announce_warnings, study_of
 from fmridecode.study.study import Loader, Study
 from fmridecode.targets.catalogue import MEASURES
@@ -139,7 +142,8 @@ def evaluate(
     tested, families = predictions.drop(apart.index), {run.name: run.group for run in study.runs}
 
     def scores(table: pd.DataFrame) -> dict[str, Any]:
-        return score(table, Exchangeability.of_predictions(table, result.target, families, "run"))
+        by = result.record["split_by"]
+        return score(table, Exchangeability.of_predictions(table, result.target, families, by))
 
     test, metric = scores(tested), result.target.metric
     metric = metric if metric in test else result.target.metrics[0]
@@ -206,13 +210,11 @@ def _predict(
     study = study.only(names)
     learned, contents = Learned(result, study), study.contents()
     judges = {run.name: learned.judges(run, contents[run.name]) for run in study.runs}
-    outcomes: dict[str, pd.DataFrame | str] = {}
-    runs_by_folds = defaultdict(list)
+    is_own = is_own_data(result, study)
+    tables, runs_by_folds = defaultdict(list), defaultdict(list)
     for name, own in judges.items():
-        if own.folds:
-            runs_by_folds[tuple(agreeing(result, own.folds))].append(name)
-        else:
-            outcomes[name] = "the model was trained on them"
+        for folds in ensembles(result, is_own, own.folds):
+            runs_by_folds[folds].append(name)
     for folds, group in runs_by_folds.items():
         if (part := cut_for(result, study.only(group), list(folds))).windows:
             samples = part.samples.through(loader)
@@ -220,8 +222,21 @@ def _predict(
             number = folds[0] if len(folds) == 1 else None
             table = prediction_table(number, samples, *np.mean(outputs, axis=0))
             table[_SEEN] = [judges[name].know_subject for name in table["run"]]
-            outcomes |= dict(list(table.groupby("run")))
-    return [outcomes.get(name, "they have none of the model's classes") for name in names]
+            table = table.assign(**_design_columns(result, samples, folds[0] if is_own else None))
+            for name, own in table.groupby("run"):
+                tables[name].append(own)
+    reasons = ("the model was trained on them", "they have none of the model's classes")
+    return [pd.concat(tables[n]) if tables[n] else reasons[bool(judges[n].folds)] for n in names]
+
+
+def _design_columns(result: Result, samples: Samples, own_fold: int | None) -> dict[str, Any]:
+    """For the result's own test samples, those that its own predictions have."""
+    columns: dict[str, Any] = {}
+    if own_fold and HELD_OUT in result.predictions:
+        columns[HELD_OUT] = required_levels(samples.table, result.record["split_by"], "--split")
+    if own_fold and (direction := result.direction(own_fold)):
+        columns[DIRECTION] = direction
+    return columns
 
 
 def _outputs(result: Result, fold: int, decoder: Decoder, samples: Samples) -> tuple[Array, Array]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -99,15 +100,16 @@ def labelled_study(result: Result, settings: Settings) -> Study:
     """Labelled runs on the model's grid, with the model's classes."""
     study = study_of(settings, result.space, partial=True)
     check_like_training(result, study)
-    if result.record["split_by"] == "time" and _is_own(result, study):
+    if result.record["audit"]["runs"] and is_own_data(result, study):
         raise InputError(
-            f"With --split time, every model of {result.folder} learned from part of each run. Its "
-            "predictions.tsv has the test, and `train --maps` makes its maps. Give other --data."
+            f"With --split {result.record['split_by']}, every model of {result.folder} learned "
+            "from part of each run. Its predictions.tsv has the test, and `train --maps` makes its "
+            "maps. Give other --data."
         )
     return study
 
 
-def _is_own(result: Result, study: Study) -> bool:
+def is_own_data(result: Result, study: Study) -> bool:
     return {run.name for run in study.runs} <= {run["name"] for run in result.record["runs"]} and (
         study.settings.data == result.settings.data
     )
@@ -120,6 +122,14 @@ def agreeing(result: Result, folds: list[int]) -> list[int]:
     return [fold for fold, cut in zip(folds, cuts, strict=True) if cut == commonest]
 
 
+def ensembles(result: Result, is_own: bool, folds: list[int]) -> list[tuple[int, ...]]:
+    """The sets of these folds whose models are averaged. Each direction tests its own samples."""
+    ways = defaultdict(list)
+    for fold in folds:
+        ways[result.direction(fold) if is_own else None].append(fold)
+    return [tuple(agreeing(result, own)) for own in ways.values()]
+
+
 def chosen_for(result: Result, settings: Settings, fold: int) -> dict[str, Any]:
     """What `[tune]` chose in a fold. A delay that the user states for other data comes first."""
     stated = settings.hrf_delay != result.settings.hrf_delay
@@ -130,8 +140,10 @@ def cut_for(result: Result, study: Study, folds: list[int]) -> Study:
     study = variant_of(study, chosen_for(result, study.settings, folds[0]))
     if study.settings.hrf_delay == "auto":
         study = study.recut(replace(study.plan.rule, delay_s=result.delay_s(folds)))
-    if result.settings.is_cross_decoding and _is_own(result, study):
-        study = study.take(study.sides(result.settings, partial=True).test.nonzero()[0])
+    if result.settings.is_cross_decoding and is_own_data(result, study):
+        sides = study.sides(result.settings, partial=True)
+        is_reverse = result.direction(folds[0]) == "reverse"
+        study = study.take((sides.train if is_reverse else sides.test).nonzero()[0])
     known = set(result.classes or study.classes)
     return study.with_windows([w for w in study.windows if w.condition in known], result.classes)
 
