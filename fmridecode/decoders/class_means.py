@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,8 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fmridecode._runtime.files import atomic
-from fmridecode._runtime.text import require_content
+from fmridecode.decoders.array_files import save_arrays, stored_arrays
 from fmridecode.decoders.base import Decoder, Retrainer, Training
 from fmridecode.decoders.linear.features import BUDGET_BYTES, stratified_rows
 from fmridecode.errors import InputError
@@ -19,7 +17,6 @@ from fmridecode.records import Array
 from fmridecode.samples.base import Samples, stacked
 from fmridecode.targets.base import Target
 
-MODEL_FILE = "model.npz"
 # As scikit-learn's `var_smoothing`: this share of the largest variance is added to all.
 _VARIANCE_FLOOR = 1e-9
 _FEWEST_ROWS = 200
@@ -107,19 +104,12 @@ class ClassMeansDecoder(Decoder):
         return Retrainer(known, unknown, lambda y, _: self._fitted([learned], y).model(tested))
 
     def save(self, folder: Path) -> Path:
-        with atomic(folder / MODEL_FILE) as scratch:
-            np.savez(scratch, **vars(self.model))
-        return folder / MODEL_FILE
+        return save_arrays(folder, vars(self.model))
 
     @classmethod
     def load(cls, folder: Path, settings: Any) -> Self:
-        require_content(path := folder / MODEL_FILE)
-        try:
-            with np.load(path, allow_pickle=False) as stored:
-                model = MODELS[settings.model](**stored)
-        except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
-            raise InputError(f"{path} is damaged: {error}. Copy the result again.") from None
-        return cls(settings.model, settings.class_weights, model)
+        with stored_arrays(folder) as stored:
+            return cls(settings.model, settings.class_weights, MODELS[settings.model](**stored))
 
     def _fitted(self, chunks: Iterable[Array], y: Array) -> Self:
         """One pass for the moments. They are taken about the first sample, to keep their digits."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import lru_cache
@@ -11,9 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from fmridecode._runtime.files import atomic
-from fmridecode._runtime.text import require_content
 from fmridecode._runtime.threads import one_blas_thread
+from fmridecode.decoders.array_files import save_arrays, stored_arrays
 from fmridecode.decoders.base import Decoder, Retrainer, Training
 from fmridecode.decoders.linear.components import Components, compact
 from fmridecode.decoders.linear.features import (
@@ -30,7 +28,6 @@ from fmridecode.records import Array
 from fmridecode.samples.base import Samples, over_time, stacked
 from fmridecode.targets.base import Target, weights_of
 
-MODEL_FILE = "model.npz"
 EVERY_CHOICE = frozenset(entry.name for entry in fields(View))
 # Up to this many samples or features, whichever are fewer, the fit is exact.
 _MOST_RANK = 3000
@@ -160,21 +157,15 @@ class LinearDecoder(Decoder):
         view: dict[str, Any] = {name: value or 0 for name, value in asdict(self.view).items()}
         order = self.public_order
         model = self.model if order is None else self.model.of_features(order)
-        with atomic(folder / MODEL_FILE) as scratch:
-            np.savez(scratch, **vars(model), alpha=np.array(self.alpha), **view)
-        return folder / MODEL_FILE
+        return save_arrays(folder, vars(model) | view | {"alpha": np.array(self.alpha)})
 
     @classmethod
     def load(cls, folder: Path, settings: Any) -> Self:
-        require_content(path := folder / MODEL_FILE)
-        try:
-            with np.load(path, allow_pickle=False) as stored:
-                temperature = float(stored.get("temperature", 1))
-                model = LinearModel(stored["weights"], stored["bias"], temperature)
-                alpha = stored["alpha"].item()
-                view = View(**{name: stored[name].item() for name in EVERY_CHOICE if stored[name]})
-        except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
-            raise InputError(f"{path} is damaged: {error}. Copy the result again.") from None
+        with stored_arrays(folder) as stored:
+            temperature = float(stored.get("temperature", 1))
+            model = LinearModel(stored["weights"], stored["bias"], temperature)
+            alpha = stored["alpha"].item()
+            view = View(**{name: stored[name].item() for name in EVERY_CHOICE if stored[name]})
         return cls(settings.model, settings.class_weights, alpha, view, fitted=model)
 
     def randomised(self, seed: int) -> Self:
