@@ -263,9 +263,8 @@ def test_unregistered_subjects_get_maps_but_no_group(cli):
     table.query("subject != 's2' or run == 0").to_csv("maps.tsv", sep="\t", index=False)
     result = fd.searchlight("maps.tsv", radius=3, within="subject", quiet=True)
     assert {name: nib.load(path).shape[0] for name, path in result.maps.items()} == {
-        f"sub-{subject}_{measure}": size
-        for subject, size in (("s0", 6), ("s1", 8))
-        for measure in ("accuracy", "balanced_accuracy")
+        "sub-s0_accuracy": 6,
+        "sub-s1_accuracy": 8,
     }
     assert "different grids" in (result.folder / "report.html").read_text()
     assert list(result.metrics["skipped"]) == ["s2"] and result.metrics["test"] is None

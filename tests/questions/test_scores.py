@@ -136,6 +136,7 @@ def test_a_searchlight_maps_and_tests_the_metric(folder):
     expected = ridge(folder / "maps.tsv", folds="all").metrics["test"]["auc"]
     assert np.allclose(nib.load(result.maps["group_auc"]).get_fdata(), expected, atol=1e-5)
     assert (result.metrics["tested"], result.metrics["chance"]) == ("auc", 0.5)
+    assert [name for name in result.maps if name.startswith("sub-0")] == ["sub-0_auc"]
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import time
 from datetime import timedelta
 from pathlib import Path
@@ -90,11 +89,14 @@ class SearchlightAnalysis(NeighbourhoodAnalysis):
         # Each map's measure, by its name.
         mapped = {"accuracy": FOLD_ACCURACY} if self.further_columns(study.target) else {}
         mapped[metric] = metric
-        for (subject, own), name in itertools.product(scores.subjects.items(), mapped):
-            values = own.measures[:, scores.column(mapped[name])]
-            files |= self._save(
-                folder, f"sub-{subject.removeprefix('sub-')}", name, own.space, values
+        # Each subject gets one of them: the metric if it was chosen, and else the first.
+        name = self.settings.metric or next(iter(mapped))
+        for subject, own in scores.subjects.items():
+            whose, values = (
+                subject.removeprefix("sub-"),
+                own.measures[:, scores.column(mapped[name])],
             )
+            files |= self._save(folder, f"sub-{whose}", name, own.space, values)
         rows = []
         if not self.has_own_spaces:
             means = {name: scores.of_studies(own).mean(axis=1) for name, own in mapped.items()}
