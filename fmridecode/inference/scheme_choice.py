@@ -62,9 +62,7 @@ class _Choice:
     def across_people(self) -> None:
         design = self._design
         noun = {"group": "family"}.get(design.by, design.by)
-        is_mixed = (
-            np.bincount(design.units, varies(self._labels, design.subjects))[design.units] > 0
-        )
+        is_mixed = self._has_mixed(design.units, design.subjects)
         if self._is_continuous:
             self._mirror_units(design.units, design.subjects, noun)
             self._moves["carried"] = _means(self._labels, design.subjects)
@@ -144,9 +142,13 @@ class _Choice:
                 return cells
         return classes
 
+    def _has_mixed(self, units: Array, members: Array) -> Array:
+        """For each sample, whether its unit has a member whose label varies."""
+        return np.asarray(np.bincount(units, varies(self._labels, members))[units] > 0)
+
     def _mirror_units(self, units: Array, members: Array, noun: str) -> Array:
         """Mirror the units that have a member whose label varies, and return their samples."""
-        is_mixed = np.bincount(units, varies(self._labels, members))[units] > 0
+        is_mixed = self._has_mixed(units, members)
         if self._is_continuous:
             name = f"the signs of the centred values, once for each {noun}"
             means = _means(self._labels, numbered(members, self._strata))
@@ -211,8 +213,14 @@ class _Choice:
         is_held_out = atom == "runs" and self._design.by == "run"
         folds = self._fold if is_held_out else sequences
         self._exchange(f"whole {atom} within {sequence}s", rows, atoms, folds, sequences)
-        if atom != "events" and self._is_on_both_sides(rows, atoms):
+        # What cannot move stays in the null, where recognising it does no harm.
+        if atom != "events" and self._is_on_both_sides(self._moving(rows, sequences), atoms):
             self._recognisable = f"whole {atom}"
+
+    def _moving(self, rows: Array, sequences: Array) -> Array:
+        moving = rows.copy()
+        moving[rows] = varies(self._labels[rows], sequences[rows])
+        return moving
 
     def _times(self, level: int) -> Array:
         """Each sample's onset, or the number of its run or session; NaN where it is unknown."""

@@ -180,6 +180,12 @@ def test_groups_with_different_classes_swap_their_sets_of_labels():
     )
 
 
+def test_a_subject_with_one_class_does_not_bar_a_test_by_run():
+    table = table_of("abababbaaaaa", subject="xxxxyyyyzzzz", run="1122" * 3)
+    held_out = held_out_of(table, split="run", folds=2)
+    assert held_out.allows_fixed_test and not held_out.scheme.is_balanced
+
+
 def test_a_later_start_continues_the_same_permutations():
     scheme = scheme_of("abcabccba" * 2, run="1" * 9 + "2" * 9)
     whole, later = scheme.draw(range(8), 3).values, scheme.draw(range(5, 8), 3).values
