@@ -90,13 +90,11 @@ class SearchlightAnalysis(NeighbourhoodAnalysis):
         mapped = {"accuracy": FOLD_ACCURACY} if self.further_columns(study.target) else {}
         mapped[metric] = metric
         # Each subject gets one of them: the metric if it was chosen, and else the first.
-        name = self.settings.metric or next(iter(mapped))
+        shown = metric if self.settings.metric else next(iter(mapped))
         for subject, own in scores.subjects.items():
-            whose, values = (
-                subject.removeprefix("sub-"),
-                own.measures[:, scores.column(mapped[name])],
-            )
-            files |= self._save(folder, f"sub-{whose}", name, own.space, values)
+            whose = f"sub-{subject.removeprefix('sub-')}"
+            values = own.measures[:, scores.column(mapped[shown])]
+            files |= self._save(folder, whose, shown, own.space, values)
         rows = []
         if not self.has_own_spaces:
             means = {name: scores.of_studies(own).mean(axis=1) for name, own in mapped.items()}
