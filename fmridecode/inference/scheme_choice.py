@@ -51,6 +51,7 @@ class _Choice:
         self._moves = {name: np.full(count, NONE) for name in ("leaf", "block", "stratum")}
         self._moves |= {"mirror": np.full(count, NONE), "cell": np.full(count, NONE)}
         self._moves |= {"carried": self._labels.copy(), "deviation": np.zeros(count)}
+        self._moves["in_line"] = np.zeros(count, bool)
         # Folds of units with one class each are stratified, which a permutation must respect.
         self._fold = np.zeros(count, int)
         for fold in () if self._is_continuous else folds:
@@ -199,8 +200,14 @@ class _Choice:
         if has_times or not serial_dependence.is_sorted(labels, order):
             blocks = serial_dependence.blocks(labels, order, self._is_continuous, are_few=level > 0)
             if blocks is not None:
-                atoms, atom = of_samples(blocks), f"blocks of {atom}"
-            elif self._is_continuous and self._design.keeps_drift:
+                # Blocks take their lengths along, so that each sequence keeps its mix of classes.
+                name, blocks = f"whole blocks of {atom}", of_samples(blocks)
+                in_time = of_samples(np.arange(len(first)))
+                self._exchange(f"{name} within {sequence}s", rows, in_time, blocks, sequences)
+                self._moves["in_line"] |= rows
+                self._note_if_on_both_sides(name, rows, blocks, sequences)
+                return
+            if self._is_continuous and self._design.keeps_drift:
                 stretches = serial_dependence.stretches(labels, order)
                 if stretches is not None:
                     trends = of_samples(serial_dependence.trends(labels, order))
@@ -213,14 +220,18 @@ class _Choice:
         is_held_out = atom == "runs" and self._design.by == "run"
         folds = self._fold if is_held_out else sequences
         self._exchange(f"whole {atom} within {sequence}s", rows, atoms, folds, sequences)
-        # What cannot move stays in the null, where recognising it does no harm.
-        if atom != "events" and self._is_on_both_sides(self._moving(rows, sequences), atoms):
-            self._recognisable = f"whole {atom}"
+        if level:
+            self._note_if_on_both_sides(f"whole {atom}", rows, atoms, sequences)
 
-    def _moving(self, rows: Array, sequences: Array) -> Array:
+    def _note_if_on_both_sides(
+        self, name: str, rows: Array, units: Array, sequences: Array
+    ) -> None:
+        """What cannot move stays in the null, where recognising it does no harm."""
         moving = rows.copy()
         moving[rows] = varies(self._labels[rows], sequences[rows])
-        return moving
+        for test, known in ((fold.test, fold.known) for fold in self._folds):
+            if np.isin(units[test][moving[test]], units[known][moving[known]]).any():
+                self._recognisable = name
 
     def _times(self, level: int) -> Array:
         """Each sample's onset, or the number of its run or session; NaN where it is unknown."""
@@ -255,12 +266,6 @@ class _Choice:
     def _fill(self, column: str, rows: Array, numbers: Array) -> None:
         """With numbers that no earlier rule has used."""
         self._moves[column][rows] = numbers[rows] + self._moves[column].max() + 1
-
-    def _is_on_both_sides(self, rows: Array, units: Array) -> bool:
-        return any(
-            np.isin(units[test][rows[test]], units[known][rows[known]]).any()
-            for test, known in ((fold.test, fold.known) for fold in self._folds)
-        )
 
 
 def _means(values: Array, units: Array) -> Array:

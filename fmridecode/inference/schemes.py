@@ -62,6 +62,7 @@ class Scheme:
 
     `label` is its true label, and `carried` the part of it that its `leaf` gives away. Leaves are
     shuffled within their `block`, and blocks of equal size are swapped within their `stratum`.
+    Blocks that are `in_line` follow each other in time, and change places whatever their sizes.
     The samples of one `mirror` are renamed or flipped together. Classes are renamed among those of
     their `cell`, and a continuous label's `deviation` is the part that changes sign.
     """
@@ -102,7 +103,7 @@ class Scheme:
             yield Labellings(drawn.values[:, skip:], drawn.weighted_as[:, skip:])
 
     def count(self, retrained: bool) -> int:
-        """How many permutations can give different scores. The least p is one over this.
+        """How many permutations can give different scores, at most. No p is below one over this.
 
         A retrained decoder scores the same if the classes swap names throughout.
         """
@@ -160,7 +161,8 @@ class _Exchange:
         _, first, leaf = np.unique(leaf, return_index=True, return_inverse=True)
         block = numbered(stratum[first], block[first])
         # Blocks of one kind can be swapped. They, and the leaves of each, are put side by side.
-        kind = numbered(stratum[first], np.bincount(block)[block])
+        is_in_line = moves["in_line"].to_numpy()[self._rows][first]
+        kind = numbered(stratum[first], np.where(is_in_line, 0, np.bincount(block)[block]))
         order = np.lexsort((block, kind))
         self._leaf, self._carried = np.argsort(order)[leaf], carried[first][order]
         self._block = numbered(block[order])

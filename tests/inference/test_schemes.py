@@ -127,6 +127,12 @@ def test_blocks_move_whole():
     assert drawn(scheme) == every(orders, orders)
 
 
+def test_blocks_take_their_lengths_along():
+    """Swapping only their labels would change a run's mix of classes, which the data may follow."""
+    scheme = scheme_of("aaaaaaabbb" + "bbbbbbaaaa", run="1" * 10 + "2" * 10)
+    assert drawn(scheme) == every(["aaaaaaabbb", "bbbaaaaaaa"], ["bbbbbbaaaa", "aaaabbbbbb"])
+
+
 def test_time_orders_the_events_and_a_sorted_table_has_none():
     labels, runs = "aaaaaabbbbbb" * 2, "1" * 12 + "2" * 12
     assert "blocks" not in scheme_of(labels, run=runs).name

@@ -66,6 +66,13 @@ def test_the_questions(cli):
 
 
 @pytest.mark.slow
+def test_scores_and_tests(cli):
+    follow("statistics.md", cli)
+    (result,) = map(fd.open_result, Path("results").iterdir())
+    assert result.metrics["metric"] == "auc" and result.metrics["permutation"]["n"] == 999
+
+
+@pytest.mark.slow
 def test_the_architecture(cli):
     follow("architecture.md", cli)
     assert len(fd.open_result("means").table("scores")) == 3

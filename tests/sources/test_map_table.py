@@ -209,7 +209,7 @@ def test_a_result_of_maps(cli, rows):
     result = fd.train(table, folds=4, permutations=19, standardize_within="subject", **LDA)
     assert result.accuracy == 1 and result.record["split_by"] == "subject"
     assert list(result.metrics["not_run"]) == ["motion", "outside_brain", "time"]
-    assert result.metrics["permutation"]["permuted"] == "whole runs within subjects"
+    assert result.metrics["permutation"]["permuted"] == "the classes' names, once for each subject"
     assert result.record["runs"][0]["tr"] is None and result.record["alignment"] is None
     fd.explain(result)
     page = (result.folder / "report.html").read_text()
