@@ -16,6 +16,8 @@ from fmridecode.samples.base import Samples
 
 # In place of a fold's number: the model that is fitted to all the data.
 REFIT = 0
+# As a share of the scores' strongest direction. Inverting a weaker one would only amplify noise.
+_WEAKEST_SCORE = 0.05
 
 
 def fold_label(fold: int) -> str:
@@ -144,10 +146,14 @@ class Decoder(ABC):
         return None
 
     def patterns(self, samples: Samples) -> Patterns:
-        """Haufe's activation patterns: covariances with the scores. Weights also cancel noise."""
+        """Activation patterns, cov(x, s) cov(s)⁻¹ (Haufe et al., 2014, equation 6).
+
+        Weights also cancel noise. Each pattern is given per standard deviation of its score.
+        """
         scores = samples.target.contrasts(self.predict(samples))
-        scores = (scores - scores.mean(axis=0)) / np.maximum(scores.std(axis=0), 1e-12)
-        maps = weighted_sums(samples.brain, scores / len(scores))
+        scores = (scores - scores.mean(axis=0)).astype(float)
+        weights = np.linalg.pinv(scores, _WEAKEST_SCORE).T * scores.std(axis=0)
+        maps = weighted_sums(samples.brain, weights)
         return Patterns("activation patterns", maps, maps)
 
     def along_run(self, windows: Samples, n_volumes: int) -> Array:

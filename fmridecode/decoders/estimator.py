@@ -19,6 +19,18 @@ from fmridecode.samples.base import Samples, stacked
 from fmridecode.targets.base import Target
 
 MODEL_FILE = "model.skops"
+# scikit-learn's own functions for feature selection, which skops does not trust by default.
+_SCORE_FUNCTIONS = [
+    f"sklearn.feature_selection.{name}"
+    for name in (
+        "_univariate_selection.f_classif",
+        "_univariate_selection.f_regression",
+        "_univariate_selection.r_regression",
+        "_univariate_selection.chi2",
+        "_mutual_info.mutual_info_classif",
+        "_mutual_info.mutual_info_regression",
+    )
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,12 +88,12 @@ class EstimatorDecoder(Decoder):
         )
 
     def save(self, folder: Path) -> Path | None:
-        """Save with skops, if it trusts every part by default, so that opening it is safe."""
+        """Save with skops, if every part is a trusted one, so that opening it is safe."""
         from skops import io
 
         try:
             content = io.dumps(self.estimator)
-            io.loads(content)
+            io.loads(content, trusted=_SCORE_FUNCTIONS)
         except Exception:  # each kind of object that cannot be stored fails in its own way
             return None
         with atomic(folder / MODEL_FILE) as scratch:
@@ -94,7 +106,7 @@ class EstimatorDecoder(Decoder):
 
         require_content(path := folder / MODEL_FILE)
         try:
-            return cls(io.load(path))
+            return cls(io.load(path, trusted=_SCORE_FUNCTIONS))
         except Exception as error:  # zipfile, json, numpy and skops each have their own
             reason = str(error).partition("\n")[0][:200]
             raise InputError(

@@ -290,6 +290,8 @@ def _maps(result: Result) -> Iterator[str]:
             )
     else:
         score = "score for each class" if result.classes else "prediction"
+        if len(result.classes) > 2 and about.format_version > 2:
+            score += " with the other scores partialled out (their equation 6)"
         yield (
             f"To show what the decoder relied on, activation patterns (Haufe et al., 2014) were "
             f"computed as the covariance, over the test samples, between each {feature} and the "
