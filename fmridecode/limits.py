@@ -19,5 +19,7 @@ MAX_CANDIDATES = 10_000
 MAX_NEIGHBOURS = 2**29
 # What a workbook or a MATLAB file, which are read whole, may hold once it is inflated.
 MAX_UNPACKED_BYTES = 256 * 2**20
+# The same for an SPM.mat. MATLAB saves a larger one as HDF5, of which only parts are read.
+MAX_DESIGN_BYTES = 2**31
 # Bytes that a GIFTI header may claim for each byte of its file, before it is read to be sure.
 MAX_UNCHECKED_RATIO = 16
