@@ -19,6 +19,8 @@ UNLABELLED = "n/a"
 REST = "rest"
 # The column in which an event that was set apart keeps its condition.
 MODELLED_AS = "modelled as"
+# The column that scales an event's regressor in a GLM, as in nilearn.
+MODULATION = "modulation"
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -215,6 +217,14 @@ class Image:
     # NIfTI's `toffset`, and what else the header leaves to be guessed, as warnings.
     time_offset: float = 0.0
     doubts: tuple[str, ...] = ()
+    # CIFTI's `SeriesStart`.
+    start_s: float = 0.0
+    # The volumes that were cut out of the file, which are counted and read as zeros.
+    removed: frozenset[int] = frozenset()
+    # Volumes that hold no data, as far as that is known before the image is cleaned.
+    blank: frozenset[int] = frozenset()
+    # Whether 0 means that there is no value, as it does outside the mask of a map.
+    zero_is_missing: bool = False
     # The files' sizes and times from when their headers were read.
     stamps: tuple[object, ...] | None = field(default=None, repr=False, compare=False)
 
@@ -288,6 +298,8 @@ class Run:
     run_label: str | None = None
     # The subject's midthickness surfaces, where the layout has them.
     meshes: tuple[Path, ...] = ()
+    # What holds for all its samples: its row of a manifest, and its subject's of the participants.
+    columns: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def bold(self) -> Path:
@@ -346,6 +358,9 @@ class MapRun(Run):
     """The maps of one run. Its rows are maps, and an event's onset is the number of its row."""
 
     maps: tuple[Image, ...] = ()
+    # Of a first level that may be in its scan's own space: its registration to the template, or
+    # nothing if it has none. Subjects are then registered only if this and their grids agree.
+    frame: tuple[float, ...] | None = None
 
     @property
     def images(self) -> tuple[Image, ...]:

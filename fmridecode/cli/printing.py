@@ -67,4 +67,15 @@ def study_summary(study: Mapping[str, Any]) -> None:
     if is_series:
         columns = dict.fromkeys(column for run in runs for column in run["confound_columns"])
         say(f"Confounds: {listed(columns, 12)}.")
+    if first_levels := study["first_levels"]:
+        _first_levels(first_levels)
     say(f"Dropped: {'; '.join(exclusions(study['dropped'])) or 'none'}.")
+
+
+def _first_levels(about: Mapping[str, Any]) -> None:
+    space = f" in {about['space']} space" if about["space"] else ""
+    results = counted(len(about["results"]), "first level")
+    maps = f"{about['tool']}'s {about['maps']}{space}"
+    say(f"Taken: {maps}, from {results}: {listed(about['taken'], 12)}.")
+    for why, counts in about["left_out"].items():
+        say(f"Left out, as {why} ({sum(counts.values())}): {listed(counts, 8)}.")

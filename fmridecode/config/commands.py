@@ -40,8 +40,8 @@ SPARK = ("strategy", "workers", "master")
 RUNNING = (FeedSettings, SPARK, OUT, "resume", "shard", "report")
 EXPLAIN = (
     DATA,
-    ("conditions", "where", "rename", "label_column", "hrf_delay", "merge_gap", "tr"),
-    ("confounds", "scrub", "motion_format", "batch_size"),
+    ("conditions", "where", "rename", "label_column", "hrf_delay", "merge_gap", "tr", "units"),
+    ("confounds", "scrub", "censor", "motion_format", "batch_size"),
     FeedSettings,
     CacheSettings,
     OWN_LAYERS,
@@ -50,7 +50,7 @@ EVALUATE = (EXPLAIN, SPARK, OUT, "report")
 PREDICT = (
     Option("confounds", "FILE", "The run's confounds, or none.", "found beside the image"),
     Option("events", "FILE", "True events, only to score the detected episodes."),
-    ("tr", "motion_format", CacheSettings, OWN_LAYERS, OUT),
+    ("tr", "units", "motion_format", CacheSettings, OWN_LAYERS, OUT),
 )
 
 

@@ -38,6 +38,8 @@ def load_settings(config: str | os.PathLike[str] | None = None, **flags: Any) ->
 def validated(values: Mapping[str, Any], where: object = None) -> Settings:
     settings = checked(Settings, values, where)
     check_kind_of_sample(settings)
+    if (settings.top is None) != (settings.rank_by is None):
+        raise InputError("--top N and --rank-by MAP go together. Give both, or neither.")
     return settings
 
 

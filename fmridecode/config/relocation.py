@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote_to_bytes
 from fmridecode._runtime.progress import log
 from fmridecode._runtime.text import read_json
 from fmridecode.config.settings import PATHS
-from fmridecode.config.values import as_path
+from fmridecode.config.values import as_path, is_own
 from fmridecode.errors import InputError
 
 JOB = "job.json"
@@ -34,10 +34,10 @@ def relocated(values: dict[str, Any], result: Path, ways: Mapping[str, str]) -> 
     def sought(recorded: Any) -> Any:
         if isinstance(recorded, list):
             return list(map(sought, recorded))
-        if str(recorded) not in ways or os.path.lexists(as_path(recorded)):
+        if str(recorded) not in ways or os.path.lexists(_fixed_part(as_path(recorded))):
             return recorded
         moved = os.path.abspath(result / os.fsdecode(unquote_to_bytes(ways[recorded])))
-        if not os.path.exists(moved):
+        if not os.path.exists(_fixed_part(Path(moved))):
             return recorded
         log.warning("%s has gone, so %s is taken for it.", recorded, moved)
         return Path(moved)
@@ -51,6 +51,11 @@ def relocated_result(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         with suppress(InputError):
             return relocated(values, result, dict(read_json(result / JOB).get("ways", {})))
     return values
+
+
+def _fixed_part(path: Path) -> Path:
+    """For the files of each subject, the folder that holds them all."""
+    return next(own for own in (path, *path.parents) if not is_own(own))
 
 
 def _each(value: Any) -> list[Any]:

@@ -78,7 +78,17 @@ class SourceSettings(Group):
     """Which runs, and which events in them."""
 
     data: Location | None = DATA(
-        None, "PATH", "An HCP or BIDS folder, a manifest, a table of maps or a store.", "simulated"
+        None,
+        "PATH",
+        "An HCP or BIDS folder; first levels of SPM, FEAT or AFNI; a manifest, a table of maps or "
+        "a store.",
+        "simulated",
+    )
+    statistic: Annotated[Literal["beta", "contrast", "t"], AnyCase] | None = DATA(
+        None,
+        "beta|contrast|t",
+        "Which maps of a first level are the samples.",
+        "SPM's betas, FEAT's copes, AFNI's coefficients",
     )
     derivatives: Location | None = DATA(
         None,
@@ -90,8 +100,8 @@ class SourceSettings(Group):
     space: str | None = DATA(
         None,
         "NAME",
-        "Which version of each image, as in fsLR, fsaverage, T1w or MNI152NLin6Asym:res-2.",
-        kinds=_SERIES,
+        "Which version of each image, as in fsLR, fsaverage, T1w or MNI152NLin6Asym:res-2; for "
+        "FEAT, native or standard.",
     )
     task: Annotated[Joined, AnyCase] | None = DATA(
         None,
@@ -105,6 +115,12 @@ class SourceSettings(Group):
     exclude_sessions: Names = DATA([], "A,B", "Leave these sessions out.")
     runs: Names = DATA([], "A,B", "Use only these runs: numbers, LR or RL, or patterns of paths.")
     exclude_runs: Names = DATA([], "A,B", "Leave these runs out.")
+    participants: Location | None = DATA(
+        None,
+        "FILE",
+        "A table with a row per subject, whose columns join those of the samples.",
+        "the data's participants.tsv",
+    )
     groups: Location | None = DATA(
         None,
         "FILE",
@@ -122,11 +138,13 @@ class SourceSettings(Group):
         repeats=True,
     )
     rename: Renames = LABELS({}, "NEW=A+B", "Rename or merge conditions.", repeats=True)
-    label_column: str | None = LABELS(None, "NAME", "The events' column of classes.", "trial_type")
+    label_column: str | None = LABELS(
+        None, "NAME", "The column of classes, of the events or the participants.", "trial_type"
+    )
     target: str | None = LABELS(
         None,
         "COLUMN",
-        "Regress on this continuous column of the events.",
+        "Regress on this continuous column of the events or the participants.",
         kinds=("windows", "lss", "lsa", "maps"),
     )
     tasks_as_classes: bool = LABELS(
@@ -134,6 +152,20 @@ class SourceSettings(Group):
     )
     tr: PositiveFloat | None = LABELS(
         None, "SECONDS", "The repetition time.", "from the sidecar or the header", kinds=_SERIES
+    )
+    units: Annotated[Literal["secs", "scans", "ms"], AnyCase] | None = LABELS(
+        None,
+        "secs|scans|ms",
+        "The unit of the events' onsets and durations.",
+        "a manifest's, else secs",
+        kinds=_SERIES,
+    )
+    censor: Filters = CLEANING(
+        {},
+        "RUN=0,1,-1",
+        "Censor these volumes, counted from 0 or back from the end, in the runs that match.",
+        repeats=True,
+        kinds=_SERIES,
     )
 
     @property
@@ -194,7 +226,10 @@ class CleaningSettings(Group):
         None, "MM", "Censor volumes whose framewise displacement is above this."
     )
     non_steady: bool = OF_SERIES(
-        True, None, "Censor fMRIPrep's non-steady-state volumes.", off=False
+        True,
+        None,
+        "Censor non-steady-state volumes: fMRIPrep's, and dummy or noise scans at a run's ends.",
+        off=False,
     )
     motion_format: Annotated[Literal["fsl", "spm", "hcp", "afni"], AnyCase] | None = OF_SERIES(
         None, "NAME", "The layout of motion files: fsl, spm, hcp or afni.", "by the file's name"
@@ -203,7 +238,10 @@ class CleaningSettings(Group):
     detrend: bool = OF_SERIES(True, None, "Remove each run's linear trend.", off=False)
     standardize: bool = OF_SERIES(True, None, "Z-score each voxel in each run.", off=False)
     mask: Location | None = CLEANING(
-        None, "FILE", "The voxels to use.", "the supplied or a computed brain mask"
+        None,
+        "FILE",
+        "The voxels to use. With {subject} in the path, each subject's own.",
+        "the supplied or a computed brain mask",
     )
     resolution: Annotated[float, Field(ge=0.25, le=100)] | None = CLEANING(
         None, "MM", "Resample to voxels of this size."
@@ -214,17 +252,26 @@ class CleaningSettings(Group):
     mesh: Locations = CLEANING(
         [],
         "FILE",
-        "The surface for distances and pictures; once per hemisphere.",
+        "The surface for distances and pictures; once per hemisphere. It may have {subject}.",
         "the first subject's midthickness",
         repeats=True,
     )
     parcellate: Location | None = CLEANING(
-        None, "ATLAS", "Use each region's mean: of a label image, dlabel, label.gii or mask folder."
+        None,
+        "ATLAS",
+        "Use each region's mean: of a label image, dlabel, label.gii or mask folder. It may have "
+        "{subject}.",
+    )
+    top: PositiveInt | None = CLEANING(
+        None, "N", "In each region or the mask, keep the N features that are highest in --rank-by."
+    )
+    rank_by: Location | None = CLEANING(
+        None, "MAP", "An independent map for --top, such as a localiser's. It may have {subject}."
     )
 
 
 # What a space is made from. A result or a store holds the space itself, and needs none of them.
-SPACE_SETTINGS = ("mask", "resolution", "mesh", "parcellate")
+SPACE_SETTINGS = ("mask", "resolution", "mesh", "parcellate", "top", "rank_by")
 
 
 class SplitSettings(Group):

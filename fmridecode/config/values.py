@@ -13,6 +13,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 from fmridecode._runtime.text import escaped
 from fmridecode.config.models import ModelFile
 
+SUBJECT = "{subject}"
+
 
 def split_names(value: Any) -> Any:
     if isinstance(value, str):
@@ -75,6 +77,11 @@ def _filters(value: Any) -> Any:
 
 def _lower(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
+
+
+def is_own(path: Path | None) -> bool:
+    """Whether the path stands for a file of each subject."""
+    return path is not None and SUBJECT in str(path)
 
 
 def as_path(value: Any) -> Any:

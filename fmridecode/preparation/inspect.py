@@ -32,6 +32,7 @@ def describe(study: Study) -> dict[str, Any]:
         "target": study.target_summary(),
         "classes": [] if study.settings.target else study.classes,
         "windows": {name: counts[name] for name in study.classes},
+        "first_levels": study.voxel_source.findings.first_levels or None,
         "dropped": study.plan.dropped,
         "warnings": study.warnings,
         "hrf_delay": study.plan.rule.stated_delay_s,

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import pandas as pd
 from natsort import natsorted
 
+from fmridecode.config.values import is_own
 from fmridecode.errors import listed
 from fmridecode.inference.scoring import DIRECTION
 from fmridecode.inference.time_folds import RESPONSE_S
@@ -47,6 +48,11 @@ _LIBRARIES = {
     "tensorflow": "TensorFlow", "jax": "JAX", "torch": "PyTorch",
 }  # fmt: skip
 _MOST_CLASSES = 30
+_STATISTICS: dict[str | None, str] = {
+    "beta": "first-level beta of a condition",
+    "contrast": "first-level contrast estimate",
+    "t": "first-level t map",
+}
 
 
 def methods_of(result: SavedResult, own: Mapping[str, Iterable[str]]) -> Methods:
@@ -59,6 +65,8 @@ def _mask(result: SavedResult) -> str | None:
     origin, settings = result.record["space"].get("origin"), result.settings
     if origin == "computed" and settings.samples == "maps":
         return "a mask of finite, non-zero values (majority vote of up to 16 maps)"
+    if is_own(settings.mask):
+        return "each subject's own mask"
     if settings.mask or origin not in ("supplied", "computed"):
         return f"the mask {settings.mask.name}" if settings.mask else _MASKS.get(origin)
     vote = " (majority vote of up to 16 runs)" if len(result.record["runs"]) > 1 else ""
@@ -91,8 +99,17 @@ def data_text(result: SavedResult) -> Iterator[str]:
     if len(set(sizes := [own.n_features for own in result.feature_spaces])) > 1:
         features += f" in the first subject, and numbered {extent(sizes, ',')} across subjects"
     yield f"{features}."
-    if settings.parcellate:
+    if is_own(settings.parcellate):
+        yield "The regions were those of each subject's own atlas, matched by name."
+    elif settings.parcellate:
         yield f"The regions were those of the atlas {settings.parcellate.name}."
+    if settings.top and settings.rank_by:
+        where = "each region" if settings.parcellate or settings.atlas else "the mask"
+        whose = "of each subject" if is_own(settings.rank_by) else f"({settings.rank_by.name})"
+        yield (
+            f"In {where}, only the {settings.top:,} features with the highest values in a "
+            f"separate map {whose} were used."
+        )
     if settings.samples != "maps":
         yield from _cleaning(result, feature_noun(result))
 
@@ -170,7 +187,7 @@ def samples_text(result: SavedResult) -> Iterator[str]:
             "and censored like the data, and fitted by ordinary least squares."
         )
     else:
-        yield "Each map was one sample."
+        yield f"Each {_STATISTICS.get(settings.statistic, 'map')} was one sample."
     if dropped := exclusions(result.record["dropped"]):
         yield f"The analysis excluded {joined(dropped)}."
     yield _labels(result)

@@ -58,6 +58,7 @@ _HEADINGS = {f"{axis}_mm": f"{axis} (mm)" for axis in "xyz"} | {
 _DROPPED = {
     "outside_run": ("window", "that extended beyond the run"),
     "censored": ("window", "that contained a censored volume"),
+    "blank_volume": ("volume", "that held no data"),
     "unlabelled_event": ("event", "without a label"),
     "unlabelled_map": ("map", "without a condition"),
     "missing_target": ("sample", "without a value of the target"),

@@ -16,6 +16,7 @@ from fmridecode.config.loading import to_toml
 from fmridecode.config.models import CLASSICAL
 from fmridecode.config.settings import NetSettings, Settings
 from fmridecode.decoders.neural.decoder import Steering
+from fmridecode.errors import condensed
 from fmridecode.report.result import ReportedResult
 from fmridecode.results.folder import CONFIG, METRICS
 from fmridecode.results.records import FORMAT_VERSION, DataRecord, data_record
@@ -110,6 +111,12 @@ class Analysis(ABC):
         """The settings with what planning chose, which config.toml records."""
         return self.settings
 
+    @property
+    def read_warnings(self) -> list[str]:
+        """What only reading the voxels has shown, such as gaps in coverage."""
+        sources = dict.fromkeys(study.voxel_source for study in self.studies.values())
+        return [warning for source in sources for warning in source.warnings]
+
     def other_inputs(self) -> dict[str, Any]:
         """What the records depend on besides the studies and the code, by its name in prose."""
         return {}
@@ -139,6 +146,7 @@ class Analysis(ABC):
         if self.command != kind.metrics_class.model_fields["command"].default:
             common["command"] = self.command
         warnings = [*answer.metrics.get("warnings", study.warnings + self.warnings), *warnings]
+        warnings += condensed(said for said in self.read_warnings if said not in warnings)
         write_json(folder / METRICS, common | answer.metrics | {"warnings": warnings})
         result = kind.read(folder)  # which validates what was written
         if self.settings.report:

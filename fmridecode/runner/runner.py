@@ -13,7 +13,7 @@ from fmridecode._runtime.progress import announced, log, progress
 from fmridecode._runtime.text import reading
 from fmridecode._runtime.threads import one_blas_thread
 from fmridecode.config.loading import validated
-from fmridecode.config.settings import FeedSettings, names_of
+from fmridecode.config.settings import FeedSettings, Settings, names_of
 from fmridecode.errors import InputError
 from fmridecode.results.records import FORMAT_VERSION, JobRecord
 from fmridecode.runner import collective, spark
@@ -24,6 +24,7 @@ from fmridecode.runner.locks import owning
 from fmridecode.runner.resolution import as_begun, planned, stated_in_call
 from fmridecode.runner.tasks import Records, Task, own_tasks
 from fmridecode.runner.workspace import Workspace, last_unfinished, usual_out
+from fmridecode.study import screening
 from fmridecode.study.opening import Data
 from fmridecode.study.study import Study
 
@@ -68,7 +69,13 @@ class Runner:
         tasks = own_tasks(analysis.tasks(), settings)
         session = self._stack.enter_context(spark.session(settings, self._spark))
         self._clean(analysis, tasks, session)
-        job = self._job_record(analysis)
+        stated = self._stated
+        if volumes := screening.unusable_in(analysis.studies.values()):
+            self._stated = screening.censoring(self._stated, volumes)
+            self._study = None if self._study is None else screening.without(self._study, volumes)
+            analysis, unused = self._plan()
+            self._clean(analysis, tasks := own_tasks(analysis.tasks(), settings), session)
+        job = self._job_record(analysis, stated)
         if workspace and finished:
             workspace.require_same_job(job, finished)
             log.info("%s is already finished.", workspace.out)
@@ -79,6 +86,7 @@ class Runner:
         if settings.is_part_of_an_array:
             return workspace.out
         result = analysis.result_class.read(workspace.out)
+        self._said.update(analysis.read_warnings)
         self._warn(result.cautions())
         return result
 
@@ -132,13 +140,13 @@ class Runner:
             if subject in analysis.studies:
                 analysis.studies[subject].prepare()
 
-    def _job_record(self, analysis: Analysis) -> JobRecord:
+    def _job_record(self, analysis: Analysis, stated: Settings) -> JobRecord:
         resolved = analysis.resolved.outcome()
         kept = resolved.keys() | names_of(FeedSettings)
         return JobRecord(
             format_version=FORMAT_VERSION,
             command=analysis.command,
-            stated={name: value for name, value in self._stated.given().items() if name in kept},
+            stated={name: value for name, value in stated.given().items() if name in kept},
             settings=resolved,
             fingerprint=fingerprint(analysis),
         )

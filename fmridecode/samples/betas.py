@@ -12,7 +12,7 @@ import numpy as np
 
 from fmridecode.config.settings import CleaningSettings
 from fmridecode.errors import InputError, counted, listed
-from fmridecode.records import MODELLED_AS, Array, Event, Run, Window
+from fmridecode.records import MODELLED_AS, MODULATION, Array, Event, Run, Window
 from fmridecode.samples import hrf
 from fmridecode.samples.cleaning import kept_volumes, nuisance_basis
 from fmridecode.samples.windows import Cut, Rule, merged
@@ -62,6 +62,8 @@ class BetaRule(Rule):
     """A run's stored rows are its betas. Each subclass is one way to estimate them."""
 
     cleaning: CleaningSettings = field(kw_only=True)
+    # False where the modulation is what is decoded, since the betas would then carry it.
+    is_modulated: bool = field(default=True, kw_only=True)
 
     noun = "beta"
     has_delay = False
@@ -84,12 +86,27 @@ class BetaRule(Rule):
         scanned = set(entries.col[high].tolist())
         usable = set(entries.col[high & kept_volumes(run)[entries.row]].tolist())
         chosen = [number for number, event in enumerate(events) if event.condition in classes]
+        heights = self.heights(events)
+        values.data *= heights[entries.col]
+        usable = {number for number in usable if heights[number]}
         dropped = Counter(
-            "response_censored" if i in scanned else "response_outside_run"
+            "weightless_event"
+            if not heights[i]
+            else "response_censored"
+            if i in scanned
+            else "response_outside_run"
             for i in chosen
             if i not in usable
         )
         return DesignMatrix(events, values, [[i] for i in chosen if i in usable], dropped)
+
+    def heights(self, events: Sequence[Event]) -> Array:
+        """Each event's `modulation`, or 1. A column of words with that name is no modulation."""
+        cells = [event.columns.get(MODULATION, 1) if self.is_modulated else 1 for event in events]
+        try:
+            return np.array(cells, float)
+        except ValueError:
+            return np.ones(len(events))
 
     def weights(self, run: Run) -> Iterator[Array]:
         """(betas, volumes) with 0 at censored volumes, a few betas at a time."""

@@ -7,12 +7,13 @@ from dataclasses import asdict, dataclass, replace
 
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, listed
-from fmridecode.records import REST, Event, MapRun, Run, Window
+from fmridecode.records import MODULATION, REST, Event, MapRun, Run, Window
 from fmridecode.samples.betas import BETA_RULES
 from fmridecode.samples.class_checks import class_warnings
 from fmridecode.samples.maps import MapRule
 from fmridecode.samples.windows import Rule, UnlabelledRule
 from fmridecode.sources.listing import Findings
+from fmridecode.sources.tables import column_key
 
 # Where the delay is to be chosen later, windows are planned at the usual one until then.
 USUAL_DELAY_S = 5.0
@@ -56,7 +57,8 @@ def rule_of(settings: Settings) -> Rule:
     shared = asdict(replace(rule, rest_is_chosen=False))
     if settings.samples == "maps":
         return MapRule(**shared)
-    return BETA_RULES[settings.samples](**shared, cleaning=settings)
+    is_decoded = column_key(settings.target or settings.label_column or "") == MODULATION
+    return BETA_RULES[settings.samples](**shared, cleaning=settings, is_modulated=not is_decoded)
 
 
 def make_plan(runs: Sequence[Run], rule: Rule, of_sources: Findings) -> Plan:

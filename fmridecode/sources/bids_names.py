@@ -98,7 +98,8 @@ def sidecars_around(image: Path) -> tuple[Path, ...]:
         return (beside,) if os.path.lexists(beside) else ()
     sidecars: list[Path] = []
     for folder in image.parents:
-        files = [BidsFile.parse(path) for path in folder.glob("[!.]*bold.json")]
+        paths = (*folder.glob("bold.json"), *folder.glob("[!.]*_bold.json"))
+        files = [BidsFile.parse(path) for path in paths]
         files.sort(key=lambda file: len(file.entities))
         sidecars[:0] = [file.path for file in files if file.applies_to(bold.entities)]
         if not folder.name.startswith(("func", "ses-", "sub-")):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,11 +14,11 @@ from typing import TypeVar
 from fmridecode.config.settings import SourceSettings
 from fmridecode.errors import InputError, listed
 from fmridecode.sources.folders import contents
-from fmridecode.sources.listing import Findings, RunFiles, plain_label
+from fmridecode.sources.listing import Findings, RunFiles, plain_label, subject_key
+from fmridecode.sources.subject_tables import SUBJECT_COLUMNS, folders_of_tables, respelt
 from fmridecode.sources.tables import Table, find_table, read_table
 
 FAMILY_COLUMNS = ("family_id", "family", "rel_family_id", "familyid", "fam_id", "famid")
-_SUBJECT_COLUMNS = ("subject", "participant_id", "subject_id")
 # Under `family`, these are a family history.
 _ANSWERS = {"yes", "no", "y", "n", "true", "false"}
 _TABLES = (".tsv", ".csv", ".xlsx")
@@ -58,12 +58,12 @@ def with_families(runs: list[F], settings: SourceSettings, findings: Findings) -
     names = _one_spelling_each(runs)
     families: dict[str, set[str]] = defaultdict(set)
     if settings.groups is not None:
-        tables = [_given_table(settings.groups, findings)]
+        tables = [respelt(_given_table(settings.groups, findings), names.values())]
     else:
         for run in runs:
             if run.group is not None:
-                families[plain_label(run.subject)].add(run.group)
-        tables = [] if families else _tables_beside(settings.data, names)
+                families[subject_key(run.subject)].add(run.group)
+        tables = [] if families else _tables_beside(settings, names.values())
     if not (tables or families):
         return runs
     for table in tables:
@@ -74,22 +74,23 @@ def with_families(runs: list[F], settings: SourceSettings, findings: Findings) -
             f"family, or several, for the subjects {listed(unclear)}. Give each exactly one, or "
             "leave them out with --exclude-subjects."
         )
-    findings.family_tables = [table.path for table in tables]
+    findings.personal_tables += [table.path for table in tables]
     findings.families |= {key: plain_label(min(own)) for key, own in families.items() if own}
     # One family spelled two ways would be split in two.
     spelled: dict[str, str] = {}
     chosen = {key: spelled.setdefault(findings.families[key], min(families[key])) for key in names}
-    return [replace(run, group=chosen[plain_label(run.subject)]) for run in runs]
+    return [replace(run, group=chosen[subject_key(run.subject)]) for run in runs]
 
 
-def families_of(settings: SourceSettings, subjects: Iterable[str]) -> dict[str, str]:
+def families_of(settings: SourceSettings, subjects: Collection[str]) -> dict[str, str]:
     """Those of a result's study, if its tables are still there. A result has no identifiers."""
     data = settings.data
     with suppress(InputError, OSError):
         if settings.groups is not None:
-            return _pairs(read_table(settings.groups, _SUBJECT_COLUMNS, (*FAMILY_COLUMNS, "group")))
+            table = read_table(settings.groups, SUBJECT_COLUMNS, (*FAMILY_COLUMNS, "group"))
+            return _pairs(respelt(table, subjects))
         own = find_table(data, "subject", FAMILY_COLUMNS) if data and data.is_file() else None
-        tables = [own] if own else _tables_beside(data, set(map(plain_label, subjects)))
+        tables = [own] if own else _tables_beside(settings, subjects)
         return {name: family for table in tables for name, family in _pairs(table).items()}
     return {}
 
@@ -103,7 +104,7 @@ def _one_spelling_each(runs: Sequence[RunFiles]) -> dict[str, str]:
     """Each subject's name, by its plain form."""
     spellings = defaultdict(set)
     for run in runs:
-        spellings[plain_label(run.subject)].add(run.subject)
+        spellings[subject_key(run.subject)].add(run.subject)
     for names in spellings.values():
         if len(names) > 1:
             raise InputError(
@@ -114,7 +115,7 @@ def _one_spelling_each(runs: Sequence[RunFiles]) -> dict[str, str]:
 
 
 def _given_table(path: Path, findings: Findings) -> Table:
-    table = read_table(path, _SUBJECT_COLUMNS, (*FAMILY_COLUMNS, "group"))
+    table = read_table(path, SUBJECT_COLUMNS, (*FAMILY_COLUMNS, "group"))
     subjects, families = _columns(table)
     is_shared = len(set(families)) < len(set(subjects))
     if (
@@ -131,29 +132,29 @@ def _given_table(path: Path, findings: Findings) -> Table:
     return table
 
 
-def _tables_beside(data: Path | None, subjects: Iterable[str]) -> list[Table]:
-    """Tables in the data's folder that give a family for any of these subjects."""
-    tables = []
-    for path in _candidates(data) if data else ():
+def _tables_beside(settings: SourceSettings, subjects: Collection[str]) -> list[Table]:
+    """Tables in the data's folder, or of the participants, that give any of these a family."""
+    tables, keys = [], set(map(subject_key, subjects))
+    given = [settings.participants] if settings.participants else []
+    for path in dict.fromkeys(given + (_candidates(settings.data) if settings.data else [])):
         try:
-            table = find_table(path, _SUBJECT_COLUMNS, FAMILY_COLUMNS)
+            table = find_table(path, SUBJECT_COLUMNS, FAMILY_COLUMNS)
         except InputError as error:
             is_empty = path.exists() and not path.stat().st_size
             if is_empty or not _LIKELY_NAME.search(path.name):
                 continue
             raise InputError(f"{error} It may hold families, which a split must keep.") from None
+        table = table and respelt(table, subjects)
         pairs = _pairs(table) if table else {}
-        if table and pairs.keys() & subjects and not _ANSWERS.issuperset(pairs.values()):
+        if table and pairs.keys() & keys and not _ANSWERS.issuperset(pairs.values()):
             tables.append(table)
     return tables
 
 
 def _candidates(data: Path) -> list[Path]:
-    """For derivatives, the tables of the raw data above them count too."""
-    roots = [folder.parent for folder in data.parents[:2] if folder.name == "derivatives"]
     return [
         path
-        for folder in (data if data.is_dir() else data.parent, *roots)
+        for folder in folders_of_tables(data)
         for path in contents(folder)[1]
         if path.suffix.lower() in _TABLES and path != data and not path.name.startswith("~$")
         if data.is_dir() or _LIKELY_NAME.search(path.name)
@@ -163,17 +164,17 @@ def _candidates(data: Path) -> list[Path]:
 def _pairs(table: Table) -> dict[str, str]:
     """Each subject's family, both in their plain forms."""
     rows = zip(*_columns(table), strict=True)
-    return {plain_label(name): plain_label(family) for name, family in rows if name and family}
+    return {subject_key(name): plain_label(family) for name, family in rows if name and family}
 
 
 def _columns(table: Table) -> tuple[list[str | None], list[str | None]]:
-    subject, family = table.find(*_SUBJECT_COLUMNS), table.find(*FAMILY_COLUMNS, "group")
+    subject, family = table.find(*SUBJECT_COLUMNS), table.find(*FAMILY_COLUMNS, "group")
     return table.texts(str(subject)), table.texts(str(family))
 
 
 def _add_families(table: Table, families: dict[str, set[str]]) -> None:
     """A subject who is listed without a family has no relative in the study."""
-    rows = [(plain_label(s), family) for s, family in zip(*_columns(table), strict=True) if s]
+    rows = [(subject_key(s), family) for s, family in zip(*_columns(table), strict=True) if s]
     for subject, family in rows:
         families[subject].update([family] if family else [])
     for subject, _ in rows:

@@ -10,13 +10,13 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from natsort import natsort_keygen
 
 from fmridecode._runtime.text import escaped
 from fmridecode.errors import Problems, condensed, counted, listed
-from fmridecode.sources.tables import Table
+from fmridecode.sources.tables import Table, column_key
 
 natural_key = natsort_keygen(key=str)
 # In place of a subject, for what holds only while several subjects are taken together.
@@ -42,7 +42,8 @@ class RunFiles:
     session: str | None = None
     run_label: str | None = None
     group: str | None = None
-    # A manifest's further columns, such as the site, which each of the run's events gets.
+    # Further columns of a manifest and of the participants, which each of the run's events gets.
+    # A missing cell is empty.
     columns: Mapping[str, str] = field(default_factory=dict, compare=False)
     # Which version of the acquisition this is, such as its space. All runs must agree.
     variant: str = ""
@@ -59,6 +60,11 @@ class RunFiles:
     slice_timed: bool | None = None
     is_early_fmriprep: bool = False
     has_raw_sidecars: bool = False
+
+    def cell(self, column: str | None) -> str | None:
+        """The run's cell in one of its `columns`, however that is spelt; `None` if it has none."""
+        key = column and column_key(column)
+        return next((cell for name, cell in self.columns.items() if column_key(name) == key), None)
 
     @property
     def events_path(self) -> Path | None:
@@ -86,7 +92,12 @@ class Findings:
     problems: Problems = field(default_factory=Problems)
     # The plain names of every listed subject, chosen or not, and of their family.
     families: dict[str, str] = field(default_factory=dict)
-    family_tables: list[Path] = field(default_factory=list)
+    # The tables of families and of participants that were used.
+    personal_tables: list[Path] = field(default_factory=list)
+    # By condition, where its events have no duration.
+    without_duration: dict[str, list[str]] = field(default_factory=dict)
+    # Of first levels: the tool, the statistic, and the regressors that were taken and left out.
+    first_levels: dict[str, Any] = field(default_factory=dict)
     # By run, a manifest's further cells that may tell its scan from another, such as the day.
     occasions: dict[str, tuple[str | None, ...]] = field(default_factory=dict)
     # The runs whose TR nobody stated, by their names.
@@ -164,3 +175,10 @@ def plain_label(label: str) -> str:
     """The form in which `sub-01`, `01`, `1.0` and `1` are the same."""
     label = re.sub(r"^(sub|ses|run)-|(?<=\d)\.0+$", "", folded(label))
     return re.sub(r"(?<![\d.])0+(?=\d)", "", label)
+
+
+def subject_key(name: str) -> str:
+    """The form in which `sub-01`, `Subject_1` and `1` are one person, and `anna.` is `Anna`."""
+    name = re.sub(r"^(sub(j|ject)?|participant)[\W_]*(?=\d)|^sub[-_]", "", plain_label(name))
+    # A mark between two digits is part of a number, as in 1.2.
+    return re.sub(r"(?<!\d)[\W_]+|[\W_]+(?!\d)", "", name) or name

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -9,8 +10,9 @@ import nibabel as nib
 import numpy as np
 
 from fmridecode.errors import InputError, listed
-from fmridecode.records import Array, Grid, Regions, Run
+from fmridecode.records import Array, Grid, MapRun, Regions, Run
 from fmridecode.sources.bids_names import BidsFile
+from fmridecode.sources.listing import Findings
 
 _OWN_SPACES = {
     "native", "t1w", "t2w", "anat", "func", "run", "boldref", "sbref", "individual", "orig",
@@ -18,6 +20,9 @@ _OWN_SPACES = {
 }  # fmt: skip
 # Of the entries of a rotation matrix: about half a degree.
 _SAME_TILT = 0.01
+_LIKE_MNI152 = re.compile(r"mni(152|$)|ixi549")
+# The numbers of fsaverage5 and fsaverage6 are densities, which the vertices tell apart.
+_FSAVERAGE = re.compile("fsaverage")
 
 
 def spaces_named(file_names: Iterable[str]) -> set[str]:
@@ -52,6 +57,8 @@ def why_unregistered(runs: Sequence[Run]) -> str | None:
         return f"each is in its own space ({listed(own)})"
     if len(cohorts) > 1:
         return f"they are in the templates of different cohorts ({listed(sorted(cohorts))})"
+    if len({(run.series.axis, run.frame) for run in _one_each(runs) if run.frame is not None}) > 1:
+        return "their first levels are each in the scan's own space (for FEAT, run featregapply)"
     grids = {run.subject: run.image.axis for run in runs if run.image}.values()
     tilts = [_tilt(grid) for grid in set(grids) if isinstance(grid, Grid)]
     if tilts and np.ptp(tilts, axis=0).max() > _SAME_TILT:
@@ -59,12 +66,32 @@ def why_unregistered(runs: Sequence[Run]) -> str | None:
     return None
 
 
+def check_template(path: Path, runs: Sequence[Run], findings: Findings) -> None:
+    """Of a mask or an atlas. Affines cannot tell that two templates differ, but BIDS names can."""
+    entities = BidsFile.parse(path).entities
+    theirs = entities.get("space") or entities.get("tpl")
+    named = (BidsFile.parse(Path(name)).entities.get("space") for name in file_names(runs))
+    for ours in sorted(set(filter(None, named))) if theirs else ():
+        pair = ours.lower(), str(theirs).lower()
+        if pair[0] == pair[1] or all(map(is_own_space, pair)) or all(map(_FSAVERAGE.match, pair)):
+            continue
+        both = f"{path} is in space-{theirs} and the runs in space-{ours}"
+        if not all(map(_LIKE_MNI152.match, pair)):
+            raise InputError(f"{both}, so its regions are misplaced. Give one in the runs' space.")
+        findings.warn(f"{both}, which differ by a few millimetres.")
+
+
+def _one_each(runs: Sequence[Run]) -> Iterable[MapRun]:
+    return {run.subject: run for run in runs if isinstance(run, MapRun)}.values()
+
+
 def require_registered(runs: Sequence[Run]) -> None:
     if cause := why_unregistered(runs):
         raise InputError(
             f"The subjects of {runs[0].name} and the other runs are not registered to each other: "
             f"{cause}. So a voxel is not the same place in all. Choose a standard space with "
-            "--space, or take one subject at a time with --subjects or --within subject."
+            "--space; take one subject at a time with --subjects or --within subject; or use each "
+            "one's own regions, with {subject} in --parcellate."
         )
 
 

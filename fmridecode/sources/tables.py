@@ -8,7 +8,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress, islice
@@ -27,6 +27,9 @@ Row = tuple[int, list[str]]
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _MISSING = {"", "n/a", "nan", "#n/a"}
+# How PsychoPy logs a trial without an answer. Elsewhere "None" may be a label.
+_NO_ANSWER = {"None", "NULL", "--", "[]"}
+_OF_ANSWERS = re.compile(r"(?i)\.(keys?|rt|corr|rating)$|resp|answer|button|^(keys?|rt)$")
 # A spreadsheet's errors, such as #DIV/0!, start like comments but stand for values.
 _COMMENT = r"#(?!N/A|[A-Z/0]+[!?])"
 _HEADER_WITHIN_ROWS = 30
@@ -85,16 +88,31 @@ class Table:
         return [cells[index] for _, cells in self.rows]
 
     def texts(self, name: str) -> list[str | None]:
-        return [None if is_missing(cell) else unguarded(cell) for cell in self.cells(name)]
+        cells = self.cells(name)
+        gaps = _NO_ANSWER if _NO_ANSWER.intersection(cells) and _OF_ANSWERS.search(name) else ()
+        return [None if is_missing(cell) or cell in gaps else unguarded(cell) for cell in cells]
 
     def records(self, without: Sequence[str] = ()) -> list[dict[str, str]]:
         """Each row by column, less its missing cells."""
         skipped = {"", *map(self.find, without)}
         kept = [(i, name) for i, name in enumerate(self.columns) if name not in skipped]
+        of_answers = set(filter(_OF_ANSWERS.search, self.columns))
         return [
-            {name: unguarded(cells[i]) for i, name in kept if not is_missing(cells[i])}
+            {
+                name: unguarded(cells[i])
+                for i, name in kept
+                if not (is_missing(cells[i]) or (name in of_answers and cells[i] in _NO_ANSWER))
+            }
             for _, cells in self.rows
         ]
+
+    def with_columns(self, cells: Mapping[str, Sequence[str]]) -> Table:
+        """With further columns, each given as its cell in every row."""
+        rows = [
+            (line, [*own, *(column[index] for column in cells.values())])
+            for index, (line, own) in enumerate(self.rows)
+        ]
+        return replace(self, columns=[*self.columns, *cells], rows=rows)
 
     def numbers(self, name: str) -> Array:
         """A column as floats, with NaN where it says `n/a`."""
@@ -113,7 +131,7 @@ class Table:
                 cell = cell.replace(",", ".")
             if _PLAIN.fullmatch(cell) and math.isfinite(float(cell)):
                 values[index] = float(cell)
-            elif not is_missing(cell):
+            elif not (is_missing(cell) or cell in _NO_ANSWER):
                 raise self.fault(
                     index, f"'{cell}' in column '{name}' is not a number. Correct or remove it."
                 )

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ from fmridecode.sources.images import series
 
 # From a file's (rows, columns) to float32 rows of a space's columns.
 Sampling = Callable[[Array], Array]
+# A feature whose values are present in less of its weight than this is missing.
+_LEAST_PRESENT = 0.01
 _building = threading.RLock()
 
 
@@ -102,8 +104,7 @@ class Space(ABC):
 
         If the image comes in several blocks they are joined in `room`, which has that shape.
         """
-        with naming(image.files[0]), _building:
-            sample = _sampling(self, image.axis, fwhm_mm)
+        sample = self.sampler(image, fwhm_mm)
         values = np.empty((image.n_volumes, self.n_columns), np.float32) if room is None else room
         done = 0
         for block in series.blocks(image):
@@ -113,6 +114,22 @@ class Space(ABC):
             values[done : done + len(block)] = sample(block)
             done += len(block)
         return values
+
+    def sampler(self, image: Image, fwhm_mm: float = 0.0) -> Sampling:
+        """The `sampling` of an image, in which a missing value is never blended into others."""
+        with naming(image.files[0]), _building:
+            sample = _sampling(self, image.axis, fwhm_mm)
+        if self.interpolates(image.axis) or (fwhm_mm and image.zero_is_missing):
+            return partial(_among_present, sample, image.zero_is_missing)
+        return sample
+
+    def interpolates(self, axis: Axis) -> bool:
+        """Whether a feature is a blend of several columns of a file with this axis."""
+        return False
+
+    def masked(self, keep: Array) -> Space:
+        """The space of only these features."""
+        raise NotImplementedError(f"{type(self).__name__} cannot lose features.")
 
     def strips(
         self, image: Image, fwhm_mm: float, check: Callable[[], None], room: Array
@@ -193,3 +210,12 @@ class Space(ABC):
 @lru_cache(maxsize=4)
 def _sampling(space: Space, axis: Axis, fwhm_mm: float) -> Sampling:
     return space.sampling(axis, fwhm_mm)
+
+
+def _among_present(sample: Sampling, zero_is_missing: bool, block: Array) -> Array:
+    """Normalised convolution: a weighted mean of only those values that are there."""
+    is_present = np.isfinite(block) & (block != 0) if zero_is_missing else np.isfinite(block)
+    if is_present.all():
+        return sample(block)
+    sums, weights = sample(np.where(is_present, block, 0)), sample(is_present.astype(np.float32))
+    return np.divide(sums, weights, out=np.full_like(sums, np.nan), where=weights > _LEAST_PRESENT)

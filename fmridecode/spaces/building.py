@@ -1,41 +1,76 @@
-"""A study's space, from its runs' headers and the settings."""
+"""A study's voxels, vertices or regions, from its runs' headers and the settings."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
+from fmridecode._runtime.text import require_content
+from fmridecode.config.loading import flag
 from fmridecode.config.settings import CleaningSettings, Settings
+from fmridecode.config.values import is_own
 from fmridecode.errors import InputError
 from fmridecode.records import Axis, Grayordinates, Grid, Regions, Run
-from fmridecode.sources.bids_names import BidsFile
-from fmridecode.sources.images.atlases import single_map
+from fmridecode.sources import own_files
+from fmridecode.sources.images.masks import read_mask
 from fmridecode.sources.listing import Findings
+from fmridecode.sources.registration import check_template
 from fmridecode.spaces import geometry, masking, matching
 from fmridecode.spaces.base import Space, naming
 from fmridecode.spaces.mesh import read_meshes
-from fmridecode.spaces.parcels import parcellated
+from fmridecode.spaces.parcels import chosen_regions
+from fmridecode.spaces.ranking import check_independent
 from fmridecode.spaces.regions import RegionSpace
 from fmridecode.spaces.surface import SurfaceSpace
 
-_MNI_FAMILY = "MNI152"
 _DO_NOT_APPLY = {
     Grid: ("mesh",),
     Grayordinates: ("resolution",),
-    Regions: ("mask", "resolution", "smooth", "mesh", "parcellate"),
+    Regions: ("mask", "resolution", "smooth", "mesh", "parcellate", "rank_by"),
 }
 
 
-def early_space(runs: Sequence[Run], settings: Settings, findings: Findings) -> Space | None:
-    """Check that the runs fit one space, and build it, unless that needs a vote of their voxels."""
-    if settings.within and not share_an_axis(runs):
-        return None
+def check_files(runs: Sequence[Run], settings: Settings, findings: Findings) -> None:
+    """Check that the mask, the parcellation and the ranking map suit these runs."""
+    subjects = dict.fromkeys(run.subject for run in runs)
+    for option in ("mask", "parcellate", "rank_by"):
+        path: Path | None = getattr(settings, option)
+        if path is not None and not is_own(path):
+            own_files.check_shared(path, option, subjects, findings)
+            check_template(path, runs, findings)
+    if settings.rank_by is not None and not is_own(settings.rank_by):
+        check_independent(settings.rank_by, runs)
+    if settings.mask is not None and not is_own(settings.mask):
+        masking.check_mask(settings.mask, findings)
+    elif settings.mask is None:
+        for path in dict.fromkeys(run.mask for run in runs if run.mask):
+            with findings.problems.collect():
+                require_content(path)
+    if settings.mask is not None and any(run.mask for run in runs) and settings.samples == "maps":
+        findings.warn("--mask is used in place of the maps' own masks.")
+    lacking = []
+    for subject in subjects if own_files.own_options(settings) else ():
+        try:
+            own_files.for_subject(settings, subject)
+        except InputError as error:
+            lacking.append(str(error))
+    # A subject who is decoded alone is skipped without their file.
+    for problem in lacking if not settings.within or len(lacking) == len(subjects) else ():
+        findings.problems.add(problem)
+
+
+def check_space(runs: Sequence[Run], settings: Settings, findings: Findings) -> None:
+    """Check that the runs fit one space, as far as headers and the given files can tell."""
+    has_own_grids = settings.within or is_own(settings.parcellate) or is_own(settings.atlas)
+    if (has_own_grids or is_own(settings.mask)) and not share_an_axis(runs):
+        return
     axis = _usual_axis(runs)
     for name in _DO_NOT_APPLY[type(axis)]:
         if getattr(settings, name):
-            raise InputError(f"--{name} does not apply to {runs[0].bold} ({axis}). Drop it.")
+            raise InputError(f"{flag(name)} does not apply to {runs[0].bold} ({axis}). Drop it.")
     for run in runs:
         with findings.problems.collect(), naming(run.bold):
             matching.like(axis, run.series.axis)  # type: ignore[type-var]
@@ -43,14 +78,16 @@ def early_space(runs: Sequence[Run], settings: Settings, findings: Findings) -> 
     if isinstance(axis, Grid):
         geometry.check_grids(runs, findings)
         findings.problems.raise_any()
-        return build_space(runs, settings, findings) if settings.parcellate else None
+    if own_files.own_options(settings) or (isinstance(axis, Grid) and not settings.parcellate):
+        return
     space = build_space(runs, settings, findings)
-    unfit: set[Axis] = {run.series.axis for run in runs} - {axis}
+    if settings.parcellate:
+        chosen_regions(space, settings.parcellate, settings, findings)
+    unfit: set[Axis] = set() if isinstance(axis, Grid) else {r.series.axis for r in runs} - {axis}
     for run in (run for run in runs if run.series.axis in unfit):
         with findings.problems.collect(), naming(run.bold):
             space.sampling(run.series.axis)
             unfit.remove(run.series.axis)
-    return space
 
 
 def share_an_axis(runs: Sequence[Run]) -> bool:
@@ -63,26 +100,13 @@ def share_an_axis(runs: Sequence[Run]) -> bool:
 
 
 def build_space(runs: Sequence[Run], settings: CleaningSettings, findings: Findings) -> Space:
+    """All the places of the mask, whether or not every run has values there."""
     axis = _usual_axis(runs)
     if isinstance(axis, Regions):
         return RegionSpace(axis.names)
-    space: Space = (
-        masking.build_space(runs, settings)
-        if isinstance(axis, Grid)
-        else _surface(axis, runs, settings, findings)
-    )
-    if settings.parcellate is None:
-        return space
-    # Their affines cannot tell that two templates differ, but BIDS names can.
-    ours, theirs = (
-        BidsFile.parse(p).entities.get("space") for p in (runs[0].bold, settings.parcellate)
-    )
-    if ours and theirs and ours.lower() != theirs.lower():
-        both = f"The atlas {settings.parcellate} is in space-{theirs} and the runs in space-{ours}"
-        if not (ours.startswith(_MNI_FAMILY) and theirs.startswith(_MNI_FAMILY)):
-            raise InputError(f"{both}, so its regions are misplaced. Give one in the runs' space.")
-        findings.warn(f"{both}, which differ by a few millimetres.")
-    return parcellated(space, settings.parcellate, findings)
+    if isinstance(axis, Grid):
+        return masking.build_space(runs, settings, findings)
+    return _surface(axis, runs, settings, findings)
 
 
 def _usual_axis(runs: Sequence[Run]) -> Axis:
@@ -108,8 +132,10 @@ def _surface(
     votes = np.zeros(space.n_features, int)
     for path in (masks := masks[: masking.MOST_VOTING_RUNS]):
         with naming(path):
-            image, values = single_map(path)
-            votes += space.nearest(values, image.axis) > 0
+            mask = read_mask(path)
+            votes += space.nearest(mask.inside, mask.image.axis) > 0
+        for note in mask.notes:
+            findings.warn(note, path.name)
     if not (keep := 2 * votes >= len(masks)).any():
         raise InputError(f"The mask {masks[0]} has none of the study's vertices. Give another.")
     return space if keep.all() else space.masked(keep)

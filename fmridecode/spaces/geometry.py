@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from nibabel import orientations
@@ -28,6 +29,14 @@ def canonical(grid: Grid) -> Grid:
 
 def same_grid(a: Grid, b: Grid) -> bool:
     return a.shape == b.shape and np.allclose(a.affine, b.affine, atol=1e-3)
+
+
+@lru_cache(maxsize=16)
+def share_voxels(a: Grid, b: Grid) -> bool:
+    """Whether the grids differ only in their extent, and in the order and direction of axes."""
+    matrix = (np.linalg.inv(a.affine) @ b.affine)[:3]
+    is_whole = np.allclose(matrix, np.rint(matrix), atol=2e-3)
+    return bool(is_whole and np.abs(np.rint(matrix[:, :3])).sum() == 3)
 
 
 def at_resolution(grid: Grid, resolution_mm: float) -> Grid:

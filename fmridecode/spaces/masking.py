@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-from nibabel.affines import apply_affine
 from nibabel.orientations import aff2axcodes
 
 from fmridecode._runtime.progress import log
 from fmridecode.config.settings import CleaningSettings
 from fmridecode.errors import InputError
 from fmridecode.records import Array, Grid, Run
-from fmridecode.sources.images.atlases import single_map
-from fmridecode.sources.images.volumes import read_header, read_volume, volumes
+from fmridecode.sources.images.masks import image_at, read_mask
+from fmridecode.sources.images.series import first_rows
 from fmridecode.sources.listing import Findings
 from fmridecode.spaces import geometry
 from fmridecode.spaces.resampling import nearest_values
@@ -26,7 +26,7 @@ _MOST_OUTSIDE_VOXELS = 1000
 _OUTSIDE_MARGIN_MM = 8.0
 
 
-def build_space(runs: Sequence[Run], settings: CleaningSettings) -> VolumeSpace:
+def build_space(runs: Sequence[Run], settings: CleaningSettings, findings: Findings) -> VolumeSpace:
     """Use the given mask, or else a majority vote of some runs' masks. No label is used."""
     grid = geometry.reference_grid(runs)
     if settings.resolution is not None:
@@ -35,11 +35,12 @@ def build_space(runs: Sequence[Run], settings: CleaningSettings) -> VolumeSpace:
         runs[i] for i in np.unique(np.linspace(0, len(runs) - 1, MOST_VOTING_RUNS).astype(int))
     ]
     if settings.mask is not None:
-        mask, origin = _from_file(settings.mask, grid), "given"
+        mask, origin = _from_file(settings.mask, grid, findings), "given"
         _check_coverage(settings.mask, grid)
     else:
+        supplied = lru_cache(1)(lambda path: _from_file(path, grid, findings))
         votes = sum(
-            (_from_file(run.mask, grid) if run.mask else _computed(run, grid)).astype(np.uint8)
+            (supplied(run.mask) if run.mask else _computed(run, grid)).astype(np.uint8)
             for run in voters
         )
         mask = np.asarray(2 * votes >= len(voters))
@@ -51,41 +52,28 @@ def build_space(runs: Sequence[Run], settings: CleaningSettings) -> VolumeSpace:
         )
     # A mask from the user may be a region, and the rest of the brain is not outside the brain.
     brain = mask if origin == "computed" else mask | _computed(runs[0], grid)
-    voxels = geometry.voxels_of(mask)
-    corner, stop = voxels.min(axis=0), voxels.max(axis=0) + 1
     outside = _far_from(brain, grid, _OUTSIDE_MARGIN_MM + 2 * settings.smooth)
-    if not grid.oriented:  # a map without an affine overlays the images only on their whole grid
-        return VolumeSpace(grid, mask, outside, origin)
-    affine = grid.affine
-    affine[:3, 3] = apply_affine(affine, corner)
-    return VolumeSpace(
-        Grid.of(stop - corner, affine),
-        np.ascontiguousarray(mask[tuple(map(slice, corner, stop))]),
-        outside - corner,
-        origin,
-        "".join(aff2axcodes(read_header(settings.mask).grid.affine)) if settings.mask else "RAS",
-    )
+    axes = "RAS"
+    if settings.mask and grid.oriented:
+        axes = "".join(aff2axcodes(image_at(settings.mask).grid.affine))
+    return VolumeSpace(grid, mask, outside, origin, axes).cropped()
 
 
 def check_mask(path: Path, findings: Findings) -> None:
     """Say what is doubtful about a given mask, before any run is cleaned."""
-    image, volume = single_map(path)
-    for doubt in image.doubts:
+    mask = read_mask(path)
+    for doubt in (*mask.image.doubts, *mask.notes):
         findings.warn(doubt, path.name)
-    labels = np.unique(volume[volume > 0])
-    if len(labels) > 1 and np.allclose(labels, np.round(labels), atol=1e-2):
-        findings.warn(
-            f"The mask has {len(labels)} labels, like an atlas, and they are used as one mask. For "
-            "a decoder per region use `fmridecode rois`; for the regions' means, --parcellate.",
-            path.name,
-        )
 
 
-def _from_file(path: Path, grid: Grid) -> Array:
-    volume, source = read_volume(path)
+def _from_file(path: Path, grid: Grid, findings: Findings) -> Array:
+    given = read_mask(path)
+    source = given.image.grid
+    for note in given.notes:
+        findings.warn(note, path.name)
     if source.oriented != grid.oriented:
         raise InputError(f"The mask {path} {geometry.other_orientation(source)}")
-    mask = nearest_values(np.nan_to_num(volume) > 0, source, grid) != 0
+    mask = nearest_values(given.inside, source, grid) != 0
     if not mask.any():
         raise InputError(
             f"The mask {path} is empty, or lies outside the images. Give one in their space."
@@ -94,8 +82,9 @@ def _from_file(path: Path, grid: Grid) -> Array:
 
 
 def _check_coverage(path: Path, grid: Grid) -> None:
-    volume, source = read_volume(path)
-    voxels = geometry.voxels_of(np.nan_to_num(volume).reshape(source.shape, order="F") > 0)
+    given = read_mask(path)
+    source = given.image.grid
+    voxels = geometry.voxels_of(given.inside.reshape(source.shape, order="F"))
     if (share := geometry.inside(geometry.carried(voxels, source, grid), grid).mean()) < 0.5:
         log.warning(
             "Only %.0f%% of the mask %s lies in the images. Check its space.", 100 * share, path
@@ -104,7 +93,7 @@ def _check_coverage(path: Path, grid: Grid) -> None:
 
 def _computed(run: Run, grid: Grid) -> Array:
     """Voxels that are bright in the first volumes; in maps and demeaned data, those not zero."""
-    first = np.stack([volume.astype(np.float32) for volume in volumes(run.series, 3)])
+    first = first_rows(run.series, 3)
     first[~np.isfinite(first)] = 0
     mean, brain = first.mean(axis=0), np.asarray(first.any(axis=0))
     if brain.any() and run.tr is not None:

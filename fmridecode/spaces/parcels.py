@@ -2,25 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
+from fmridecode.config.settings import CleaningSettings
 from fmridecode.errors import InputError, listed
 from fmridecode.records import Array
 from fmridecode.sources.images.atlases import read_atlas
 from fmridecode.sources.listing import Findings
+from fmridecode.sources.own_files import without_subject
 from fmridecode.spaces.base import Space, naming
+from fmridecode.spaces.ranking import highest
 from fmridecode.spaces.regions import ParcellatedSpace
 
 
-def regions_in(space: Space, atlas: Path, findings: Findings) -> dict[str, Array]:
-    """Each region's features, in the atlas's order. Regions that have none are counted."""
+def regions_in(
+    space: Space, atlas: Path, findings: Findings, subject: str | None = None
+) -> dict[str, Array]:
+    """Each region's features, in the atlas's order. Regions that have none are counted.
+
+    If the atlas is one `subject`'s own, its regions' names lose that subject's.
+    """
     regions: dict[str, Array] = {}
-    for labels in read_atlas(atlas):
+    for labels in read_atlas(atlas, findings):
         with naming(labels.path):
             numbers = space.nearest(labels.values, labels.axis)
-        for number, name in labels.names.items():
+        for number, given in labels.names.items():
+            name = given if subject is None else without_subject(given, subject)
             if name in regions:
                 raise InputError(f"{atlas} has two regions named '{name}'. Remove or rename one.")
             regions[name] = np.flatnonzero(numbers == number)
@@ -33,11 +43,26 @@ def regions_in(space: Space, atlas: Path, findings: Findings) -> dict[str, Array
         findings.warn(
             f"{len(empty)} of the {len(regions)} regions of {atlas.name} have no "
             f"{space.feature_noun} in the study, and are left out: {listed(empty, 5)}. If that is "
-            "unexpected, check that the atlas is in the study's space."
+            "unexpected, check the scans' coverage, and that the atlas is in the study's space."
         )
     return {name: members for name, members in regions.items() if len(members)}
 
 
-def parcellated(space: Space, atlas: Path, findings: Findings) -> ParcellatedSpace:
-    regions = regions_in(space, atlas, findings)
+def chosen_regions(
+    space: Space,
+    atlas: Path,
+    settings: CleaningSettings,
+    findings: Findings,
+    subject: str | None = None,
+) -> dict[str, Array]:
+    """As `regions_in`, each cut to its `--top` features."""
+    regions = regions_in(space, atlas, findings, subject)
+    if settings.top and settings.rank_by:
+        regions = highest(space, regions, settings.top, settings.rank_by, findings)
+    if not regions:
+        raise InputError(f"{settings.rank_by} has no value in any region of {atlas}. Give another.")
+    return regions
+
+
+def parcellated(space: Space, regions: Mapping[str, Array]) -> ParcellatedSpace:
     return ParcellatedSpace(tuple(regions), space, tuple(regions.values()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ class RegionSpace(Space):
     """One feature per region. Regions have no distances between them."""
 
     names: tuple[str, ...] = field(repr=False)
+    # How many columns the files have, if those have no names and some were left out.
+    n_unnamed: int | None = field(default=None, kw_only=True, repr=False)
 
     feature_noun = "region"
     map_suffix = ".regions.tsv"
@@ -43,8 +46,17 @@ class RegionSpace(Space):
 
     def sampling(self, axis: Axis, fwhm_mm: float = 0.0) -> Sampling:
         _refuse_distance(fwhm_mm)
-        columns = matching.region_columns(Regions(self.names), axis)
+        if self.n_unnamed is None:
+            columns = matching.region_columns(Regions(self.names), axis)
+        else:
+            every = matching.region_columns(Regions.numbered(self.n_unnamed), axis)
+            columns = every[[int(name) - 1 for name in self.names]]
         return lambda block: matching.taken(block, columns)
+
+    def masked(self, keep: Array) -> RegionSpace:
+        is_unnamed = Regions(self.names) == Regions.numbered(self.n_features)
+        count = self.n_features if is_unnamed else self.n_unnamed
+        return RegionSpace(tuple(compress(self.names, keep)), n_unnamed=count)
 
     def nearest(self, values: Array, axis: Axis) -> Array:
         raise MismatchError(f"picks voxels or vertices, but the study has {self}. Leave it out.")
@@ -122,6 +134,9 @@ class ParcellatedSpace(RegionSpace):
             return np.hstack([means, values[:, self.dense.n_features :]], dtype=np.float32)
 
         return sample
+
+    def interpolates(self, axis: Axis) -> bool:
+        return self.dense.interpolates(axis)
 
     def __str__(self) -> str:
         return f"{self.n_features:,} regions' means over {self.dense}"

@@ -92,7 +92,7 @@ class SurfaceSpace(Space):
     def strips(
         self, image: Image, fwhm_mm: float, check: Callable[[], None], room: Array
     ) -> Iterator[Array]:
-        as_stored = image.axis == self.axis and not (fwhm_mm or self.axis.gifti)
+        as_stored = image.axis == self.axis and not (fwhm_mm or self.axis.gifti or image.removed)
         whole = super().strips(image, fwhm_mm, check, room)
         for strip in cifti.strips(image) if as_stored else whole:
             check()

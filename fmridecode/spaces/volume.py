@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -49,10 +49,10 @@ class VolumeSpace(Space):
     def n_columns(self) -> int:
         return self.n_features + len(self.outside)
 
-    @cached_property
+    @property
     def points(self) -> Array:
         """The voxel indices of every column."""
-        return np.concatenate([geometry.voxels_of(self.mask), self.outside])
+        return _points(self)
 
     @cached_property
     def digest(self) -> str:
@@ -101,6 +101,23 @@ class VolumeSpace(Space):
             return values
 
         return sample
+
+    def interpolates(self, axis: Axis) -> bool:
+        return isinstance(axis, Grid) and not geometry.share_voxels(axis, self.grid)
+
+    def masked(self, keep: Array) -> VolumeSpace:
+        return replace(self, mask=self.unmask(keep)).cropped()
+
+    def cropped(self) -> VolumeSpace:
+        """A map without an affine overlays the images only on their whole grid, so keeps that."""
+        if not self.grid.oriented:
+            return self
+        voxels, affine = geometry.voxels_of(self.mask), self.grid.affine
+        corner, stop = voxels.min(axis=0), voxels.max(axis=0) + 1
+        affine[:3, 3] = nib.affines.apply_affine(affine, corner)
+        mask = np.ascontiguousarray(self.mask[tuple(map(slice, corner, stop))])
+        grid = Grid.of(stop - corner, affine)
+        return replace(self, grid=grid, mask=mask, outside=self.outside - corner)
 
     def nearest(self, values: Array, axis: Axis) -> Array:
         if (grid := matching.like(self.grid, axis)).oriented != self.grid.oriented:
@@ -206,6 +223,12 @@ class VolumeSpace(Space):
 
     def __str__(self) -> str:
         return f"{self.n_features:,} brain voxels on a grid of {self.grid}"
+
+
+@lru_cache(maxsize=8)
+def _points(space: VolumeSpace) -> Array:
+    """Not kept with the space, since each of a thousand subjects may have their own."""
+    return np.concatenate([geometry.voxels_of(space.mask), space.outside])
 
 
 def knows_sides(space: Space) -> bool:

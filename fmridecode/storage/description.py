@@ -72,6 +72,7 @@ class StoredRun(RunRecord):
     motion: str | None
     # The regressors that cleaning removed, which those of a GLM must lose too.
     confounds: str | None = None
+    columns: dict[str, str] = {}
 
     @classmethod
     def _fields_of(cls, run: Run) -> dict[str, Any]:
@@ -81,6 +82,7 @@ class StoredRun(RunRecord):
             "n_volumes": run.n_volumes,
             "events": [_row(event) for event in run.events],
             "other_events": [_row(event) for event in run.other_events],
+            "columns": run.columns,
             "censored": sorted(run.confounds.censored),
             "motion": None if motion is None else to_base64(motion, "<f4"),
             "confounds": None if values is None else to_base64(values, "<f8"),
@@ -96,6 +98,7 @@ class StoredRun(RunRecord):
             timing=Timing(1.0 if self.tr is None else self.tr, self.n_volumes, self.start_s),
             events=tuple(Event(*row) for row in self.events),
             other_events=tuple(Event(*row) for row in self.other_events),
+            columns=self.columns,
             confounds=Confounds(
                 None, self.confound_columns, values, frozenset(self.censored), motion
             ),

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +30,8 @@ class Entry:
     n_constant: int
     # The sum of all the voxels' bits, which tells an edit that `content`'s sample would miss.
     bit_sum: int = 0
+    # The volumes that turned out to hold no data, and were censored like those known before.
+    unusable: list[int] = field(default_factory=list)
 
 
 class RunFile(NamedTuple):

@@ -16,13 +16,15 @@ from fmridecode.config.settings import CleaningSettings
 from fmridecode.errors import InputError
 from fmridecode.records import Array, Grid, Image, Run
 from fmridecode.samples.cleaning import check_freedom, clean, nuisance_basis, stored_dtype
+from fmridecode.samples.unusable import unusable_volumes
+from fmridecode.sources.confounds.censoring import censored
 from fmridecode.sources.images.volumes import read_header
 from fmridecode.spaces.base import Space
 from fmridecode.storage.cache import is_made_here, key_of
 from fmridecode.storage.entries import Entry
 
 # Part of every key. Raise it when the same inputs would be stored differently.
-_RECIPE = 2
+_RECIPE = 3
 _END_BYTES = 4096
 
 
@@ -54,7 +56,8 @@ def run_key(run: Run, space: Space, settings: CleaningSettings) -> str:
             space.digest + (space.distances_digest if settings.smooth else ""),
             image_identity(image),
             (image.first_volume, image.n_volumes, sorted(confounds.censored)),
-            (settings.detrend, settings.standardize, settings.smooth),
+            (settings.detrend, settings.standardize, settings.smooth, settings.non_steady),
+            sorted(image.removed),
             settings.high_pass and (settings.high_pass, run.tr),
         )
     regressors = b"" if confounds.values is None else confounds.values.tobytes()
@@ -67,6 +70,7 @@ def cleaned(
     """The run's entry and its rows, which the thread's next run overwrites."""
     nuisance, dtype = nuisance_basis(run, settings), stored_dtype(settings.standardize)
     check_freedom(run, nuisance)
+    unusable: list[int] = []
     room = work.room(run.n_volumes, space.n_columns)
     # Strips leave the room free. A run that fills it is cleaned where it lies, row by row.
     values = room.ravel().view(dtype)[: room.size].reshape(room.shape)
@@ -76,13 +80,16 @@ def cleaned(
         if raw is room:
             values = room.view(dtype)[:, : room.shape[1]]
         n_brain, out = space.n_features - start, values[:, start : start + raw.shape[1]]
+        if not start and (unusable := unusable_volumes(raw[:, :n_brain], run, settings.non_steady)):
+            nuisance = nuisance_basis(run := censored(run, unusable), settings)
+            check_freedom(run, nuisance)
         marks.append(raw[:, -start % step : n_brain : step].copy())
         bit_sum += int(raw.view(np.uint32).sum(dtype=np.uint64))
         n_zeroed += clean(raw, run, settings, nuisance, n_brain, out)
         start += raw.shape[1]
     work.check()
     content = hashlib.sha256(np.hstack(marks).tobytes()).hexdigest()
-    return Entry(content, int(n_zeroed[0]), int(n_zeroed[1]), bit_sum), values
+    return Entry(content, int(n_zeroed[0]), int(n_zeroed[1]), bit_sum, unusable), values
 
 
 @contextmanager

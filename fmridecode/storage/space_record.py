@@ -93,13 +93,14 @@ class SurfaceRecord(BaseModel):
 class RegionRecord(BaseModel):
     kind: Literal["regions"] = "regions"
     names: tuple[str, ...]
+    n_unnamed: int | None = None
 
     @classmethod
     def of(cls, space: RegionSpace) -> RegionRecord:
-        return cls(names=space.names)
+        return cls(names=space.names, n_unnamed=space.n_unnamed)
 
     def space(self) -> RegionSpace:
-        return RegionSpace(self.names)
+        return RegionSpace(self.names, n_unnamed=self.n_unnamed)
 
 
 class ParcellatedRecord(BaseModel):

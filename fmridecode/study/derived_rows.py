@@ -16,6 +16,7 @@ from fmridecode.records import Array
 from fmridecode.samples.betas import BetaRule
 from fmridecode.samples.cleaning import as_float
 from fmridecode.samples.plan import rule_of
+from fmridecode.samples.unusable import unusable_error
 from fmridecode.spaces.base import Space
 from fmridecode.storage.cache import key_of
 from fmridecode.storage.entries import Entry
@@ -91,12 +92,16 @@ class Betas(Derived):
         run = self.runs[index]
         events = [(event, dict(event.columns)) for event in run.other_events], run.events
         model = self.settings.samples, self._rule.uses_labels, self._rule.merge_gap_s
-        return self.base.key(index), model, run.timing, events
+        heights = self._rule.heights(run.events + run.other_events).tolist()
+        return self.base.key(index), model, run.timing, events, heights
 
     def _compute(self, index: int) -> Array:
         rows = stored_rows(self.base, index)
         betas, done = np.empty((self.n_rows(index), rows.shape[1]), np.float32), 0
-        for exact in self._rule.weights(self.runs[index]):
+        run = self.base.as_cleaned(index)
+        if len(self._rule.design(run).betas) < len(betas):
+            raise unusable_error(run, self.base.unusable(index))
+        for exact in self._rule.weights(run):
             weights, out = exact.astype(np.float32), betas[done : done + len(exact)]
             for start in range(0, rows.shape[1], _COLUMNS_AT_ONCE):
                 part = as_float(rows[:, start : start + _COLUMNS_AT_ONCE])

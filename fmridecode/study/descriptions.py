@@ -18,6 +18,7 @@ from fmridecode.config.settings import (
     names_of,
 )
 from fmridecode.records import Run
+from fmridecode.sources.confounds.censoring import censored
 from fmridecode.sources.listing import Findings
 from fmridecode.storage.description import Description, StoredRun
 from fmridecode.storage.voxels import Voxels
@@ -66,14 +67,16 @@ class Described(VoxelSource):
 def describe(study: Study, runs: Sequence[Run], *groups: type[Group]) -> Description:
     """Describe the runs and the settings, less the paths, which mean nothing elsewhere."""
     voxel_source = study.voxel_source
-    contents = voxel_source.contents([voxel_source.index[run.name] for run in runs])
+    indices = [voxel_source.index[run.name] for run in runs]
+    contents = voxel_source.contents(indices)
+    runs = [censored(run, voxel_source.unusable(i)) for run, i in zip(runs, indices, strict=True)]
     # A delay that nobody stated is still to be checked by whoever trains on the runs.
-    left_out = PATHS | ({"hrf_delay"} - study.settings.model_fields_set)
+    left_out = PATHS | {"top"} | ({"hrf_delay"} - study.settings.model_fields_set)
     return Description(
         simulated=study.simulated,
         settings={k: v for k, v in study.settings.values(*groups).items() if k not in left_out},
         dropped=voxel_source.findings.dropped,
-        warnings=voxel_source.findings.warnings,
+        warnings=voxel_source.findings.warnings + voxel_source.warnings,
         runs=list(map(StoredRun.of, runs, contents)),
         space=study.space,
     )
@@ -84,7 +87,7 @@ def adopted(ours: Settings, there: Description, where: object, fixed: Collection
     shared = names_of(*SERVED)
     theirs = {name: value for name, value in there.settings.items() if name in shared - PATHS}
     validated(theirs, where)
-    unusable = (shared & PATHS & ours.model_fields_set) - {"data"}
+    unusable = (shared & (PATHS | {"top"}) & ours.model_fields_set) - {"data"}
     return inherit(
         ours,
         theirs | Settings().model_dump(include=unusable),

@@ -24,7 +24,6 @@ from fmridecode.samples.plan import make_plan, rule_of
 from fmridecode.sources.events.labels import choose_classes
 from fmridecode.sources.events.reading import labelled_rows
 from fmridecode.sources.listing import Findings
-from fmridecode.sources.registration import require_registered
 from fmridecode.sources.selection import SELECTORS, select
 from fmridecode.sources.tables import Table, column_key
 from fmridecode.storage.description import Description, StoreDescription
@@ -47,7 +46,7 @@ _NARROWING = {*SELECTORS, "labels", "conditions", "where", "rename", *_RELABELLI
 def export(study: Study, folder: Path, shard_bytes: int, overwrite: bool = False) -> int:
     """Write the study's cleaned runs as a store, and return the number of shards."""
     require_free(folder, STORE_FILE, overwrite)
-    require_registered(study.runs)  # an export has one grid, which would hide that they are not
+    study.require_registered()  # an export has one grid, which would hide that they are not
     description = describe(study, study.runs, *BAKED, WindowSettings)
     row_bytes = study.space.n_columns * stored_dtype(study.settings.standardize).itemsize
     sizes = np.array([run.n_volumes * row_bytes for run in study.runs])

@@ -16,7 +16,6 @@ from fmridecode.records import Run
 from fmridecode.sources.images.volumes import SIMULATED_MARK
 from fmridecode.sources.layouts.map_table import BETAS_FILE, MAPS_FILE, RESERVED
 from fmridecode.sources.listing import plain_label
-from fmridecode.sources.registration import require_registered
 from fmridecode.sources.tables import column_key
 from fmridecode.study.study import Study
 
@@ -24,7 +23,7 @@ from fmridecode.study.study import Study
 def export_betas(study: Study, folder: Path, overwrite: bool = False) -> Path:
     """Returns the table of maps."""
     require_free(folder, BETAS_FILE, overwrite)
-    require_registered(study.runs)  # an export has one grid, which would hide that they are not
+    study.require_registered()  # an export has one grid, which would hide that they are not
     study.prepare()
     labels, rows = _run_labels(study.runs), []
     description = SIMULATED_MARK.decode() if study.simulated else f"{study.settings.samples} beta"

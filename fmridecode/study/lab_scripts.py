@@ -23,11 +23,12 @@ from fmridecode.sources.events.volume_labels import stretches_as_events
 from fmridecode.sources.images.duplicates import refuse_copies, refuse_versions
 from fmridecode.sources.images.series import read_series
 from fmridecode.sources.layouts.single_image import subject_in
-from fmridecode.sources.listing import Findings, plain_label
+from fmridecode.sources.listing import Findings, subject_key
 from fmridecode.sources.registration import require_registered
 from fmridecode.spaces.geometry import check_grids
 from fmridecode.spaces.volume import VolumeSpace
 from fmridecode.study.from_lists import one_per_run
+from fmridecode.study.screening import screened
 from fmridecode.study.study import Study
 from fmridecode.study.voxel_source import Images
 
@@ -230,7 +231,7 @@ def _run(
     table = None if confounds is None else Path(confounds)
     return Run(
         name=str(path),
-        subject=plain_label(subject_in(path) or str(path)),
+        subject=subject_key(subject_in(path) or str(path)),
         timing=timing,
         events=tuple(stretches_as_events(labels, timing)),
         image=image,
@@ -242,7 +243,7 @@ def _batches(study: Study, data_type: str, buffer_size: int) -> Feed:
     from fmridecode.flow.feed import Feed
 
     _check_type(data_type)
-    if not study.windows:
+    if not (study := screened(study) if study.windows else study).windows:
         raise InputError(f"The runs for '{data_type}' have no windows. Check their labels.")
     settings, training = study.settings, data_type == "train"
     flow = study.flow(settings.batch_size, training, settings.seed)

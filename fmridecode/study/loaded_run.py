@@ -65,6 +65,7 @@ class LoadedRun(Run):
         session: The session, if known.
         run_label: The run's number, or its direction such as `LR`, if known.
         meshes: The subject's midthickness surfaces, where the folder has them.
+        columns: Its further cells of a manifest and of `participants.tsv`, as text.
     """
 
     voxel_source: VoxelSource = field(kw_only=True)

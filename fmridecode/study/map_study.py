@@ -1,4 +1,4 @@
-"""Opening a table of maps as a study."""
+"""A study of maps, from a table or from first levels."""
 
 from __future__ import annotations
 
@@ -13,28 +13,26 @@ from typing import Any
 import numpy as np
 
 from fmridecode._runtime.text import read_json
-from fmridecode.config.loading import validated
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, MixedSpacesError
 from fmridecode.records import Array, Image, Run
 from fmridecode.samples.plan import make_plan, rule_of
 from fmridecode.sources.images import series
-from fmridecode.sources.layouts import run_list
 from fmridecode.sources.layouts.map_table import (
     BETAS_FILE,
-    MAPS_FILE,
-    is_map_table,
-    read_maps,
     same_map,
 )
 from fmridecode.sources.listing import Findings
 from fmridecode.spaces.base import Space
-from fmridecode.spaces.building import early_space
+from fmridecode.spaces.building import check_space
 from fmridecode.storage.cache import key_of
 from fmridecode.storage.entries import Entry, read_rows
 from fmridecode.storage.preparer import Workspace, image_identity, unchanged
 from fmridecode.study.study import Study
 from fmridecode.study.voxel_source import Images
+
+# Part of every key. Raise it when the same maps would be stored differently.
+_RECIPE = 2
 
 
 class Maps(Images):
@@ -48,22 +46,23 @@ class Maps(Images):
         self.digests: dict[int, list[str]] = {}
         self._uses = Counter(image.files for run in self.runs for image in run.images)
         # A file of many maps stays in memory until the last run that needs it is in the cache.
-        self._whole: dict[tuple[Path, ...], Array] = {}
+        self._whole: dict[tuple[Path, ...], tuple[Space, Array]] = {}
         self._unread, self._reading = self._uses.copy(), threading.Lock()
 
     def contents(self, indices: Sequence[int]) -> list[str]:
         super().contents(indices)
         return ["+".join(self.digests[index]) for index in indices]
 
-    def _row(self, image: Image) -> Array:
+    def _row(self, image: Image, space: Space) -> Array:
         """A file of many maps is read once, since gzip cannot go straight to one of them."""
         if self._uses[image.files] == 1:
-            return self.space.read(image, self.settings.smooth)[0]
+            return space.read(image, self.settings.smooth)[0]
         with self._reading:
-            if image.files not in self._whole:
-                whole = series.describe(image.files)[0]
-                self._whole[image.files] = self.space.read(whole, self.settings.smooth)
-            return self._whole[image.files][image.first_volume]
+            if self._whole.get(image.files, (None,))[0] is not space:
+                count = series.describe(image.files)[0].n_volumes
+                whole = replace(image, first_volume=0, n_volumes=count)
+                self._whole[image.files] = space, space.read(whole, self.settings.smooth)
+            return self._whole[image.files][1][image.first_volume]
 
     def _ensure(self, index: int, work: Workspace | None = None) -> Entry:
         try:
@@ -77,7 +76,8 @@ class Maps(Images):
 
     def _build(self, index: int, work: Workspace) -> tuple[Entry, Array]:
         with unchanged(run := self.runs[index]):
-            values = np.array([self._row(image) for image in run.images], self.dtype)
+            space = self.spaces.of(run.subject)
+            values = np.array([self._row(image, space) for image in run.images], self.dtype)
         missing = ~np.isfinite(values)
         values[missing] = 0
         for image, row in zip(run.images, values[:, : self.space.n_features], strict=True):
@@ -92,8 +92,9 @@ class Maps(Images):
     def _entry_name(self, index: int) -> str:
         with unchanged(run := self.runs[index]):
             maps = [(image_identity(image), image.first_volume) for image in run.images]
-        space = self.space.digest, self.settings.smooth and self.space.distances_digest
-        return key_of(("maps", space, self.settings.smooth, maps))
+        own = self.spaces.of(run.subject)
+        space = own.digest, self.settings.smooth and own.distances_digest
+        return key_of(("maps", _RECIPE, space, self.settings.smooth, maps))
 
     def _report(self, fresh: Mapping[int, Entry]) -> None:
         for index in fresh:
@@ -106,42 +107,25 @@ class Maps(Images):
         self._warn("Values that are NaN or infinite", fresh, lambda entry: entry.n_not_finite)
 
 
-def with_kind(settings: Settings) -> Settings:
-    """A table of maps says itself what its samples are."""
-    data = settings.data
-    if data is not None and (data / BETAS_FILE).exists():
-        settings = settings.replace(data=(data := data / MAPS_FILE))
-    if data is None or data.name.endswith(run_list.ENDING) or not is_map_table(data):
-        return settings
-    if settings.samples != "maps" and "samples" in settings.model_fields_set:
-        raise InputError(
-            f"{data} is a table of maps, and --samples {settings.samples} needs time series. "
-            "Drop the option; or, for a model that was trained with it, give runs."
-        )
-    return validated(settings.given() | {"samples": "maps"})
-
-
-def map_study(settings: Settings, space: Space | None, partial: bool, findings: Findings) -> Study:
-    if settings.data is None or not is_map_table(settings.data):
-        raise InputError(
-            f"The samples are to be maps, and {settings.data or 'the simulated study'} is no table "
-            "of maps. Give --data a table with the columns map, subject and condition."
-        )
-    runs = read_maps(settings.data, settings, findings, partial)
-    space = space or space_of_maps(runs, settings, findings)
+def map_study(
+    runs: list[Run], settings: Settings, space: Space | None, findings: Findings
+) -> Study:
+    assert settings.data is not None
+    if space is None:
+        check_space_of_maps(runs, settings, findings)
     findings.problems.raise_any()
-    about = settings.data.with_name(BETAS_FILE)
+    about = (settings.data if settings.data.is_dir() else settings.data.parent) / BETAS_FILE
     uses_labels = not (about.exists() and read_json(about).get("samples") == "lsa")
     plan = make_plan(runs, replace(rule_of(settings), uses_labels=uses_labels), findings)
     return Study(Maps(plan.runs, settings, findings, space), plan)
 
 
-def space_of_maps(runs: Sequence[Run], settings: Settings, findings: Findings) -> Space | None:
+def check_space_of_maps(runs: Sequence[Run], settings: Settings, findings: Findings) -> None:
     """Every file is checked as a run would be."""
     files = {(run.subject, image.files): (run, image) for run in runs for image in run.images}
     each = [replace(run, name=image.files[0].name, image=image) for run, image in files.values()]
     try:
-        space = early_space(each, settings, findings)
+        check_space(each, settings, findings)
         findings.problems.raise_any()
     except InputError as error:
         axes = defaultdict(set)
@@ -154,7 +138,6 @@ def space_of_maps(runs: Sequence[Run], settings: Settings, findings: Findings) -
             f"{error}\nEach subject's own maps agree. To decode each alone, add --within subject, "
             "or choose one with --subjects."
         ) from None
-    return space
 
 
 def _name(image: Image) -> str:

@@ -1,4 +1,4 @@
-"""Opening a study from a folder, a manifest, a store, servers or the simulator."""
+"""Opening a study from a folder, first levels, a manifest, a store, servers or the simulator."""
 
 from __future__ import annotations
 
@@ -18,19 +18,20 @@ from fmridecode.config.settings import (
     WindowSettings,
     names_of,
 )
+from fmridecode.config.values import is_own
 from fmridecode.errors import InputError
 from fmridecode.samples.class_checks import erased_by_cleaning, weakened_by_detrending
 from fmridecode.samples.cleaning import check_freedom, nuisance_basis
 from fmridecode.samples.plan import make_plan, rule_of
 from fmridecode.simulation.design import SimulatedStudy
-from fmridecode.sources.layouts.runs import find_runs
+from fmridecode.sources.images.masks import image_at
+from fmridecode.sources.layouts.registry import layout_of
 from fmridecode.sources.listing import Findings
 from fmridecode.spaces.base import Space
-from fmridecode.spaces.building import early_space
-from fmridecode.spaces.masking import check_mask
+from fmridecode.spaces.building import check_files, check_space
 from fmridecode.storage.cache import Cache
 from fmridecode.study.export import STORE_FILE, open_store
-from fmridecode.study.map_study import map_study, with_kind
+from fmridecode.study.map_study import map_study
 from fmridecode.study.remote import open_remote
 from fmridecode.study.study import Study
 from fmridecode.study.voxel_source import Images
@@ -45,8 +46,8 @@ def open_study(data: PathLike | Sequence[str] | None = None, **options: Any) -> 
     """Open a study. Only headers and text files are read, and runs are cleaned on first use.
 
     Args:
-        data: An HCP or BIDS folder, a manifest, a table of maps, a store, or one or more servers
-            (`tcp://HOST:PORT`). With `None`, a simulated study.
+        data: An HCP or BIDS folder; first levels of SPM, FEAT or AFNI; a manifest, a table of maps
+            or a store; or one or more servers (`tcp://HOST:PORT`). With `None`, a simulated study.
         **options: The settings below. Those of `train` are taken too, and kept for it.
 
     Returns:
@@ -116,15 +117,23 @@ def study_of(settings: Settings, space: Space | None = None, partial: bool = Fal
     if settings.data is not None and (settings.data / STORE_FILE).exists():
         return _on(open_store(settings, settings.data, partial), space)
     settings, findings = with_kind(settings), Findings()
-    with findings.problems.collect():
-        if settings.mask is not None and space is None:
-            check_mask(settings.mask, findings)
-    if settings.samples == "maps":
-        return map_study(settings, space, partial, findings)
-    data = settings.data or _default_simulation(settings)
-    runs, settings = find_runs(data, settings, findings, partial)
+    layout, data = layout_of(settings, settings.data or _default_simulation(settings))
+    if settings.samples == "maps" and not layout.has_maps:
+        raise InputError(
+            f"The samples are to be maps, and {settings.data or 'the simulated study'} is no table "
+            "of maps. Give --data first levels, or a table with the columns map, subject and "
+            "condition."
+        )
+    if settings.mask is not None and space is None and not is_own(settings.mask):
+        with findings.problems.collect():  # so that its fault is reported with those of the runs
+            image_at(settings.mask)
+    runs, settings = layout.read(data, settings, findings, partial)
     if space is None:
-        space = early_space(runs, settings, findings)
+        check_files(runs, settings, findings)
+    if layout.has_maps:
+        return map_study(runs, settings, space, findings)
+    if space is None:
+        check_space(runs, settings, findings)
     findings.problems.raise_any()
     for run in runs:
         if run.n_volumes - len(run.confounds.censored) <= len(run.confounds.columns) + 2:
@@ -137,6 +146,22 @@ def study_of(settings: Settings, space: Space | None = None, partial: bool = Fal
             findings.warn(warning)
     plan = make_plan(runs, rule_of(settings), findings)
     return Study(Images(plan.runs, settings, findings, space), plan)
+
+
+def with_kind(settings: Settings) -> Settings:
+    """First levels and tables of maps say themselves what their samples are."""
+    if settings.data is None or (settings.data / STORE_FILE).exists():
+        return settings
+    layout, data = layout_of(settings, settings.data)
+    settings = settings.replace(data=data)
+    if not layout.has_maps:
+        return settings
+    if settings.samples != "maps" and "samples" in settings.model_fields_set:
+        raise InputError(
+            f"{data} is {layout.noun}, and --samples {settings.samples} needs time series. "
+            "Drop the option; or, for a model that was trained with it, give runs."
+        )
+    return validated(settings.given() | {"samples": "maps"})
 
 
 def _on(study: Study, space: Space | None) -> Study:

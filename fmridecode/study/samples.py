@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, wraps
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -30,6 +30,7 @@ from fmridecode.samples.base import (
     stacked,
 )
 from fmridecode.samples.cleaning import as_float
+from fmridecode.samples.unusable import unusable_error
 from fmridecode.spaces.base import Space
 from fmridecode.spaces.regions import flat_space
 from fmridecode.storage.voxels import Voxels
@@ -64,7 +65,7 @@ def window_table(
             (run.name, run.subject, run.group, run.session, run.task, window.event,
              window.condition, window.first_volume, window.n_volumes, *run.times_of(event))
         )  # fmt: skip
-        others.append(dict(event.columns))
+        others.append(dict(event.columns or run.columns))  # rest is of no event
     table = pd.DataFrame(rows, columns=_OWN_COLUMNS)
     for name, cells in pd.DataFrame(others).items():
         with suppress(ValueError):
@@ -145,7 +146,7 @@ class StoredSamples(Samples):
     def _read(self, convert: Callable[[Array], Array]) -> Iterator[Array]:
         source, spans, width = self.voxel_source, self._spans, self.space.n_features
         step = max(1, VALUES_AT_ONCE // (width * self.block))
-        source.contents(self._run_indices)
+        self._prepare()
         with closing(source.connect()) as voxels:
 
             def read(start: int) -> Array:
@@ -153,6 +154,11 @@ class StoredSamples(Samples):
                 return convert(stored.reshape(-1, width, self.block))
 
             yield from ordered_map(read, range(0, len(spans), step), self._threads)
+
+    def _prepare(self) -> None:
+        """Clean the runs, and refuse a window on a volume that turns out to hold no data."""
+        self.voxel_source.contents(self._run_indices)
+        _check_usable(self.voxel_source, self.windows)
 
     @property
     def _spans(self) -> Array:
@@ -176,10 +182,10 @@ class StoredSamples(Samples):
         if options.loader is not None:
             self.through(options.loader)  # refuses maps and betas
             runs = {run.name: LoadedRun.of(run, source) for run in self.runs}
-            return CustomReader(self.windows, runs, options.loader, options)
+            return CustomReader(self.windows, runs, _checked(options.loader), options)
 
         def connect() -> Voxels:
-            source.contents(self._run_indices)
+            self._prepare()
             # Reading what the system holds in memory costs less than passing it on would.
             apart = not source.fits_in_memory if options.prefetch is None else options.prefetch > 0
             return source.connect((options.threads or self._threads) if apart else 0)
@@ -191,6 +197,25 @@ class StoredSamples(Samples):
         holds = options.hold and is_small and not (slices or options.augment.shift_voxels)
         kind = HeldReader if holds else BlockReader
         return kind(self.windows, source.index, self.space, self.block, connect, options)
+
+
+def _check_usable(source: VoxelSource, windows: Sequence[Window]) -> None:
+    for window in windows:
+        own = source.unusable(index := source.index[window.run])
+        if own and any(0 <= volume - window.first_volume < window.n_volumes for volume in own):
+            raise unusable_error(source.runs[index], own)
+
+
+def _checked(loader: Callable[..., Any]) -> Callable[..., Any]:
+    """A run is cleaned only if the loader asks for it, so its windows are checked afterwards."""
+
+    @wraps(loader)
+    def load(run: LoadedRun, windows: Sequence[Window]) -> Any:
+        samples = loader(run, windows)
+        _check_usable(run.voxel_source, windows)
+        return samples
+
+    return load
 
 
 @dataclass(eq=False)

@@ -15,15 +15,17 @@ import numpy as np
 from fmridecode._runtime.progress import log
 from fmridecode.config.loading import validated
 from fmridecode.config.settings import Augment, CacheSettings, Settings, SplitSettings
+from fmridecode.config.values import is_own
 from fmridecode.errors import InputError, counted, listed
 from fmridecode.flow.options import FlowArguments, FlowOptions
 from fmridecode.records import Array, Run, Window
 from fmridecode.samples.plan import Plan, make_plan, rule_of
 from fmridecode.samples.windows import Rule
 from fmridecode.sources.families import is_hcp
-from fmridecode.sources.listing import plain_label
+from fmridecode.sources.listing import plain_label, subject_key
 from fmridecode.sources.registration import require_registered
 from fmridecode.spaces.base import Space
+from fmridecode.spaces.regions import RegionSpace
 from fmridecode.spaces.volume import as_volume
 from fmridecode.study.loaded_run import LoadedRun, Order, feature_order
 from fmridecode.study.summary import study_html
@@ -363,12 +365,12 @@ class Study:
     @property
     def private_files(self) -> list[Path]:
         """The files of personal data, than which nothing made from the study is more readable."""
-        families = self.voxel_source.findings.family_tables
-        return families if self.simulated else self.voxel_source.files + families
+        tables = self.voxel_source.findings.personal_tables
+        return tables if self.simulated else self.voxel_source.files + tables
 
     def relatives(self, subject: str) -> set[str]:
         """The plain names of a subject and of their family, even of those who were not chosen."""
-        return self._family_members.get(plain_label(subject), {plain_label(subject)})
+        return self._family_members.get(subject_key(subject), {subject_key(subject)})
 
     def contents(self) -> dict[str, str]:
         """The digests of `prepare`, by the runs' names."""
@@ -387,7 +389,7 @@ class Study:
         """
         from fmridecode.inference.folds import make_split
 
-        require_registered(self.runs)
+        self.require_registered()
         table, design = self.samples.table, self.exchangeability(settings)
         if design.cuts_runs and self.settings.hrf_delay == "auto":
             raise InputError(
@@ -408,6 +410,12 @@ class Study:
         if column := self.settings.target:
             split.notes.extend(_unvarying_subjects(table["subject"], self.samples.y[:, 0], column))
         return split
+
+    def require_registered(self) -> None:
+        """Unless the features are each subject's own regions, which need no common space."""
+        is_of_regions = self.runs[0].image is None and type(self.space) is RegionSpace
+        if not (is_own(self.settings.parcellate) or is_of_regions):
+            require_registered(self.runs)
 
     def exchangeability(self, settings: SplitSettings) -> Exchangeability:
         from fmridecode.inference.exchangeability import Exchangeability
@@ -488,7 +496,7 @@ class Study:
     @cached_property
     def _family_members(self) -> dict[str, set[str]]:
         runs = (run for run in self.voxel_source.runs if run.group)
-        families = {plain_label(run.subject): plain_label(str(run.group)) for run in runs}
+        families = {subject_key(run.subject): plain_label(str(run.group)) for run in runs}
         families |= self.voxel_source.findings.families
         members = defaultdict(set)
         for subject, family in families.items():

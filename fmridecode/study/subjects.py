@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,10 +15,13 @@ from fmridecode.inference.exchangeability import Exchangeability, numbered
 from fmridecode.inference.folds import Split
 from fmridecode.records import Array, Run
 from fmridecode.samples.plan import make_plan
-from fmridecode.spaces.building import early_space
-from fmridecode.study.map_study import Maps, space_of_maps
+from fmridecode.sources.own_files import for_subject, own_options
+from fmridecode.spaces.building import check_files, check_space
+from fmridecode.study.map_study import Maps, check_space_of_maps
 from fmridecode.study.study import Study
 from fmridecode.study.voxel_source import Images
+
+Check = Callable[[Study], object]
 
 
 @dataclass(frozen=True)
@@ -73,8 +77,11 @@ def folding_of(settings: Settings) -> SplitSettings:
     return cross_validated(settings).group(SplitSettings, validation_share=0)
 
 
-def each_subject(whole: Study, own_spaces: bool) -> Subjects:
-    """Divide a study that has been read once. With `own_spaces`, each gets a mask and a grid."""
+def each_subject(whole: Study, own_spaces: bool, check: Check = lambda _: None) -> Subjects:
+    """Divide a study that has been read once. With `own_spaces`, each gets a mask and a grid.
+
+    A subject whose study `check` refuses is skipped.
+    """
     settings = whole.restated()
     if settings.split == "auto":
         settings = settings.replace(split=whole.exchangeability(settings).unit_within_subjects())
@@ -92,11 +99,12 @@ def each_subject(whole: Study, own_spaces: bool) -> Subjects:
                 whole, runs, settings.replace(subjects=[name], runs=own_runs), own_spaces
             )
             _check_labels(study, whole)
-            subjects.splits[name] = study.make_split(folding)
+            split = study.make_split(folding)
+            check(study)
         except InputError as error:
             subjects.skipped[name] = str(error)
         else:
-            subjects.studies[name] = study
+            subjects.studies[name], subjects.splits[name] = study, split
     if not subjects.studies:
         name, reason = next(iter(subjects.skipped.items()))
         raise InputError(f"No subject can be decoded alone. For subject {name}: {reason}")
@@ -107,11 +115,15 @@ def _alone(whole: Study, runs: list[Run], settings: Settings, own_space: bool) -
     source = whole.voxel_source
     findings = source.findings.of_subject(runs[0].subject)
     if own_space and isinstance(source, Images):
-        space = (space_of_maps if isinstance(source, Maps) else early_space)(
-            runs, settings, findings
-        )
+        has_own_files = own_options(settings)
+        settings = for_subject(settings, runs[0].subject)
+        if has_own_files:
+            check_files(runs, settings, findings)
+        (check_space_of_maps if isinstance(source, Maps) else check_space)(runs, settings, findings)
         findings.problems.raise_any()
-        source = type(source)(runs, settings, findings, space)
+        source = type(source)(runs, settings, findings)
+        if has_own_files:
+            source.space  # noqa: B018  # an empty mask costs only its subject
     return Study(source, make_plan(runs, whole.plan.rule, findings), settings=settings)
 
 

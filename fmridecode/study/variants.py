@@ -21,7 +21,7 @@ def variant_of(study: Study, values: Mapping[str, Any]) -> Study:
                 "[tune] needs the images. Give the original data."
             )
         settings = study.settings.replace(smooth=smooth)
-        study = Study(type(source)(study.runs, settings, source.findings, study.space), study.plan)
+        study = Study(source.of_runs(study.runs, settings), study.plan)
     delay_s, block = values.get("hrf_delay", rule.delay_s), values.get("block", rule.block)
     if (delay_s, block) == (rule.delay_s, rule.block):
         return study

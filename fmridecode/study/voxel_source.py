@@ -7,7 +7,7 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
@@ -23,16 +23,17 @@ from fmridecode.errors import InputError, listed
 from fmridecode.flow.prefetch import Prefetcher
 from fmridecode.records import Array, Run
 from fmridecode.samples.cleaning import stored_dtype
+from fmridecode.sources.confounds.censoring import censored
 from fmridecode.sources.images.duplicates import copies_error, versions_error
 from fmridecode.sources.listing import Findings
 from fmridecode.spaces.base import Space
-from fmridecode.spaces.building import build_space
 from fmridecode.storage.cache import Cache
 from fmridecode.storage.entries import Entry, RunFile, seal_of
 from fmridecode.storage.preparer import Workspace, changed_error, cleaned, run_key, unchanged
 from fmridecode.storage.same_scan import same_scans
 from fmridecode.storage.voxel_files import VoxelFiles
 from fmridecode.storage.voxels import MissingRunError, Repairing, Voxels
+from fmridecode.study.study_spaces import StudySpaces
 
 
 class VoxelSource(ABC):
@@ -69,6 +70,19 @@ class VoxelSource(ABC):
 
     def n_rows(self, index: int) -> int:
         return self.runs[index].n_volumes
+
+    def unusable(self, index: int) -> list[int]:
+        """The rows that only cleaning showed to hold no data. Before it, none is known."""
+        return []
+
+    def as_cleaned(self, index: int) -> Run:
+        """The run with those volumes censored too."""
+        return censored(self.runs[index], self.unusable(index))
+
+    @property
+    def warnings(self) -> list[str]:
+        """What reading the voxels has shown so far. Each was logged when it was found."""
+        return []
 
     @cached_property
     def fits_in_memory(self) -> bool:
@@ -154,7 +168,7 @@ class Images(Cached):
         runs: Sequence[Run],
         settings: Settings,
         findings: Findings,
-        space: Space | None = None,
+        space: Space | StudySpaces | None = None,
     ) -> None:
         super().__init__(runs, settings, findings, any(run.series.simulated for run in runs))
         self.files = [file for run in runs for file in run.files]
@@ -162,21 +176,41 @@ class Images(Cached):
         # Of the runs that are in the cache, and have passed the checks for copies.
         self.entries: dict[int, Entry] = {}
         self._marked: dict[Hashable, set[Any]] = defaultdict(set)
-        self._space, self._lock = space, threading.RLock()
+        self.spaces = (
+            space if isinstance(space, StudySpaces) else StudySpaces(runs, settings, space)
+        )
+        self._space: Space | None = None
+        self._said: dict[str, None] = {}
 
     @property
     def space(self) -> Space:  # type: ignore[override]
-        with self._lock:
-            if self._space is None:
-                self._space = build_space(self.runs, self.settings, self.findings)
-            return self._space
+        if self._space is None:
+            self._space = self.spaces.common
+            known = self.findings.warnings if self.spaces.findings.warnings else []
+            self._say(warning for warning in self.spaces.findings.warnings if warning not in known)
+        return self._space
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._said)
+
+    def unusable(self, index: int) -> list[int]:
+        return self.entries[index].unusable if index in self.entries else []
+
+    def of_runs(self, runs: Sequence[Run], settings: Settings) -> Self:
+        """In the same spaces, for runs or settings that clean differently."""
+        source = type(self)(runs, settings, self.findings, self.spaces)
+        source._said = dict(self._said)
+        return source
 
     def under(self, settings: Settings) -> Self:
         """The copy shares the entries if they are still right."""
         same_cleaning = settings.values(CleaningSettings) == self.settings.values(CleaningSettings)
+        if settings.top and (settings.atlas is None) != (self.settings.atlas is None):
+            return type(self)(self.runs, settings, self.findings)  # `rois` ranks in each region
         if self.entries and same_cleaning and Cache.of(settings).root == self.cache.root:
             return super().under(settings)
-        return type(self)(self.runs, settings, self.findings, self._space)
+        return self.of_runs(self.runs, settings)
 
     def contents(self, indices: Sequence[int]) -> list[str]:
         if waiting := [index for index in indices if index not in self.entries]:
@@ -187,7 +221,8 @@ class Images(Cached):
         return repr(self.entries[index])
 
     def _entry_name(self, index: int) -> str:
-        return run_key(self.runs[index], self.space, self.settings)
+        run = self.runs[index]
+        return run_key(run, self.spaces.of(run.subject), self.settings)
 
     def _prepare(self, waiting: Sequence[int]) -> None:
         """Make sure that these runs are in the cache, whole, and that no two are the same."""
@@ -233,7 +268,7 @@ class Images(Cached):
     def _build(self, index: int, work: Workspace) -> tuple[Entry, Array]:
         run = self.runs[index]
         with unchanged(run):
-            entry, values = cleaned(run, self.space, self.settings, work)
+            entry, values = cleaned(run, self.spaces.of(run.subject), self.settings, work)
         if self._entry_name(index) != self.key(index):
             raise changed_error(run.bold)
         if self.settings.standardize and self._is_flat(entry):
@@ -265,10 +300,21 @@ class Images(Cached):
             with suppress(MissingRunError):  # another job has just taken its room in the cache
                 for pair in same_scans(files, self.space.n_features):
                     raise versions_error(self.runs[index].name for index in pair)
+        if odd := [
+            f"{len(e.unusable)} in {self.runs[i].name}" for i, e in fresh.items() if e.unusable
+        ]:
+            what = "Blank volumes, or dummy or noise scans at a run's ends, were censored"
+            self._say([f"{what}: {listed(odd, 3)}."])
         if self.space.origin != "none":  # without a mask, the background is constant by nature
             nouns = f"{self.space.feature_noun.capitalize()}s"
             self._warn(f"{nouns} that are NaN or infinite", fresh, lambda entry: entry.n_not_finite)
             self._warn(f"{nouns} that are constant", fresh, lambda entry: entry.n_constant)
+
+    def _say(self, warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            if warning not in self._said:
+                self._said[warning] = None
+                log.warning("%s", warning)
 
     def _warn(self, what: str, fresh: Mapping[int, Entry], count: Callable[[Entry], int]) -> None:
         if affected := [f"{count(e)} in {self.runs[i].name}" for i, e in fresh.items() if count(e)]:

@@ -174,7 +174,7 @@ def test_regions_within_subjects(maps, cli):
         "balanced_accuracy",
         "auc",
     ]
-    assert list(group.columns) == ["region", "balanced_accuracy", "low", "high", "p", "p_fwe"]
+    assert list(group.columns) == ["region", "balanced_accuracy", "low", "high", "p", "p_fwe", "n"]
     for row in scores.itertuples():
         x, table = region(maps, row.region)
         own = (table["subject"] == row.subject).to_numpy()

@@ -109,7 +109,7 @@ def test_several_gzip_members_are_inflated_once(monkeypatch, cut):
 
     monkeypatch.setattr(igzip.IGzipFile, "read", counted)
     fd.open_study(write_manifest("m.tsv", *rows), tr=2).prepare()
-    assert 2 * size <= sum(lengths) < 2.4 * size
+    assert 2 * size <= sum(lengths) < 2.6 * size  # the first volumes also give the mask and gaps
     assert np.array_equal(streamed("0.nii.gz"), noise(0))
 
 
@@ -143,7 +143,8 @@ def test_bad_voxels_become_zero_and_are_counted(caplog, options):
     bids_run("d", data=data)
     x = samples(fd.open_study("d", **options))
     assert np.isfinite(x).all()
-    assert "NaN or infinite were set to 0" in caplog.text
+    # Resampling takes the finite voxels around them.
+    assert ("NaN or infinite were set to 0" in caplog.text) == ("resolution" not in options)
     if not options:
         assert not x[:, [1, 2, 3], [1, 2, 3], 1].any()
         assert "set to 0: 2 in" in caplog.text

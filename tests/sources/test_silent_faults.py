@@ -148,7 +148,7 @@ def test_fsl_conditions_get_their_names(cell, names):
     ("text", "word"),
     [
         ("".join(f"{'ab'[v % 2]} {v // 20}\n" for v in range(40)), "labels chunks"),
-        ("volume\tlabel\n" + "".join(f"{39 - v}\ta\n" for v in range(40)), "Sort"),
+        ("volume\tlabel\n" + "".join(f"{2 * v}\ta\n" for v in range(40)), "count up"),
         ("labels\tchunks\na\tn/a\n" + "a\t1\n" * 39, "line 2"),
         ("labels\n" + "a\n" * 39, "39 labels"),
     ],

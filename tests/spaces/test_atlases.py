@@ -18,8 +18,11 @@ from tests.support.studies import AFFINE, SHAPE, noise, write_image
 
 VOLUME = VolumeSpace(Grid.of(SHAPE, AFFINE), np.ones(SHAPE, bool))
 SLICES = np.broadcast_to(np.int16([0, 7, 3]), SHAPE).copy()
-parcellated = partial(parcels.parcellated, findings=Findings())
 regions_in = partial(parcels.regions_in, findings=Findings())
+
+
+def parcellated(space, atlas):
+    return parcels.parcellated(space, parcels.regions_in(space, atlas, Findings()))
 
 
 def opened(path):

@@ -1,7 +1,6 @@
 """What every space promises."""
 
 import json
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +21,10 @@ from tests.support import surfaces as s
 from tests.support.studies import AFFINE, SHAPE, write_image, write_table
 
 N_ROWS = 5
-parcellated = partial(parcels.parcellated, findings=Findings())
+
+
+def parcellated(space, atlas):
+    return parcels.parcellated(space, parcels.regions_in(space, atlas, Findings()))
 
 
 def volume():

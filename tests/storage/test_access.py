@@ -12,9 +12,7 @@ import numpy as np
 import pytest
 
 import fmridecode as fd
-from fmridecode.config.settings import Settings
 from fmridecode.sources.images.atlases import read_atlas
-from fmridecode.sources.layouts.runs import find_runs
 from fmridecode.sources.listing import Findings
 from fmridecode.storage.keys import keys_for, make_keys
 from tests.support.studies import (
@@ -58,7 +56,7 @@ def test_no_subject_is_lost_behind_a_closed_folder(closed, mode):
         bids_run("d", subject)
         hcp_run("h", subject, "EMOTION", "LR", [(2, 9, "fear"), (14, 9, "neut")], 50, int(subject))
     with with_mode(mode, closed), pytest.raises(fd.InputError, match=f"{closed}: Permission"):
-        find_runs(Path(closed[0]), Settings(), Findings())
+        fd.open_study(closed[0])
 
 
 def test_a_closed_folder_that_holds_no_runs_is_passed_over():
@@ -77,8 +75,8 @@ def test_closed_keys_atlases_and_caches(cli):
         for use in (
             lambda: keys_for(Path("k"), "client"),
             lambda: make_keys(Path("k")),
-            lambda: list(read_atlas(Path("k"))),
-            lambda: list(read_atlas(Path("k/atlas.nii"))),
+            lambda: list(read_atlas(Path("k"), Findings())),
+            lambda: list(read_atlas(Path("k/atlas.nii"), Findings())),
             lambda: fd.open_study("d", cache="k").prepare(),
         ):
             with pytest.raises(fd.InputError, match="k: Permission"):
@@ -135,4 +133,4 @@ def test_other_latin_1_names_do_no_harm(cli):
 def test_a_region_named_n_a_is_called_by_its_number():
     path = write_image("atlas.nii", np.int16(np.indices(SHAPE)[2] + 1))
     write_table("atlas.tsv", ("index", "name"), enumerate(["V1", "n/a", "A1"], 1))
-    assert next(read_atlas(path)).names == {1: "V1", 2: "2", 3: "A1"}
+    assert next(read_atlas(path, Findings())).names == {1: "V1", 2: "2", 3: "A1"}

@@ -98,7 +98,7 @@ def test_runs_are_cleaned_as_nilearn_does(write, width):
 
 def test_cleaning_cifti_in_strips_changes_nothing(monkeypatch, caplog):
     rows = s.random_rows(0, 40, N_GRAYORDINATES)
-    rows[3, [0, 280]] = np.nan
+    rows[30, [0, 280]] = np.nan
     listing = manifest(s.write_cifti("a.dtseries.nii", rows))
     whole = fd.open_study(listing, cache="whole")
     expected = whole.prepare(), whole.arrays()[0]
@@ -250,10 +250,10 @@ def test_a_real_gifti_series_with_its_mesh(public, cli):
     assert smooth.std() < plain.std()
 
 
-def test_a_region_of_nan_is_counted(caplog):
+def test_a_region_of_nan_is_left_out_and_named(caplog):
     x = x_of(manifest(saved(frame(0).assign(**{"=PCC": np.nan}), "a.tsv"), tr=2))
-    assert "Regions that are NaN or infinite were set to 0: 1 in a.tsv" in caplog.text
-    assert not x[:, 1].any() and x[:, 0].any()
+    assert "(1; a.tsv): =PCC. They are left out" in caplog.text
+    np.testing.assert_array_equal(x, x_of(manifest(saved(frame(0)[NAMES[::2]], "b.tsv"), tr=2)))
 
 
 def other_mesh():
@@ -288,9 +288,9 @@ def test_inspect_refuses(cli, words):
     assert cli("inspect", "--data", *REFUSED[words]()).refused(words)
 
 
-def test_more_regions_than_volumes_on_their_side_are_doubted():
-    study = fd.open_study(manifest(array(s.random_rows(0, 100, 30), "a.npy"), tr=2))
-    assert "on its side" in study.warnings[0]
+def test_more_regions_than_volumes_on_their_side_are_refused():
+    with pytest.raises(fd.InputError, match="on its side"):
+        fd.open_study(manifest(array(s.random_rows(0, 100, 30), "a.npy"), tr=2))
 
 
 def test_what_needs_a_grid_says_so(cli):

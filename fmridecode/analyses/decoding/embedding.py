@@ -15,6 +15,7 @@ from fmridecode.config.applicability import OF_LABELS
 from fmridecode.config.settings import SourceSettings, names_of
 from fmridecode.records import Array
 from fmridecode.study.opening import Data, study_of
+from fmridecode.study.screening import screened
 from fmridecode.study.study import Loader, Study
 from fmridecode.study.variants import variant_of
 
@@ -32,9 +33,11 @@ def embed(
     chosen = new_data.chosen_for(result, study.settings, fold)
     if study.settings.hrf_delay == "auto":
         chosen["hrf_delay"] = result.delay_s([fold])
-    study = variant_of(study, chosen)
+    # Taken before any tuned smoothing, like those that the result recorded.
+    contents = study.contents()
+    study = screened(variant_of(study, chosen))
     features = decoder.features(study.samples.through(loader))
-    seen = {name: result.has_learned(fold, content) for name, content in study.contents().items()}
+    seen = {name: result.has_learned(fold, content) for name, content in contents.items()}
     return features, study.table.assign(learned=lambda table: table["run"].map(seen))
 
 

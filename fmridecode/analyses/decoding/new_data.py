@@ -36,15 +36,18 @@ from fmridecode.results.migration import Legacy
 from fmridecode.samples.plan import Plan, rule_of
 from fmridecode.sources.events.labels import choose_classes
 from fmridecode.sources.layouts.manifest import event_files
+from fmridecode.sources.layouts.registry import holds_first_levels
 from fmridecode.sources.layouts.runs import read_run
 from fmridecode.sources.layouts.single_image import list_single
-from fmridecode.sources.listing import Findings, plain_label
+from fmridecode.sources.listing import Findings, subject_key
+from fmridecode.sources.own_files import own_options
 from fmridecode.sources.registration import file_names, is_own_space, spaces_named
 from fmridecode.spaces.geometry import other_orientation
-from fmridecode.spaces.regions import ParcellatedSpace
+from fmridecode.spaces.regions import ParcellatedSpace, RegionSpace
 from fmridecode.spaces.volume import VolumeSpace
 from fmridecode.study.loaded_run import with_usual_order
 from fmridecode.study.opening import Data, PathLike, study_of, with_source
+from fmridecode.study.screening import screened
 from fmridecode.study.study import Loader, Study
 from fmridecode.study.variants import variant_of
 from fmridecode.study.voxel_source import Images
@@ -84,17 +87,26 @@ def settings_for(result: Result, data: Data, options: dict[str, Any], command: s
     base = trained.values(WindowSettings, CleaningSettings) | trained.model_dump(
         include={"batch_size"}
     )
-    base = {name: value for name, value in base.items() if name not in SPACE_SETTINGS}
+    if not _has_own_spaces(result):
+        base = {name: value for name, value in base.items() if name not in SPACE_SETTINGS}
     if given.data is None and not given.servers:
         base |= trained.values(SourceSettings) | trained.model_dump(include={"servers", "keys"})
         if _used_raw_images(result):
             base["derivatives"] = trained.data
     elif not given.servers:  # a server has chosen its classes itself
         base |= trained.model_dump(include=set(_LABELS))
+        if trained.statistic and given.data and holds_first_levels(given.data):
+            base["statistic"] = trained.statistic
     if not given.labels:
         base = {name: value for name, value in base.items() if name not in OF_LABELS}
     conflict = f"The model in {result.folder} needs its own settings"
     return inherit(given, base, _FIXED, conflict, "Drop the option.")
+
+
+def _has_own_spaces(result: Result) -> bool:
+    """Whether each subject was read with their own regions or mesh, as a new one must be too."""
+    options = own_options(result.settings)
+    return bool(options) and (options == ["mesh"] or type(result.space) is RegionSpace)
 
 
 def _used_raw_images(result: Result) -> bool:
@@ -187,6 +199,7 @@ def cut_for(result: Result, study: Study, folds: list[int]) -> Study:
     study = variant_of(study, chosen_for(result, study.settings, folds[0]))
     if study.settings.hrf_delay == "auto":
         study = study.recut(replace(study.plan.rule, delay_s=result.delay_s(folds)))
+    study = screened(study)
     if result.settings.is_cross_decoding and is_own_data(result, study):
         sides = study.sides(result.settings, partial=True)
         is_reverse = result.direction(folds[0]) == "reverse"
@@ -244,10 +257,12 @@ def _check_same_space(result: Result, study: Study) -> None:
     trained = result.record["runs"]
     theirs = spaces_named(run["name"] for run in trained)
     ours = spaces_named(file_names(study.runs))
+    if "parcellate" in own_options(result.settings) and _has_own_spaces(result):
+        return
     if not (theirs and ours and any(map(is_own_space, theirs | ours))):
         return
-    people = {plain_label(run["subject"]) for run in trained}
-    if theirs != ours or not people.issuperset(map(plain_label, study.subjects)):
+    people = {subject_key(run["subject"]) for run in trained}
+    if theirs != ours or not people.issuperset(map(subject_key, study.subjects)):
         raise InputError(
             f"{study.runs[0].name} is not registered to the data of {result.folder}: they are in "
             f"the spaces {listed(sorted(ours))} and {listed(sorted(theirs))}, and a subject's own "

@@ -14,7 +14,7 @@ from fmridecode.errors import InputError
 from fmridecode.records import Array, Run
 from fmridecode.sources.families import families_of
 from fmridecode.sources.images.duplicates import acquisition_of
-from fmridecode.sources.listing import plain_label
+from fmridecode.sources.listing import subject_key
 from fmridecode.storage.same_scan import are_one_scan, excerpt
 from fmridecode.study.loaded_run import stored_rows
 from fmridecode.study.opening import study_of
@@ -53,7 +53,7 @@ class Learned:
 
     def relatives(self, subject: str) -> set[str]:
         """The plain names of a subject's family, by this study's tables and by the result's."""
-        name, theirs = plain_label(subject), self._families
+        name, theirs = subject_key(subject), self._families
         family = self.study.voxel_source.findings.families.get(name) or theirs.get(name)
         return self.study.relatives(subject) | {s for s, own in theirs.items() if own == family}
 
@@ -68,7 +68,7 @@ class Learned:
         contents = {
             own["name"]: own["content"]
             for own in self.result.record["runs"]
-            if plain_label(own["subject"]) == plain_label(run.subject)
+            if subject_key(own["subject"]) == subject_key(run.subject)
         }
         if not contents or self._source is None:
             return
@@ -103,9 +103,9 @@ class Learned:
     def people(self) -> dict[int, set[str]]:
         """The plain names of those whom each fold's model, or its source, learned from."""
         splits = self.result.splits[self.result.splits["part"] != "test"]
-        of_source = {plain_label(run["subject"]) for run in self.result.record["source_runs"]}
+        of_source = {subject_key(run["subject"]) for run in self.result.record["source_runs"]}
         return {
-            fold: of_source | set(map(plain_label, splits["subject"][splits["fold"] == fold]))
+            fold: of_source | set(map(subject_key, splits["subject"][splits["fold"] == fold]))
             for fold in self.result.folds
         }
 

@@ -12,13 +12,13 @@ from fmridecode.analyses.decoding.records import PretrainingRun, StudyRecord
 from fmridecode.analyses.decoding.result import Result
 from fmridecode.config.loading import inherit
 from fmridecode.config.models import FROM_PYTHON, TRANSFERRED, ModelFile, own_defaults
+from fmridecode.config.panels import flag
 from fmridecode.config.settings import SPACE_SETTINGS, NetSettings, Settings, idle_values
 from fmridecode.errors import InputError, listed
 from fmridecode.inference.exchangeability import labels_are_of_people
-from fmridecode.sources.listing import plain_label
+from fmridecode.sources.listing import subject_key
 from fmridecode.storage.description import RunRecord
-from fmridecode.study.map_study import with_kind
-from fmridecode.study.opening import study_of
+from fmridecode.study.opening import study_of, with_kind
 from fmridecode.study.study import Study
 
 
@@ -53,7 +53,7 @@ def open_for_training(settings: Settings) -> Study:
     settings = inherit(settings, fixed | usual, fixed, conflict, "Drop the option.")
     settings = settings.or_else(**own_defaults(settings.model))
     differing = [
-        f"--{name}"
+        flag(name)
         for name in SPACE_SETTINGS
         if getattr(settings, name) and getattr(settings, name) != getattr(theirs, name)
     ]
@@ -114,18 +114,18 @@ def untestable_runs(pretrained: Result, study: Study) -> set[str]:
         if digests.intersection(learned.with_versions(run, contents[run.name]).split("+"))
     ]
     if len(study.subjects) > 1 and study.exchangeability(study.settings).holds_out_people:
-        people = {plain_label(run.subject) for run in runs}
+        people = {subject_key(run.subject) for run in runs}
         of_people = labels_are_of_people(
             table["subject"], table[study.settings.target or "condition"]
         )
-        theirs = {plain_label(run.subject) for run in source}
+        theirs = {subject_key(run.subject) for run in source}
         if runs or learned.is_same_data or of_people:
             people |= theirs
         # Someone of a new name is no namesake, so a family that they share is surely theirs.
         runs = [
             run
             for run in study.runs
-            if (people if plain_label(run.subject) in theirs else people | theirs)
+            if (people if subject_key(run.subject) in theirs else people | theirs)
             & learned.relatives(run.subject)
         ]
     if len(runs) == len(study.runs):
@@ -138,8 +138,8 @@ def untestable_runs(pretrained: Result, study: Study) -> set[str]:
 
 
 def namesakes_note(tested: Sequence[RunRecord], record: StudyRecord) -> list[str]:
-    learned = {plain_label(run.subject) for run in record.source_runs}
-    names = sorted({run.subject for run in tested if plain_label(run.subject) in learned})
+    learned = {subject_key(run.subject) for run in record.source_runs}
+    names = sorted({run.subject for run in tested if subject_key(run.subject) in learned})
     if not names or record.audit["subjects"]:
         return []
     return [

@@ -24,7 +24,7 @@ from fmridecode.samples.plan import USUAL_DELAY_S
 from fmridecode.samples.windows import class_events
 from fmridecode.study.loaded_run import stored_rows
 from fmridecode.study.study import Study
-from fmridecode.study.subjects import Subjects, each_subject, folding_of
+from fmridecode.study.subjects import Check, Subjects, each_subject, folding_of
 from fmridecode.study.variants import at_delay
 
 _DELAYS_S = (-6.0, -4.0, -2.0, 0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 10.0, 12.0, 14.0, 16.0)
@@ -93,9 +93,11 @@ def at_default_delay(study: Study, split_of: Callable[[Study], Split]) -> tuple[
     return shifted, split if shifted.plan is study.plan else split_of(shifted)
 
 
-def subjects_at_default_delay(whole: Study, own_spaces: bool) -> tuple[Study, Subjects]:
+def subjects_at_default_delay(
+    whole: Study, own_spaces: bool, check: Check = lambda _: None
+) -> tuple[Study, Subjects]:
     """As `at_default_delay`, for subjects who are decoded alone. They all get one delay."""
-    subjects = each_subject(whole, own_spaces)
+    subjects = each_subject(whole, own_spaces, check)
     if not _needs_a_delay(whole.settings):
         return whole, subjects
     delay_s = default_delay([(own, subjects.splits[n]) for n, own in subjects.studies.items()])

@@ -49,9 +49,7 @@ from fmridecode.results.records import data_record
 from fmridecode.results.tables import splits_table
 from fmridecode.runner.analysis import Analysis, Answer, OwnCode
 from fmridecode.runner.tasks import Records, Task
-from fmridecode.sources.registration import why_unregistered
-from fmridecode.spaces.base import Space
-from fmridecode.spaces.building import share_an_axis
+from fmridecode.sources.own_files import own_options
 from fmridecode.study.study import Study
 from fmridecode.study.subjects import folding_of
 from fmridecode.targets.base import Target
@@ -77,7 +75,7 @@ class NeighbourhoodAnalysis(Analysis):
         doubts, self.has_own_spaces = self._registration(study)
         self._families, self._shares_stimuli, can_permute = np.zeros(1, int), False, True
         if settings.within:
-            study, subjects = subjects_at_default_delay(study, self.has_own_spaces)
+            study, subjects = subjects_at_default_delay(study, self.has_own_spaces, self._survey)
             super().__init__(study, code)
             self.studies, self.splits = subjects.studies, subjects.splits
             self.skipped, doubts = subjects.skipped, doubts + subjects.warnings
@@ -87,12 +85,13 @@ class NeighbourhoodAnalysis(Analysis):
             folding = folding_of(settings)
             study, self.splits[None] = at_default_delay(study, lambda cut: cut.make_split(folding))
             super().__init__(study, code)
+            self._survey(study)
         # Only the last of each is kept: a whole brain's take 100 MB, and tasks come in order.
-        self.neighbourhoods_in = lru_cache(1)(self._neighbourhoods_in)
+        self.neighbourhoods_of = lru_cache(1)(self._neighbourhoods_of)
         self._block_decoder = lru_cache(1)(self._new_block_decoder)
         self._fitter = lru_cache(1)(self._new_fitter)
         self.first = next(iter(self.studies))
-        self.neighbourhoods = self.neighbourhoods_in(self.studies[self.first].space)
+        self.neighbourhoods = self._overview()
         self.labels = {name: self._labels(name) for name in self.studies}
         self.n_permutations = settings.permutations if can_permute else 0
         if self.n_permutations and n_permutations(self.labels.values()) < 2:
@@ -103,11 +102,32 @@ class NeighbourhoodAnalysis(Analysis):
         self.warnings = list(dict.fromkeys([*doubts, *self.neighbourhoods.warnings, *notes]))
 
     @abstractmethod
-    def _neighbourhoods_in(self, space: Space) -> Neighbourhoods: ...
+    def _registration(self, study: Study) -> tuple[list[str], bool]:
+        """Warnings about the subjects' spaces, and whether each gets their own."""
+
+    def _survey(self, study: Study) -> None:
+        """Look at the whole study, or at each subject's in turn. Refusing one skips the subject."""
 
     @abstractmethod
-    def _unregistered(self, cause: str | None) -> tuple[str, bool]:
-        """The warning for subjects who do not share a space, and whether each gets their own."""
+    def _neighbourhoods_of(self, subject: str | None) -> Neighbourhoods:
+        """Where subjects have the same ones, in the same order. One that is lacking is empty."""
+
+    def _overview(self) -> Neighbourhoods:
+        """Those that the result records and draws."""
+        return self.neighbourhoods_of(self.first)
+
+    @property
+    def has_common_places(self) -> bool:
+        """Whether a neighbourhood means the same in every subject, so that there is a group."""
+        return True
+
+    def _count(self, subject: str | None) -> int:
+        return len(self.neighbourhoods)
+
+    @property
+    def sizes(self) -> Array:
+        """The neighbourhoods' numbers of features."""
+        return self.neighbourhoods.sizes
 
     @abstractmethod
     def _outputs(self, scores: GroupScores, records: Records, folder: Path) -> Answer:
@@ -127,8 +147,7 @@ class NeighbourhoodAnalysis(Analysis):
 
     def tasks_of(self, subject: str | None) -> list[list[Task]]:
         """For each block of neighbourhoods, a task for each batch of permutations."""
-        space, fitter = self.studies[subject].space, self._new_fitter(subject, 0)
-        count = space.n_features if self.has_own_spaces else len(self.neighbourhoods)
+        count, fitter = self._count(subject), self._new_fitter(subject, 0)
         draws = range(0, max(self.n_permutations, 1), PERMUTATIONS_PER_TASK)
         blocks = range(0, count, fitter.block)
         return [[Task(subject, block=block, draw=draw) for draw in draws] for block in blocks]
@@ -138,7 +157,7 @@ class NeighbourhoodAnalysis(Analysis):
         log.info(
             "Decoding %s of up to %s each, in %s by %s.",
             counted(len(regions), self.result_class.noun),
-            counted(regions.sizes.max(), regions.space.feature_noun),
+            counted(self.sizes.max(), regions.space.feature_noun),
             *(counted(len(split.folds), "fold"), split.by),
         )
 
@@ -167,8 +186,9 @@ class NeighbourhoodAnalysis(Analysis):
         controls = self._controls(families)
         limit = confounded_up_to(controls.entries, study.target.metric)
         scores = GroupScores(list(self.labels.values()), families, measures, limit)
-        if not self.has_own_spaces:
-            study.space.save_mask(folder)
+        if self.has_common_places:
+            if not set(own_options(self.settings)) - {"mesh"}:
+                regions.space.save_mask(folder)
             scores.test = self._test(scores, records)
         own, test = self._outputs(scores, records, folder), scores.test
         tables = {"splits": splits_table(self.splits.values()), **own.tables}
@@ -182,7 +202,7 @@ class NeighbourhoodAnalysis(Analysis):
             "subjects": {name: subject.n for name, subject in scores.subjects.items()},
             "skipped": self.skipped,
             "n_neighbourhoods": len(regions),
-            "sizes": np.percentile(regions.sizes, [0, 50, 100]).astype(int).tolist(),
+            "sizes": np.percentile(self.sizes, [0, 50, 100]).astype(int).tolist(),
             "feature": regions.space.feature_noun,
             "tested": scores.tested,
             "test": test and test.about.model_dump(exclude_none=True),
@@ -209,7 +229,8 @@ class NeighbourhoodAnalysis(Analysis):
     def _test(self, scores: GroupScores, records: Records) -> GroupTest | None:
         if self.n_permutations:
             tasks = [self.tasks_of(name) for name in self.studies]
-            return permutation_test(scores, _mean_null(tasks, records), self._has_stand_in())
+            null = _mean_null(tasks, records, self.study.target.chance)
+            return permutation_test(scores, null, self._has_stand_in())
         return sign_flip_test(scores, self.settings.seed) if self._flips_signs else None
 
     @property
@@ -254,15 +275,8 @@ class NeighbourhoodAnalysis(Analysis):
         return EachAlone(labels, self.decoder)
 
     def _new_block_decoder(self, subject: str | None) -> BlockDecoder:
-        members = self.neighbourhoods_in(self.studies[subject].space).members
+        members = self.neighbourhoods_of(subject).members
         return BlockDecoder(self.labels[subject].samples, members)
-
-    def _registration(self, study: Study) -> tuple[list[str], bool]:
-        runs, cause = [run for run in study.runs if run.image], why_unregistered(study.runs)
-        if not study.settings.within or not (cause or (runs and not share_an_axis(runs))):
-            return [], False
-        warning, has_own_spaces = self._unregistered(cause)
-        return [warning], has_own_spaces
 
     def _check_options(self, settings: Settings, code: OwnCode) -> None:
         chosen(settings.controls, CONTROLS, "controls")
@@ -285,12 +299,26 @@ class NeighbourhoodAnalysis(Analysis):
             )
 
 
-def _mean_null(subjects: list[list[list[Task]]], records: Records) -> Iterator[Iterator[Any]]:
-    """The subjects' mean score under each permutation. One record is in memory at a time."""
+def _mean_null(
+    subjects: list[list[list[Task]]], records: Records, chance: float
+) -> Iterator[Iterator[Any]]:
+    """The subjects' mean score under each permutation. One record is in memory at a time.
+
+    The mean of fewer subjects varies more, and would set the maximum for all regions. So its
+    distance from chance is scaled by the root of the share who have the region.
+    """
 
     def mean(tasks: tuple[Task, ...]) -> Any:
-        total = sum(records.load(task, BlockRecord).null.astype(np.float32) for task in tasks)
+        total: Any = 0
+        count: Any = 0
+        for task in tasks:
+            null = records.load(task, BlockRecord).null.astype(np.float32)
+            is_present = ~np.isnan(null[:, :1])
+            total, count = total + np.where(is_present, null, 0), count + is_present
+        means = total / count.astype(np.float32)
+        if (count < len(tasks)).any():
+            means = chance + (means - chance) * np.sqrt(count / len(tasks), dtype=np.float32)
         # Every task begins with the true labels.
-        return total[:, 1 if tasks[0].draw else 0 :] / len(tasks)  # type: ignore[index]
+        return means[:, 1 if tasks[0].draw else 0 :]
 
     return (map(mean, zip(*block, strict=True)) for block in zip(*subjects, strict=True))

@@ -119,11 +119,17 @@ def _block(
 ) -> BlockRecord:
     sizes, batches, done = np.diff(ends), [], 0
     order = np.argsort(-sizes, kind="stable")  # those of like size need little padding
-    while done < len(order):
-        batches.append(order[done : done + fitter.batch(sizes[order[done]])])
+    n_present = np.count_nonzero(sizes)  # a region that the subject lacks has no features
+    while done < n_present:
+        batches.append(order[done : min(n_present, done + fitter.batch(sizes[order[done]]))])
         done += len(batches[-1])
 
+    if done < len(order):
+        batches.append(order[done:])
+
     def decode(batch: Array) -> tuple[Array, Array, Array]:
+        if not sizes[batch[0]]:
+            return _missing(fitter.labels, len(batch), keep_scores)
         steps = np.arange(sizes[batch[0]])
         own = features.take(ends[batch, None] + steps, mode="clip")
         scores, null = fitter(values.take(np.where(steps < sizes[batch, None], own, -1), axis=0))
@@ -136,3 +142,14 @@ def _block(
     batched = zip(*ordered_map(decode, batches, threads, 4 * threads), strict=True)
     measures, null, scores = (np.concatenate(parts)[np.argsort(order)] for parts in batched)
     return BlockRecord(measures=measures, null=null, scores=scores)
+
+
+def _missing(labels: FoldedLabels, count: int, keep_scores: bool) -> tuple[Array, Array, Array]:
+    """NaN, in the shapes of the measures, the null and the scores."""
+    truth = labels.samples.y[None, labels.test]
+    n_null = len(labels.draws) + 1 if labels.draws else 0
+    return (
+        np.full((count, *labels.measured(truth).shape[1:]), np.nan, np.float32),
+        np.full((count, n_null), np.nan, np.float16),
+        np.full((count, len(labels.test) if keep_scores else 0, truth.shape[2]), np.nan),
+    )

@@ -9,7 +9,7 @@ import numpy as np
 
 from fmridecode.records import Array
 from fmridecode.spaces.base import Space
-from fmridecode.spaces.regions import ParcellatedSpace
+from fmridecode.spaces.parcels import parcellated
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +29,9 @@ class Neighbourhoods:
         return np.diff(self.members.indptr)
 
     def as_space(self) -> Space:
-        """The space that has a feature for each neighbourhood."""
+        """The space that has a feature for each neighbourhood that is not empty."""
         if not self.names:
             return self.space
         members = np.split(self.members.indices, self.members.indptr[1:-1])
-        return ParcellatedSpace(tuple(self.names), self.space, tuple(members))
+        pairs = zip(self.names, members, strict=True)
+        return parcellated(self.space, {name: own for name, own in pairs if len(own)})

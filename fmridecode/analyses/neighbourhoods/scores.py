@@ -62,6 +62,19 @@ class GroupScores:
         """(neighbourhoods, studies): the score of all of each study's test samples."""
         return np.stack([own[:, -1, self.column(measure)] for own in self.measures], 1)
 
+    def mean(self, measure: str) -> Array:
+        """Each neighbourhood's mean over the studies that have it."""
+        values = self.of_studies(measure)
+        return np.asarray(
+            np.where(self.is_present, values, 0).sum(1)
+            / self.is_present.sum(1).astype(values.dtype)
+        )
+
+    @cached_property
+    def is_present(self) -> Array:
+        """(neighbourhoods, studies): false where a subject lacks a region."""
+        return np.stack([~np.isnan(own[:, -1]).all(axis=1) for own in self.measures], 1)
+
     @cached_property
     def subjects(self) -> dict[str, SubjectScores]:
         subjects = {}
@@ -82,7 +95,7 @@ class GroupScores:
     @property
     def is_confounded(self) -> Array:
         """Of each neighbourhood: whether time in the run decodes the labels as well as it does."""
-        return np.asarray(self.of_studies(self.tested).mean(axis=1) <= self.confounded_up_to)
+        return np.asarray(self.mean(self.tested) <= self.confounded_up_to)
 
 
 def n_permutations(labels: Iterable[FoldedLabels]) -> int:
@@ -98,7 +111,7 @@ def permutation_test(
     corrected, n_distinct = maximum_statistic(null), n_permutations(scores.labels)
     least = np.full(len(corrected.p), 1 / n_distinct)
     if has_stand_in:  # which may succeed where the decoder of the scores does not
-        least[scores.of_studies(scores.tested).mean(axis=1) <= scores.target.chance + ROUNDING] = 1
+        least[scores.mean(scores.tested) <= scores.target.chance + ROUNDING] = 1
     p, p_fwe = (np.maximum(own, least) for own in (corrected.p, corrected.p_fwe))
     schemes = [labels.held_out.scheme for labels in scores.labels]
     permuted = "; or of ".join(dict.fromkeys(own.name for own in schemes if own.count(True) > 1))
@@ -118,6 +131,7 @@ def permutation_test(
 def sign_flip_test(scores: GroupScores, seed: int) -> GroupTest | None:
     """Of subjects who were decoded alone. One whose design allows no test is left out."""
     gains = scores.of_studies(scores.tested) - scores.of_studies(DESIGN_CHANCE)
+    gains[~scores.is_present] = 0  # which adds nothing to a sum or to its squares
     kept = np.isfinite(gains).all(axis=0)
     if not (families := numbered(scores.families[kept])).any():
         return None

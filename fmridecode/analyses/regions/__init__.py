@@ -13,7 +13,12 @@ if TYPE_CHECKING:
     from fmridecode.study.opening import Data
 
 OPTIONS = (
-    Option("atlas", "ATLAS", "A label image, dlabel, label.gii or folder of masks."),
+    Option(
+        "atlas",
+        "ATLAS",
+        "A label image, dlabel, label.gii, or a folder or pattern of masks. With {subject} in the "
+        "path, each subject's own.",
+    ),
     SHARED_OPTIONS,
     permutations_option("1000 for ridge, else 0"),
 )

@@ -8,22 +8,24 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from fmridecode.analyses.neighbourhoods.analysis import NeighbourhoodAnalysis
 from fmridecode.analyses.neighbourhoods.members import Neighbourhoods
 from fmridecode.analyses.neighbourhoods.scores import GroupScores
 from fmridecode.analyses.regions import OPTIONS
 from fmridecode.analyses.regions.result import RegionsResult
+from fmridecode.analyses.regions.subject_regions import SubjectRegions
 from fmridecode.config.settings import Settings
+from fmridecode.config.values import SUBJECT, is_own
 from fmridecode.errors import InputError
+from fmridecode.inference.exchangeability import numbered
 from fmridecode.inference.group_tests import mean_scores
 from fmridecode.records import Array
-from fmridecode.runner.analysis import Answer
+from fmridecode.runner.analysis import Answer, OwnCode
 from fmridecode.runner.tasks import Records
-from fmridecode.sources.listing import Findings
-from fmridecode.spaces.base import Space
-from fmridecode.spaces.parcels import regions_in
+from fmridecode.sources.registration import why_unregistered
+from fmridecode.spaces.building import share_an_axis
+from fmridecode.study.study import Study
 from fmridecode.targets.catalogue import MEASURES
 
 _USUAL_PERMUTATIONS = 1000
@@ -46,27 +48,46 @@ class RegionAnalysis(NeighbourhoodAnalysis):
             permutations=_USUAL_PERMUTATIONS if settings.model == "ridge" else 0
         )
 
+    def __init__(self, study: Study, code: OwnCode) -> None:
+        self._regions = SubjectRegions(study)
+        super().__init__(study, code)
+
     def other_inputs(self) -> dict[str, object]:
-        members = self.neighbourhoods.members
-        return {"atlas": (self.neighbourhoods.names, members.indptr, members.indices)}
+        return {"atlas": self._regions.digests(self.studies)}
 
-    def _neighbourhoods_in(self, space: Space) -> Neighbourhoods:
-        assert self.settings.atlas is not None
-        regions = regions_in(space, self.settings.atlas, findings := Findings())
-        features = np.concatenate([*regions.values()])
-        ends = np.cumsum([0, *map(len, regions.values())])
-        shape = (len(regions), space.n_features)
-        members = sparse.csr_array((np.ones(len(features), bool), features, ends), shape=shape)
-        return Neighbourhoods(space, members, list(regions), findings.warnings)
+    @property
+    def sizes(self) -> Array:
+        return self._regions.sizes(self.studies)
 
-    def _unregistered(self, cause: str | None) -> tuple[str, bool]:
-        if cause:
+    def _registration(self, study: Study) -> tuple[list[str], bool]:
+        """Subjects who are decoded alone each keep their own grid, mask and coverage."""
+        settings, runs = study.settings, [run for run in study.runs if run.image]
+        if is_own(settings.atlas):
+            if len(study.subjects) > 1 and not settings.within:
+                raise InputError(
+                    f"With {SUBJECT} in --atlas, a region has other voxels in each subject, so no "
+                    "one decoder fits them all. Add --within subject."
+                )
+        elif settings.within and (cause := why_unregistered(study.runs)):
             raise InputError(
                 f"The subjects are not registered to each other: {cause}. So no one atlas fits "
-                "them all. Choose a standard space with --space, or take one subject at a time "
-                "with --subjects and its own --atlas."
+                f"them all. Give each their own, with {SUBJECT} in --atlas; or choose a standard "
+                "space with --space."
             )
-        return "The subjects have different grids. One atlas suits only registered ones.", False
+        elif settings.within and runs and not share_an_axis(runs):
+            return [
+                "The subjects have different grids. One atlas suits only registered ones."
+            ], True
+        return [], bool(settings.within)
+
+    def _survey(self, study: Study) -> None:
+        self._regions.add(study)
+
+    def _neighbourhoods_of(self, subject: str | None) -> Neighbourhoods:
+        return self._regions.of(self.studies[subject], self.neighbourhoods.names)
+
+    def _overview(self) -> Neighbourhoods:
+        return self._regions.overview(self.studies)
 
     def _outputs(self, scores: GroupScores, records: Records, folder: Path) -> Answer:
         names, (p, p_fwe) = self.neighbourhoods.names, scores.p_values
@@ -76,9 +97,7 @@ class RegionAnalysis(NeighbourhoodAnalysis):
             for number, region in enumerate(names)
             for name, subject in scores.subjects.items()
         ]
-        group = pd.DataFrame(
-            {"region": names, scores.tested: scores.of_studies(scores.tested).mean(axis=1)}
-        )
+        group = pd.DataFrame({"region": names, scores.tested: scores.mean(scores.tested)})
         figures = list(self._figures(scores, records))
         key = MEASURES[scores.tested].interval_key
         group[["low", "high"]] = [own[key] or (np.nan, np.nan) for own in figures]
@@ -90,6 +109,9 @@ class RegionAnalysis(NeighbourhoodAnalysis):
         if np.isfinite(scores.confounded_up_to):
             group["confounded"] = scores.is_confounded
         table = pd.DataFrame(rows, columns=["region", "subject", "n", *measures])
+        is_missing = table[measures].isna().all(axis=1)
+        table.loc[is_missing, "n"] = 0
+        group["n"] = (~is_missing).to_numpy().reshape(len(names), -1).sum(axis=1)
         unit = scores.labels[0].held_out.intervals.unit if len(scores.labels) == 1 else "subject"
         metrics = {"shown": scores.tested, "maps": {}, "interval_over": unit}
         return Answer(metrics, {"scores": table, "group": group})
@@ -97,8 +119,9 @@ class RegionAnalysis(NeighbourhoodAnalysis):
     def _figures(self, scores: GroupScores, records: Records) -> Iterator[dict[str, Any]]:
         """Each region's, as `train` gives them: of subjects decoded alone, or by the jackknife."""
         if len(scores.labels) > 1:
-            for own in scores.of_studies(scores.tested).tolist():
-                yield mean_scores([{"n": 0, scores.tested: each} for each in own], scores.families)
+            for own, has in zip(scores.of_studies(scores.tested), scores.is_present, strict=True):
+                subjects = [{"n": 0, scores.tested: each} for each in own[has].tolist()]
+                yield mean_scores(subjects, numbered(scores.families[has]))
             return
         labels = scores.labels[0]
         for block in self.blocks_of(self.first, records):
@@ -112,4 +135,5 @@ class RegionAnalysis(NeighbourhoodAnalysis):
             scorer = labels.held_out.scorer
             outputs = (labels.outputs(block.scores) for block in self.blocks_of(name, records))
             each.append(np.vstack([scorer.by_direction(own) for own in outputs]))
-        return np.asarray(np.mean(each, axis=0))
+        is_present = scores.is_present.T[:, :, None]
+        return np.asarray(np.where(is_present, each, 0).sum(axis=0) / is_present.sum(axis=0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +11,12 @@ import pandas as pd
 
 from fmridecode.analyses.neighbourhoods.methods import local_methods, sizes_text
 from fmridecode.analyses.neighbourhoods.result import LocalResult
+from fmridecode.config.values import is_own
 from fmridecode.inference.corrections import ALPHA
 from fmridecode.report import statistics_methods
 from fmridecode.report.methods_section import Methods
-from fmridecode.report.wording import cells, number, plural, sentence_case
+from fmridecode.report.wording import cells, extent, number, plural, sentence_case
+from fmridecode.sources.own_files import own_options
 from fmridecode.spaces.base import Space
 from fmridecode.targets.catalogue import MEASURES
 
@@ -44,30 +47,50 @@ class RegionsResult(LocalResult):
         from fmridecode.analyses.neighbourhoods.exhibits import map_exhibits, null_exhibits
 
         table = self.group
-        scores, p_fwe = table[self.metrics["shown"]].to_numpy(), table["p_fwe"].to_numpy()
+        drawn = table.set_index("region").loc[list(self.space.names)]
+        scores, p_fwe = drawn[self.metrics["shown"]].to_numpy(), drawn["p_fwe"].to_numpy()
+        note = " The regions are drawn as they lie in one subject." if self._are_own else ""
         return (
             {"regions": self._forest()}
-            | map_exhibits(self, table, scores, p_fwe)
+            | map_exhibits(self, table, scores, p_fwe, note)
             | null_exhibits(self)
         )
 
     def methods(self) -> Methods:
         metrics, regions = self.metrics, number(self.metrics["n_neighbourhoods"], "region")
+        atlas = self.settings.atlas
+        source = (
+            "each subject's own atlas" if is_own(atlas) else f"the atlas '{atlas and atlas.name}'"
+        )
         opening = (
-            f"A separate decoder was fitted to each of {regions} of interest (ROIs) from the atlas "
-            f"'{self.settings.atlas and self.settings.atlas.name}' ({sizes_text(self)})."
+            f"A separate decoder was fitted to each of {regions} of interest (ROIs) from {source} "
+            f"({sizes_text(self)})."
         )
         if self.is_of_group:
             spread = "with 95% confidence intervals from the t distribution"
-            return local_methods(
-                self, "Regions", opening, [f"Scores were then averaged over subjects, {spread}."]
-            )
+            averaging = [f"Scores were then averaged over subjects, {spread}.", *self._missing()]
+            return local_methods(self, "Regions", opening, averaging)
         units = plural(metrics.get("interval_over") or self._earlier_unit())
         intervals = [
             statistics_methods.jackknife(f"the {units} that were tested", metrics["n_folds"] > 1),
             statistics_methods.floor(bool(metrics["classes"])),
         ]
         return local_methods(self, "Regions", opening, intervals)
+
+    @property
+    def _are_own(self) -> bool:
+        return bool(own_options(self.settings)) and len(self.metrics["subjects"]) > 1
+
+    def _missing(self) -> Iterator[str]:
+        counts = self.group.get("n")
+        if counts is None or counts.min() == len(self.metrics["subjects"]):
+            return
+        yield f"A region's figures are of the subjects who had it (n = {extent(counts)})."
+        if "permuted" in (self.metrics["test"] or {}):
+            yield (
+                "For the maximum statistic, its mean's distance from chance was scaled by the "
+                "square root of their share."
+            )
 
     def _earlier_unit(self) -> str:
         """What the intervals were over, which format 2 does not record."""

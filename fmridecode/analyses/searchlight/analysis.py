@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,11 @@ from fmridecode.limits import MAX_NEIGHBOURS
 from fmridecode.records import Array
 from fmridecode.runner.analysis import Answer
 from fmridecode.runner.tasks import Records
+from fmridecode.sources.own_files import own_options
+from fmridecode.sources.registration import why_unregistered
 from fmridecode.spaces.base import Space
+from fmridecode.spaces.building import share_an_axis
+from fmridecode.study.study import Study
 from fmridecode.targets.base import Target
 
 _UNTESTED_PERCENTILE = 99
@@ -56,7 +61,23 @@ class SearchlightAnalysis(NeighbourhoodAnalysis):
                 *(self.decoder.name, self._estimated_time()),
             )
 
-    def _neighbourhoods_in(self, space: Space) -> Neighbourhoods:
+    @cached_property
+    def has_common_places(self) -> bool:
+        """With their own meshes alone, subjects still have the same centres."""
+        if not self.has_own_spaces:
+            return True
+        digests = {study.space.digest for study in self.studies.values()}
+        return len(digests) == 1 and not why_unregistered(self.study.runs)
+
+    def _count(self, subject: str | None) -> int:
+        return self.studies[subject].space.n_features
+
+    def _neighbourhoods_of(self, subject: str | None) -> Neighbourhoods:
+        space = self.studies[subject].space
+        is_shared = not self.has_own_spaces and subject != self.first
+        return self.neighbourhoods if is_shared else self._spheres(space)
+
+    def _spheres(self, space: Space) -> Neighbourhoods:
         radius_mm, noun = self.settings.radius or 0, space.feature_noun
         steps = radius_mm / (space.spacing_mm or np.inf)
         size = min(
@@ -77,15 +98,23 @@ class SearchlightAnalysis(NeighbourhoodAnalysis):
             )
         return spheres
 
-    def _unregistered(self, cause: str | None) -> tuple[str, bool]:
+    def _registration(self, study: Study) -> tuple[list[str], bool]:
+        settings, runs = study.settings, [run for run in study.runs if run.image]
+        cause, own = why_unregistered(study.runs), own_options(settings)
+        if not settings.within:
+            return [], False
+        if not (cause or (runs and not share_an_axis(runs))):
+            alone = "Each subject has their own centres, so the group has a map only if they agree."
+            return [alone] if set(own) - {"mesh"} else [], bool(own)
         why = f"are not registered, as {cause}" if cause else "have different grids"
-        return (
+        return [
             f"The subjects {why}, so each has its own map, and the group has none. For one, "
             "register and resample them to one grid."
-        ), True
+        ], True
 
     def _outputs(self, scores: GroupScores, records: Records, folder: Path) -> Answer:
         metric, study, files = scores.tested, self.study, dict[str, str]()
+        space = self.neighbourhoods.space
         # Each map's measure, by its name.
         mapped = {"accuracy": FOLD_ACCURACY} if self.further_columns(study.target) else {}
         mapped[metric] = metric
@@ -96,20 +125,20 @@ class SearchlightAnalysis(NeighbourhoodAnalysis):
             values = own.measures[:, scores.column(mapped[shown])]
             files |= self._save(folder, whose, shown, own.space, values)
         rows = []
-        if not self.has_own_spaces:
-            means = {name: scores.of_studies(own).mean(axis=1) for name, own in mapped.items()}
+        if self.has_common_places:
+            means = {name: scores.mean(own) for name, own in mapped.items()}
             for name, values in means.items():
-                files |= self._save(folder, "group", name, study.space, values)
+                files |= self._save(folder, "group", name, space, values)
             if scores.test:
                 p_fwe = _rounded_down(scores.p_values[1])
-                files |= self._save(folder, "group", "p_fwe", study.space, p_fwe, 1.0)
+                files |= self._save(folder, "group", "p_fwe", space, p_fwe, 1.0)
             rows = self._clusters(scores, means)
         clusters = pd.DataFrame(rows, columns=None if rows else ["cluster", *mapped, "p_fwe"])
         return Answer({"shown": metric, "maps": files}, {"clusters": clusters})
 
     def _clusters(self, scores: GroupScores, means: dict[str, Array]) -> list[dict[str, Any]]:
         """Of the centres with a low p or, without a test, of the highest."""
-        space, values, p_fwe = self.study.space, means[scores.tested], scores.p_values[1]
+        space, values, p_fwe = self.neighbourhoods.space, means[scores.tested], scores.p_values[1]
         chosen = p_fwe <= ALPHA
         if scores.test is None:
             chosen = values >= np.percentile(values, _UNTESTED_PERCENTILE)

@@ -249,7 +249,9 @@ def _decode(
         delay_s = result.delay_s(folds)
     study = variant_of(study, {"smooth": chosen.get("smooth", study.settings.smooth)})
     study = study.with_plan(replace(study.plan, rule=replace(rule, block=block)))
-    kept, starts = kept_volumes(run), range(run.n_volumes - block + 1)
+    study.prepare()
+    kept = kept_volumes(study.voxel_source.as_cleaned(0))
+    starts = range(run.n_volumes - block + 1)
     windows = [
         Window(run.name, -1, UNLABELLED, i, block) for i in starts if kept[i : i + block].all()
     ]

@@ -27,7 +27,7 @@ def format_of(path: Path, n_columns: int) -> str | None:
     name = path.name.lower()
     if name.endswith(".par") and n_columns == 6:
         return "fsl"
-    if name.endswith(".1d") and n_columns in (6, 9):
+    if (name.endswith(".1d") and n_columns in (6, 8, 9)) or name.endswith(".mcdat"):
         return "afni"
     if "movement_regressors" in name:
         return "hcp"

@@ -30,9 +30,10 @@ STRATEGIES = {
 }
 _COMPCOR = re.compile(r"(a|t|)compcor(\d*)")
 _COMPCOR_COMPONENTS = 6
-# Names of columns that mark bad volumes: with 1, or by conventions that differ between programs.
-_OUTLIERS = re.compile(r"(?i)outlier|spike|scrub")
-_CENSORS = re.compile(r"(?i)censor|tmask")
+# Names of columns that mark bad volumes with 1, and with 0. Programs disagree on `censor`.
+_OUTLIERS = re.compile(r"(?i)outlier|spike|scrub|censored|exclude|(?<![a-z])bad")
+_KEPT = re.compile(r"(?i)tmask|keep|kept|include|uncensored|(?<![a-z])(good|valid)")
+_CENSORS = re.compile(r"(?i)censor")
 
 
 def read_confounds(
@@ -58,8 +59,8 @@ def read_confounds(
         findings.warn(f"Head motion is unknown, because {error}")
         return Confounds()
     chosen = _chosen(table, settings.confounds, findings)
-    unnamed = table.names if settings.confounds == "auto" and not table.has_header else []
-    marks = {name: _marked(table, name, rows) for name in dict.fromkeys(chosen + unnamed)}
+    flags = _flag_columns(table) if settings.confounds == "auto" else []
+    marks = {name: _marked(table, name, rows) for name in dict.fromkeys(chosen + flags)}
     names = [name for name in chosen if marks[name] is None]
     values = _stack(table, names, rows) if names else None
     motion, displacement = _movement(table, rows, required=settings.scrub is not None)
@@ -85,18 +86,48 @@ def needs_file(settings: CleaningSettings) -> bool:
     return settings.confounds not in ("auto", "none") or settings.scrub is not None
 
 
+def _flag_columns(table: ConfoundTable) -> list[str]:
+    """Those that may mark volumes. fMRIPrep's motion outliers do so only on request."""
+    if not table.has_header or len(table.names) == 1:
+        return table.names
+    kinds = (_KEPT, _CENSORS) if table.has_motion else (_KEPT, _CENSORS, _OUTLIERS)
+    named = [name for name in table.names if any(kind.search(name) for kind in kinds)]
+    return [name for name in named if not name.startswith("non_steady")]
+
+
 def _marked(table: ConfoundTable, name: str, rows: slice) -> Array | None:
-    """The volumes that a column marks as bad. Regressing it would leave them as blank samples."""
+    """The volumes that a column marks as bad. Regressing it would leave them as blank samples.
+
+    Whether 0 or 1 is bad follows from its name, and never from which of them is rarer.
+    """
     if name.removesuffix("_power2").removesuffix("_derivative1") in MOTION:
         return None
     values = table.column(name, rows)
     if not np.isin(values, (0, 1)).all():
         return None
-    title = name if table.has_header else table.path.name
+    is_alone = len(table.names) == 1
+    titles = [name] if table.has_header else []
+    for title in [*titles, table.path.name] if is_alone or not titles else titles:
+        is_afnis = _CENSORS.search(title) and title.lower().endswith(".1d")
+        if is_afnis or _KEPT.search(title):
+            return np.asarray(values == 0)
+        if _OUTLIERS.search(title):
+            return np.asarray(values == 1)
+    if not np.ptp(values):
+        return np.zeros(len(values), bool) if is_alone or _CENSORS.search(name) else None
     rarer = values == (2 * values.sum() <= len(values))
-    if _OUTLIERS.search(title) and not _CENSORS.search(title):
-        return values == 1
-    return rarer if _CENSORS.search(title) or rarer.sum() == 1 else None
+    if rarer.sum() == 1:  # a spike regressor, in either polarity
+        return np.asarray(rarer)
+    if _CENSORS.search(name if table.has_header else table.path.name) or (
+        is_alone and not table.has_header
+    ):
+        raise InputError(
+            f"{table.path}: '{table.spelling(name)}' has {int(values.sum())} ones and "
+            f"{int((values == 0).sum())} zeros, and nothing says which of them marks a censored "
+            "volume. Head the column `outlier` if 1 is bad, or `keep` if 0 is bad. AFNI's files "
+            "are known by a name such as censor.1D."
+        )
+    return None
 
 
 def _stack(table: ConfoundTable, names: list[str] | tuple[str, ...], rows: slice) -> Array:

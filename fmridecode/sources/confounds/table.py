@@ -32,6 +32,8 @@ _OLD_FAMILIES = {
     "nonsteadystateoutlier": "non_steady_state_outlier",
 }
 _UNIT = re.compile(r"[\s_]*[\s_(\[](mm|deg|degrees|rad|radians)[)\]]?(?=_dt$|$)")
+# No head drifts as fast, in millimetres or degrees for each volume.
+_SHORTEST_STEP = 0.3
 _UNDEFINED_AT_FIRST = re.compile(r"derivative|framewise|dvars|rmsd")
 
 
@@ -56,6 +58,12 @@ def _read(path: Path) -> Table:
         raise InputError(f"{path} lacks R, the matrix of SPM's regressors. Give a file with it.")
     rows = list(enumerate(content["R"].astype(str).tolist(), 1))
     return Table(path, [str(n + 1) for n in range(content["R"].shape[1])], rows, has_header=False)
+
+
+def _counts(column: Array) -> bool:
+    """Whether it numbers the volumes or gives their times."""
+    steps = np.diff(column)
+    return len(steps) > 2 and steps[0] >= _SHORTEST_STEP and np.allclose(steps, steps[0], 1e-2)
 
 
 def _has_flags(table: Table) -> bool:
@@ -95,19 +103,19 @@ class ConfoundTable:
             self.knows_units, self._degrees = _headed_units(table, motion_format)
         else:
             names = [f"column_{column}" for column in table.columns]
-            layout = motion_format or motion.format_of(path, len(names))
-            # 3dvolreg -dfile writes a counter, six estimates and two errors.
-            if layout == "afni" and len(names) == 9:
-                names[1:7], self._degrees = motion.FORMATS[layout]
-                self.knows_units = True
-            elif len(names) >= 6 and (layout or (len(names) == 6 and not _has_flags(table))):
+            # 3dvolreg -dfile and FS-FAST write a counter before the six estimates.
+            first = int(len(names) > 6 and _counts(table.numbers(table.columns[0])))
+            width = len(names) - first
+            layout = motion_format or motion.format_of(path, width)
+            first = first or int(layout == "afni" and width == 9)
+            if width >= 6 and (layout or (width == 6 and not _has_flags(table))):
                 six, self._degrees = motion.FORMATS[layout or "spm"]
                 self.knows_units = layout is not None
-                names[:6] = six
-                if layout == "hcp" and len(names) == 12:
-                    names[6:] = [f"{name}_derivative1" for name in six]
+                names[: first + 6] = [*[""] * first, *six]
+                if layout == "hcp" and width == 12:
+                    names[first + 6 :] = [f"{name}_derivative1" for name in six]
         self._columns = dict(zip(names, table.columns, strict=True))
-        self._columns.pop("", None)  # the index that pandas writes
+        self._columns.pop("", None)  # a counter, or the index that pandas writes
 
     @property
     def names(self) -> list[str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from fmridecode._runtime.text import require_utf8
-from fmridecode.errors import InputError, listed
+from fmridecode.errors import InputError, counted, listed
 from fmridecode.records import Timing
 from fmridecode.sources.listing import Findings, RunFiles, natural_key, plain_label
 from fmridecode.sources.matlab import read_mat
@@ -19,6 +19,7 @@ from fmridecode.sources.tables import Table, read_lines, read_numeric
 
 # ONSET, ONSET*AMPLITUDE, ONSET:DURATION or all three; a lone star stands for no event.
 _AFNI = re.compile(r"\*|(-?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)(?:\*([^:*]+))?(?::([\d.eE+-]+))?")
+_ROW_FOR_EACH = "AFNI takes a row for each run, and skips blank ones: write * where a run has none."
 _Rows = list[tuple[int, list[re.Match[str]]]]
 
 
@@ -30,7 +31,9 @@ def condition_tables(
     rows = {path: _afni_rows(path) for path in paths.values()}
     if not _are_afni(rows):
         return {name: _fsl(path, name, findings) for name, path in paths.items()}
-    return {name: _afni(path, rows[path], run, findings) for name, path in paths.items()}
+    tables = {name: _afni(path, rows[path], run, findings) for name, path in paths.items()}
+    _check_row_counts({path: own for path, own in rows.items() if own and not _is_column(own)})
+    return tables
 
 
 def _fsl(path: Path, condition: str, findings: Findings) -> Table:
@@ -93,14 +96,14 @@ def _afni(path: Path, rows: _Rows | None, run: RunFiles, findings: Findings) -> 
     if not rows:
         raise InputError(f"{path} is not an AFNI timing file, as those beside it are. Move it.")
     own = [peer for peer in run.peers or (run,) if peer.subject == run.subject]
-    if all(len(entries) == 1 and entries[0][0] == entries[0][1] for _, entries in rows):
-        if len(rows) > 1 and (len(own) > 1 or {row[0][0] for _, row in rows} <= {"0", "1"}):
+    if _is_column(rows):
+        if len(own) > 1 or (len(rows) > 1 and {row[0][0] for _, row in rows} <= {"0", "1"}):
             raise InputError(
                 f"{path} is one column, which AFNI takes for times from the first run's start, or "
                 "for a 0 or 1 per volume. Give one row of onsets per run, with * after a lone one."
             )
     else:
-        rows = [rows[_row_of(path, len(rows), run, own)]]
+        rows = [rows[_row_of(path, rows, run, own)]]
     cells = [
         (number, [entry[1], entry[3] or "", entry[2] or ""])
         for number, entries in rows
@@ -116,15 +119,31 @@ def _afni(path: Path, rows: _Rows | None, run: RunFiles, findings: Findings) -> 
     return Table(path, ["onset", "duration", "amplitude"], cells)
 
 
-def _row_of(path: Path, n_rows: int, run: RunFiles, own: list[RunFiles]) -> int:
-    number = plain_label(run.run_label or "")
+def _is_column(rows: _Rows) -> bool:
+    return all(len(entries) == 1 and entries[0][0] == entries[0][1] for _, entries in rows)
+
+
+def _check_row_counts(files: Mapping[Path, _Rows]) -> None:
+    fewest, most = (pick(files, key=lambda p: len(files[p]), default=None) for pick in (min, max))
+    if fewest and most and len(files[fewest]) < len(files[most]):
+        raise InputError(
+            f"{fewest} has {counted(len(files[fewest]), 'row')} of onsets and {most.name} has "
+            f"{len(files[most])}, so a row may be another run's. {_ROW_FOR_EACH}"
+        )
+
+
+def _row_of(path: Path, rows: _Rows, run: RunFiles, own: list[RunFiles]) -> int:
+    number, n_rows = plain_label(run.run_label or ""), len(rows)
     if n_rows == len(own):
         own = sorted(own, key=lambda peer: natural_key(peer.run_label or ""))
         sessions = list(dict.fromkeys(peer.session for peer in run.peers))
         own.sort(key=lambda peer: sessions.index(peer.session) if sessions else 0)
         return [peer.name for peer in own].index(run.name)
-    if n_rows == 1:
-        return 0
+    if n_rows < len(own):
+        raise InputError(
+            f"{path} has {counted(n_rows, 'row')} of onsets, and {len(own)} runs of subject "
+            f"{run.subject} use it. {_ROW_FOR_EACH}"
+        )
     if number.isdecimal() and 0 < int(number) <= n_rows and len({p.session for p in own}) == 1:
         return int(number) - 1
     raise InputError(

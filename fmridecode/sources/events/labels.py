@@ -6,11 +6,22 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from decimal import Decimal, InvalidOperation
 from itertools import compress
+
+import numpy as np
 
 from fmridecode.config.settings import SourceSettings
 from fmridecode.errors import InputError, did_you_mean, listed
-from fmridecode.records import MODELLED_AS, REST, UNLABELLED, Event, Run, distinct_events
+from fmridecode.records import (
+    MODELLED_AS,
+    MODULATION,
+    REST,
+    UNLABELLED,
+    Event,
+    Run,
+    distinct_events,
+)
 from fmridecode.sources.listing import Findings, folded, natural_key, plain_label
 from fmridecode.sources.tables import column_key
 
@@ -21,13 +32,17 @@ _OF_RUN: dict[str, Callable[[Run, Event], str | None]] = {
     "run": lambda run, event: run.run_label,
     "task": lambda run, event: run.task,
 }
+_BOOLEANS = {"true": 1, "false": 0}
+# What tables of phenotypes write where nothing was measured.
+_MISSING_CODE = re.compile(r"-?(9{2,6}|7{3,4}|8{3,4}|9{2,3}[678])|-[789]")
+_FAR_BEYOND = 3
 
 
 def label(value: object) -> str:
     """A label as text. Programs write the label 1 as 1.0 in a table with gaps, or as 1.000e+00."""
     text = "" if value is None or value != value else str(value).strip()
     if re.fullmatch(r"-?\d\.\d+e[+-]\d\d", text):
-        text = f"{float(text):.12g}"
+        text = np.format_float_positional(float(text), trim="-")
     return re.sub(r"^(-?\d+)\.0+$", r"\1", text) or UNLABELLED
 
 
@@ -81,6 +96,7 @@ def _with_target(runs: list[Run], column: str, partial: bool, findings: Findings
             f"{runs[0].events_path or runs[0].name}{others}, so there is nothing to predict. "
             "Name a column that varies."
         )
+    _refuse_missing_codes(runs, column, set(map(float, values)))
     warning, chosen = f"Left out, because they have no {column}:", []
     for run in runs:
         kept = [column in event.columns for event in run.events]
@@ -89,15 +105,40 @@ def _with_target(runs: list[Run], column: str, partial: bool, findings: Findings
     return chosen
 
 
+def _refuse_missing_codes(runs: list[Run], column: str, values: set[float]) -> None:
+    """A code such as -9999 or 999 that lies far beyond the range of all other values."""
+    codes = {value for value in values if _MISSING_CODE.fullmatch(label(value))}
+    if len(others := values - codes) < 2:
+        return
+    low, high = min(others), max(others)
+    for code in sorted(codes):
+        if max(low - code, code - high) > _FAR_BEYOND * (high - low) or code <= -99 < 0 <= low:
+            holders = (
+                run.subject
+                for run in runs
+                if any(float(e.columns.get(column, "nan")) == code for e in run.events)
+            )
+            raise InputError(
+                f"--target {column} is {code:g} for subject {listed(dict.fromkeys(holders), 5)} of "
+                f"{runs[0].events_path or runs[0].name}, and otherwise lies between {low:g} and "
+                f"{high:g}. That looks like a code for a missing value. Write n/a in its place."
+            )
+
+
 def _only(run: Run, kept: Sequence[bool]) -> Run:
     """Events that are left out lose their class. They stay labelled time, and stay in a GLM."""
     others = (
-        replace(event, condition=UNLABELLED, columns={MODELLED_AS: event.condition})
+        replace(event, condition=UNLABELLED, columns=_of_the_model(event))
         for event, is_kept in zip(run.events, kept, strict=True)
         if not is_kept
     )
     events = tuple(compress(run.events, kept))
     return replace(run, events=events, other_events=(*run.other_events, *others))
+
+
+def _of_the_model(event: Event) -> dict[str, str]:
+    height = {MODULATION: event.columns[MODULATION]} if MODULATION in event.columns else {}
+    return {MODELLED_AS: event.condition, **height}
 
 
 def _spelled(olds: list[str], present: set[str]) -> list[str]:
@@ -137,6 +178,8 @@ def _where(
                 f"--where {column}={value} matches no event.{did_you_mean(value, present)} "
                 f"Choose from: {listed(sorted(present, key=natural_key))}."
             )
+    if same is _value:
+        _refuse_other_spellings(column, values, present)
     wanted, chosen = set(map(same, values)), []
     warning = f"--where {column}={','.join(values)} leaves out"
     for run in runs:
@@ -147,11 +190,23 @@ def _where(
 
 
 def _value(text: str) -> object:
-    """A cell as a number where it is one, so that 1.50 equals 1.5."""
+    """A cell as a number where it is one, so that 1.50 equals 1.5, and TRUE equals True and 1."""
     try:
-        return float(text)
-    except ValueError:
-        return text
+        number = Decimal(text)
+    except InvalidOperation:
+        return _BOOLEANS.get(text.casefold(), text)
+    return number if number.is_finite() else text
+
+
+def _refuse_other_spellings(column: str, values: list[str], present: set[str]) -> None:
+    """`--where phase=cue` would drop the events of a run that writes `Cue`."""
+    wanted = {folded(value) for value in values}
+    others = (cell for cell in present if _value(cell) not in map(_value, values))
+    if doubtful := sorted(cell for cell in others if folded(cell) in wanted):
+        raise InputError(
+            f"--where {column}={','.join(values)}: the column also has {listed(doubtful)}, which "
+            "differs only by case or width. Spell them alike, or name every spelling."
+        )
 
 
 def _require(name: str, present: set[str], option: str) -> None:

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from fmridecode.config.settings import SourceSettings
 from fmridecode.errors import InputError, listed
 from fmridecode.limits import MAX_EVENT_SECONDS
-from fmridecode.records import UNLABELLED, Event, Timing
+from fmridecode.records import MODULATION, UNLABELLED, Event, Timing
 from fmridecode.sources.events.condition_files import condition_tables, spm_table
 from fmridecode.sources.events.labels import label
 from fmridecode.sources.events.shared_files import check_one_design, own_rows
+from fmridecode.sources.events.timing_checks import check_times
 from fmridecode.sources.events.volume_labels import Stretch, events_table, read_volume_labels
 from fmridecode.sources.listing import Findings, RunFiles
-from fmridecode.sources.tables import Table
+from fmridecode.sources.tables import Table, column_key
 
 # Presentation software logs an instant as the difference of two clocks, which can be negative.
 _JITTER_S = 0.05
@@ -26,32 +29,83 @@ Labelled = list[tuple[str, dict[str, str]]]
 def read_events(
     files: RunFiles, timing: Timing, settings: SourceSettings, findings: Findings
 ) -> list[Stretch]:
-    source, unit = files.events or {}, files.onset_unit
+    """The run's events, with the columns of its subject and of its row in a manifest."""
+    source = files.events or {}
+    if isinstance(source, Path) and source.suffix.lower() != ".mat":
+        source = events_table(source, settings.label_column)
+    of_run = labels_of_run(files, settings, source if isinstance(source, Table) else None)
+    own = dict.fromkeys(of_run) | {"tasks_as_classes": True} if of_run else {}
+    stretches = _stretches(files, source, timing, settings.model_copy(update=own), findings)
+    return [
+        replace(each, events=[with_run_columns(e, files, settings, of_run) for e in each.events])
+        for each in stretches
+    ]
+
+
+def labels_of_run(
+    files: RunFiles, settings: SourceSettings, events: Table | None = None
+) -> dict[str, str]:
+    """By its option, a label or a target that is the whole run's, such as a diagnosis."""
+    return {
+        option: cell
+        for option in ("label_column", "target")
+        if (cell := files.cell(column := getattr(settings, option))) is not None
+        if not (events and events.find(column))
+    }
+
+
+def with_run_columns(
+    event: Event, files: RunFiles, settings: SourceSettings, of_run: Mapping[str, str]
+) -> Event:
+    """An event's own column comes before its run's. `of_run` has the run's label or target."""
+    if not files.columns:
+        return event
+    columns = {name: cell for name, cell in files.columns.items() if cell} | dict(event.columns)
+    condition = event.condition
+    if "label_column" in of_run and condition != UNLABELLED:
+        columns.setdefault("trial_type", condition)
+        condition = label(of_run["label_column"])
+    if "target" in of_run:
+        name = str(settings.target)
+        columns = {k: cell for k, cell in columns.items() if column_key(k) != column_key(name)}
+        row = Table(Path(f"The {name} of {files.name}"), [name], [(1, [of_run["target"]])])
+        (value,) = row.numbers(name).tolist()
+        columns |= {} if math.isnan(value) else {name: repr(value)}
+    return replace(event, condition=condition, columns=columns)
+
+
+def _stretches(
+    files: RunFiles,
+    source: Path | Table | Mapping[str, Path],
+    timing: Timing,
+    settings: SourceSettings,
+    findings: Findings,
+) -> list[Stretch]:
+    unit = settings.units or files.onset_unit
 
     def events_in(table: Table, settings: SourceSettings, name: str | None = None) -> list[Event]:
         unit_s = {"scans": timing.tr_s, "ms": 1e-3}.get(unit or "secs", 1.0)
         return _events(table, labelled_rows(table, settings, name=name), unit_s, findings)
 
-    if isinstance(source, Path) and source.suffix.lower() == ".mat":
+    if isinstance(source, Path):
         table, unit = spm_table(source, timing, unit)
         events = events_in(table, settings.model_copy(update={"label_column": None}))
-    elif isinstance(source, Path | Table):
-        table = source if isinstance(source, Table) else events_table(source, settings.label_column)
-        if not table.find("onset") and settings.target:
+    elif isinstance(source, Table):
+        if not source.find("onset") and settings.target:
             raise InputError(
-                f"{table.path} has no column `onset`. --target needs a table of events, with "
+                f"{source.path} has no column `onset`. --target needs a table of events, with "
                 f"onset, duration and {settings.target}."
             )
-        if not table.find("onset"):
-            return read_volume_labels(table, timing, settings.label_column, findings)
-        table = own_rows(table, files, timing, settings.label_column, findings)
+        if not source.find("onset"):
+            return read_volume_labels(source, timing, settings.label_column, findings)
+        table = own_rows(source, files, timing, settings.label_column, findings)
         events = events_in(table, settings)
         check_one_design(events, files, timing, settings.where)
     else:
         tables = condition_tables(source, files, findings).items()
         events = [event for name, table in tables for event in events_in(table, settings, name)]
-    _check_unit(events, timing, files.events_path, findings)
-    return [Stretch(sorted(events), 0, timing.n_volumes)]
+    check_times(events := sorted(events), timing, files.events_path, bool(unit), findings)
+    return [Stretch(events, 0, timing.n_volumes)]
 
 
 def labelled_rows(
@@ -69,6 +123,9 @@ def labelled_rows(
     if not table.rows:
         return []
     numeric = [*numeric, *filter(None, [settings.target])]
+    with suppress(InputError):  # a column of words may have that name too
+        if table.find(MODULATION) and table.numbers(MODULATION).size:
+            numeric = [*numeric, MODULATION]
     records = table.records(without=(*without, *numeric))
     for heading in numeric:
         for record, value in zip(records, table.numbers(heading).tolist(), strict=True):
@@ -108,28 +165,11 @@ def _events(table: Table, rows: Labelled, unit_s: float, findings: Findings) -> 
                 index, "the time is far too large. Give seconds from the run's start."
             )
         else:
+            if math.isnan(duration_s):
+                place = f"{table.path}, at {onset_s:g} s"
+                findings.without_duration.setdefault(row[0], []).append(place)
             duration_s = duration_s if duration_s > 0 else 0.0
             events.append(Event(onset_s, duration_s, *row))
     skipped = sum(event.condition == UNLABELLED for event in events)
     findings.drop("unlabelled_event", skipped, "Events whose label is n/a are skipped.", name)
     return events
-
-
-def _check_unit(events: list[Event], timing: Timing, where: object, findings: Findings) -> None:
-    late = [event.onset_s for event in events if event.onset_s >= timing.end_s]
-    aborted = "If the run was aborted, leave it out with --exclude-runs."
-    if 2 * len(late) >= len(events) > 0 and max(late) > 20 * timing.end_s:
-        raise InputError(
-            f"{where}: {len(late)} of {len(events)} onsets lie past the run's end at "
-            f"{timing.end_s:g} s, up to {max(late):g}. They may be in milliseconds (ms); give them "
-            f"in seconds. {aborted}"
-        )
-    if len(late) > 0.1 * len(events):
-        findings.warn(
-            f"Over a tenth of the events start after the run ends. Check the TR. {aborted}", where
-        )
-    if any(event.duration_s > 5 * timing.end_s for event in events):
-        raise InputError(
-            f"{where}: an event lasts far longer than the run's {timing.end_s:g} s. "
-            f"Durations may be in milliseconds (ms); give them in seconds. {aborted}"
-        )

@@ -6,10 +6,11 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from natsort import natsorted
 
 from fmridecode.errors import InputError, listed
 from fmridecode.records import REST, UNLABELLED, Event, Timing
@@ -19,6 +20,7 @@ from fmridecode.sources.tables import Table, find_table, read_lines
 
 _LABELS = ("labels", "label", "targets", "condition", "trial_type")
 _CHUNKS = ("chunks", "chunk", "run", "runs", "run_id", "session")
+_VOLUMES = ("volume", "vol", "volume_index", "volume_number", "frame", "timepoint", "index")
 _SEVERAL_COLUMNS = re.compile(r".*[\t;].*|[-\d.]+[ ,]+[-\d.]+.*|.*,\S.*,\S.*")
 
 
@@ -54,7 +56,9 @@ def events_table(path: Path, label_column: str | None) -> Table:
     # In a list of labels alone the first line comes again, which no header would.
     if lines and lines[0] in lines[1:] and not any(map(_SEVERAL_COLUMNS.fullmatch, lines)):
         return bare
-    return find_table(path, "onset") or find_table(path, label_column or _LABELS) or bare
+    return (
+        find_table(path, "onset") or find_table(path, (label_column or "labels", *_LABELS)) or bare
+    )
 
 
 def read_volume_labels(
@@ -66,6 +70,7 @@ def read_volume_labels(
     column, chunk_column = table.find(*names) or "1", table.find(*_CHUNKS)
     if table.find("duration") or not table.find(column):
         raise _unknown_table(table, "has no column `onset`")
+    table, order = _in_order(table, chunk_column)
     labels = [label(cell) for cell in table.texts(column)]
     _check(table, labels, timing)
     may_have_heading = not table.has_header and path.is_file()  # a list in memory has none
@@ -74,7 +79,7 @@ def read_volume_labels(
             f"{path}: '{labels[0]}' labels the first volume alone. If it is a heading, a label is "
             "missing, and the others may be shifted. If it is a label, add the header 'labels'."
         )
-    if unused := [name for name in table.columns if name and name not in (column, chunk_column)]:
+    if unused := [name for name in table.columns if name not in ("", column, chunk_column, order)]:
         findings.warn(
             f"Not used: the columns {listed(unused)}. A column of runs is named chunks.", path.name
         )
@@ -98,6 +103,31 @@ def read_volume_labels(
     return list(stretches.values())
 
 
+def _in_order(table: Table, chunk_column: str | None) -> tuple[Table, str | None]:
+    """The rows sorted by their volumes' numbers, which may start anew in each chunk."""
+    # Beside chunks, `scan` may number the runs.
+    order = table.find(*_VOLUMES, *(() if chunk_column else ("scan",)))
+    if order is None:
+        return table, None
+    numbers, chunks = table.numbers(order), [""] * len(table.rows)
+    if chunk_column and len(set(numbers)) < len(numbers):
+        chunks = table.cells(chunk_column)
+    runs = [list(rows) for _, rows in itertools.groupby(range(len(chunks)), chunks.__getitem__)]
+    if len(runs) > len(set(chunks)):  # sorted by something else, so only the names give the order
+        runs = [[i for i, own in enumerate(chunks) if own == c] for c in natsorted(set(chunks))]
+    rows = []
+    for own in runs:
+        own.sort(key=numbers.__getitem__)
+        if len(jumps := np.flatnonzero(np.diff(numbers[own]) != 1)):
+            raise table.fault(
+                own[jumps[0] + 1],
+                f"'{order}' does not count up by one, so a volume has no label or two. Give each "
+                "volume one row.",
+            )
+        rows += [table.rows[index] for index in own]
+    return replace(table, rows=rows), order
+
+
 def _unknown_table(table: Table, fault: str) -> InputError:
     """Such as a log of PsychoPy's or E-Prime's, whose columns only its author can tell apart."""
     top = " ".join(table.columns if table.has_header else table.rows[0][1])
@@ -117,9 +147,6 @@ def _check(table: Table, labels: list[str], timing: Timing) -> None:
         raise _unknown_table(table, "has several columns, but no header that is known")
     if len(labels) != timing.n_volumes:
         raise _unknown_table(table, f"has {len(labels)} labels for {timing.n_volumes} volumes")
-    order = None if table.find(*_CHUNKS) else table.find("volume", "index", "scan")
-    if order and len(jumps := np.flatnonzero(np.diff(table.numbers(order)) != 1)):
-        raise table.fault(int(jumps[0]) + 1, f"'{order}' does not count up by one. Sort the rows.")
     pairs = [re.fullmatch(r"(\S+)[ ,]+(\d+)(\.0+)?", text) for text in labels]
     if not table.has_header and all(pairs):
         words, numbers = zip(*((pair[1], int(pair[2])) for pair in pairs if pair), strict=True)

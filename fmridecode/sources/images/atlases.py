@@ -12,19 +12,23 @@ from pathlib import Path
 import numpy as np
 
 from fmridecode._runtime.progress import log
-from fmridecode._runtime.text import read_text, require_utf8
-from fmridecode.errors import InputError
+from fmridecode._runtime.text import require_utf8
+from fmridecode.errors import InputError, listed
 from fmridecode.records import Array, Axis, Grayordinates, Image
-from fmridecode.sources.bids_names import BidsFile
-from fmridecode.sources.folders import contents
+from fmridecode.sources.folders import contents, matching
 from fmridecode.sources.images import cifti, gifti, series
-from fmridecode.sources.tables import find_table, is_missing
+from fmridecode.sources.images.atlas_names import is_background, names_beside
+from fmridecode.sources.images.foreign import refuse_foreign
+from fmridecode.sources.images.masks import WHOLE, image_at, is_graded, read_mask
+from fmridecode.sources.listing import Findings
+from fmridecode.sources.tables import is_missing
 
-_MASK_ENDING = re.compile(r"(\.(dscalar|dlabel|func|shape|label))?\.(nii|gii|img|mgz)(\.gz)?$")
-_NUMBER_COLUMNS = ("index", "id", "number", "value", "roi label", "label")
-_NAME_COLUMNS = ("name", "roi name", "region", "label")
-# What Workbench and FreeSurfer call the vertices that are in no region.
-_UNLABELLED = ("???", "unknown")
+_MASK_ENDING = re.compile(
+    r"(?i)(\.(dscalar|dlabel|func|shape|label))?\.(nii|gii|img|mgz|mgh)(\.gz|\.bz2)?$"
+    r"|(\+(orig|acpc|tlrc))?\.HEAD$"
+)
+# The other halves of images, and their sidecars.
+_COMPANIONS = re.compile(r"(?i)\.(hdr|brik|json)(\.gz|\.bz2)?$")
 
 
 @dataclass(frozen=True)
@@ -37,47 +41,57 @@ class Labels:
     names: dict[int, str]
 
 
-def read_atlas(path: Path) -> Iterator[Labels]:
-    """One map for a file or a pair of hemispheres; one for each mask of a folder."""
-    if not os.path.isdir(path):
-        yield _labels(_image_at(path))
+def read_atlas(path: Path, findings: Findings) -> Iterator[Labels]:
+    """One map for a file or a pair of hemispheres; one for each mask of a folder or a pattern."""
+    if (files := mask_files(path)) is None:
+        yield _labels(image_at(path))
         return
-    masks = [file for file in contents(path)[1] if _MASK_ENDING.search(file.name)]
+    masks = [file for file in files if _MASK_ENDING.search(file.name)]
+    others = [file for file in files if file not in masks and not _COMPANIONS.search(file.name)]
     if not masks:
+        for file in others:
+            refuse_foreign(file)
         raise InputError(f"{path} holds no masks. Put in an image per region, or give an atlas.")
+    if others:
+        findings.warn(
+            f"These in {path.name} are not NIfTI, AFNI, MGH, CIFTI or GIFTI images, and so are no "
+            f"regions: {listed((file.name for file in others), 12)}. Convert any that should be."
+        )
     for file in masks:
         require_utf8(file.name)
-        image, values = single_map(file)
-        yield Labels(
-            file, image.axis, (values > 0).astype(np.int32), {1: _MASK_ENDING.sub("", file.name)}
-        )
+        mask = read_mask(file)
+        for note in mask.notes:
+            findings.warn(note, file.name)
+        name = _MASK_ENDING.sub("", file.name)
+        yield Labels(file, mask.image.axis, mask.inside.astype(np.int32), {1: name})
 
 
-def single_map(path: Path) -> tuple[Image, Array]:
-    image = _image_at(path)
-    if image.n_volumes != 1:
-        raise InputError(f"{path} has {image.n_volumes} volumes. Give a 3D image or one map.")
-    return image, np.nan_to_num(series.first_row(image))
-
-
-def _image_at(path: Path) -> Image:
-    return series.describe(series.image_files(path.parent, path.name))[0]
+def mask_files(path: Path) -> list[Path] | None:
+    """What a folder or a pattern of masks holds; or `None`, if the path is of one atlas."""
+    if os.path.isdir(path):
+        folders, files = contents(path)
+        return files + folders
+    if os.path.lexists(path) or "*" not in path.name:
+        return None
+    files = matching(path.parent, path.name)
+    is_one_atlas = len(files) == 1 and path.name.endswith("dseg", 0, path.name.find("."))
+    return None if is_one_atlas or all(map(gifti.is_gifti, files)) else files
 
 
 def _labels(image: Image) -> Labels:
     path, axis = image.files[0], image.axis
     values = np.nan_to_num(series.first_row(image))
     several = image.n_volumes > 1 and not isinstance(axis, Grayordinates)
-    if several or np.abs(values - np.rint(values)).max() > 1e-3:
+    if several or np.abs(values - np.rint(values)).max() > WHOLE or is_graded(path, values):
         raise InputError(
-            f"{path} is not one map of whole numbers, so it is no atlas of labels. Give a "
-            "deterministic atlas, resampled by nearest neighbour, or a folder of masks."
+            f"{path} is not one map of whole numbers in patches, so it is no atlas of labels. "
+            "Give a deterministic atlas, resampled by nearest neighbour, or a folder of masks."
         )
     values = np.rint(values).astype(np.int64)
     if isinstance(axis, Grayordinates) and axis.gifti:
         return _joined_hemispheres(image, axis, values)
     table = cifti.label_names(path) if cifti.is_cifti(path) else {}
-    return Labels(path, axis, values, _named(values, table or _names_beside(path)))
+    return Labels(path, axis, values, _named(values, table or _names_beside(path, values)))
 
 
 def _joined_hemispheres(image: Image, axis: Grayordinates, values: Array) -> Labels:
@@ -87,7 +101,7 @@ def _joined_hemispheres(image: Image, axis: Grayordinates, values: Array) -> Lab
     regions: list[tuple[int, str, str]] = []
     for path, (structure, columns) in zip(image.files, axis.parts(), strict=True):
         own, offset = values[columns], int(values[: columns.start].max(initial=0))
-        names = _named(own, gifti.label_names(path) or _names_beside(path))
+        names = _named(own, gifti.label_names(path) or _names_beside(path, own))
         own[own > 0] += offset
         regions += [(number + offset, name, structure.name) for number, name in names.items()]
     counts = Counter(name for _, name, _ in regions)
@@ -106,31 +120,10 @@ def _named(values: Array, table: dict[int, str]) -> dict[int, str]:
     return {
         number: name if counts[name] == 1 else f"{name}_{number}"
         for number, name in names.items()
-        if name.lower() not in _UNLABELLED
+        if not is_background(name)
     }
 
 
-def _names_beside(path: Path) -> dict[int, str]:
-    """From the table of the same name, or the one that applies by BIDS's rules."""
-    atlas, stem = BidsFile.parse(path), _MASK_ENDING.sub("", path.name)
-    tables = [file for file in contents(path.parent)[1] if file.suffix in (".tsv", ".csv", ".txt")]
-    beside = [file for file in tables if file.stem in (stem, path.name.removesuffix(".gz"))] or [
-        file.path
-        for file in sorted(map(BidsFile.parse, tables), key=lambda file: -len(file.entities))
-        if file.suffix == atlas.suffix == "dseg" and file.applies_to(atlas.entities)
-    ]
-    if not beside:
-        return {}
-    if table := find_table(beside[0], _NUMBER_COLUMNS, _NAME_COLUMNS):
-        numbers, names = table.find(*_NUMBER_COLUMNS), table.find(*_NAME_COLUMNS)
-        if numbers and names and numbers != names:
-            pairs = zip(table.numbers(numbers), table.cells(names), strict=True)
-            return {int(number): name for number, name in pairs if np.isfinite(number)}
-    # A lookup table of FreeSurfer or MRIcron: a number, a name, and perhaps a colour.
-    rows = re.findall(r"(?m)^ *(\d+)[ \t,]+(.+?)(?:[ \t,]+\d+){0,4}\s*$", read_text(beside[0]))
-    if not rows:
-        raise InputError(
-            f"{beside[0]} does not name the regions of {path.name}. Give it the columns index and "
-            "name, or move it away."
-        )
-    return {int(number): name for number, name in rows}
+def _names_beside(path: Path, values: Array) -> dict[int, str]:
+    labels = np.unique(values[values > 0]).tolist()
+    return names_beside(path, _MASK_ENDING.sub("", path.name), labels)

@@ -49,11 +49,14 @@ def describe(files: tuple[Path, ...]) -> tuple[Image, float]:
         axis = _axis(along_columns, path)
         if n_columns != len(axis):
             raise ValueError(f"its XML lists {axis} for {n_columns:,} columns")
-        tr_s = 0.0
+        tr_s = start_s = 0.0
         if along_rows.get("SeriesUnit") == "SECOND":
             exponent = int(along_rows.get("SeriesExponent", 0))
-            tr_s = float(f"{float(along_rows.attrib['SeriesStep']) * 10.0**exponent:.7g}")
-    return Image(files, axis, n_rows, simulated=SIMULATED_MARK in xml), tr_s
+            tr_s, start_s = (
+                float(f"{float(along_rows.get(key, 0)) * 10.0**exponent:.7g}")
+                for key in ("SeriesStep", "SeriesStart")
+            )
+    return Image(files, axis, n_rows, simulated=SIMULATED_MARK in xml, start_s=start_s), tr_s
 
 
 def blocks(image: Image) -> Iterator[Array]:

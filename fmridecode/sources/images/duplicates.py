@@ -6,6 +6,7 @@ import hashlib
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -106,7 +107,7 @@ def alike(items: Iterable[T], mark: Callable[[T], Hashable]) -> list[list[T]]:
 def _mark(image: Image) -> Hashable:
     """The first volume; or the file's end, in the formats that spread a volume over all of it."""
     if isinstance(image.axis, Grid):
-        return _digest(rows(image, 0))
+        return _digest(rows(replace(image, removed=frozenset()), 0))
     with image.files[0].open("rb") as stream:
         stream.seek(max(0, image.files[0].stat().st_size - _END_BYTES))
         return stream.read(), image.first_volume

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from fmridecode.errors import InputError, listed
 from fmridecode.limits import MAX_UNCHECKED_RATIO
 from fmridecode.records import Array, Grayordinates, Image, Structure
 from fmridecode.sources.images.checks import check_size, parsing
+from fmridecode.sources.images.foreign import refuse_foreign
 from fmridecode.sources.images.volumes import SIMULATED_MARK
 
 LEFT, RIGHT, UNSTATED = "CORTEX_LEFT", "CORTEX_RIGHT", "CORTEX"
@@ -29,6 +31,11 @@ _SIDES = {LEFT: "L|(?i:lh|left)", RIGHT: "R|(?i:rh|right)"}
 # Few runs have as many volumes, and few meshes as few vertices.
 _MANY_VERTICES = 2500
 _MOST_AXES = 6
+# AFNI writes `TimeStep` in seconds, and FreeSurfer in milliseconds.
+_LONGEST_STEP_S = 30
+_NODE_INDEX = "NIFTI_INTENT_NODE_INDEX"
+# The most bytes that a vertex's number, and an array's attributes, take as text.
+_INDEX_BYTES, _TAG_BYTES = 16, 2**14
 
 
 @dataclass(frozen=True)
@@ -61,7 +68,8 @@ def describe(files: tuple[Path, ...]) -> tuple[Image, float]:
     axis = whole_hemispheres(tuple((header.structure, header.n_vertices) for header in headers))
     simulated = SIMULATED_MARK.decode() in first.meta.values()
     with parsing(first.path, "a GIFTI file"):
-        tr_s = float(first.meta.get("TimeStep") or 0) / 1000  # FreeSurfer's, in milliseconds
+        step = float(first.meta.get("TimeStep") or 0)
+    tr_s = step / 1000 if step > _LONGEST_STEP_S else step
     return Image(tuple(h.path for h in headers), axis, first.n_rows, simulated=simulated), tr_s
 
 
@@ -71,11 +79,12 @@ def blocks(image: Image) -> Iterator[Array]:
     for path, (_, columns) in zip(image.files, image.axis.parts(), strict=True):
         header = _header(path)
         with parsing(path, "a GIFTI file"):
-            arrays = [array.data for array in _load(path).darrays]
+            arrays, vertices = _arrays(path)
             if len(arrays) == 1 and arrays[0].ndim == 2:
                 arrays = arrays[0] if header.time_first else arrays[0].T
             for row in range(image.n_volumes):
-                values[row, columns] = arrays[image.first_volume + row].reshape(header.n_vertices)
+                own = arrays[image.first_volume + row].reshape(header.n_vertices)
+                values[row, columns][vertices] = own
     yield values
 
 
@@ -95,6 +104,7 @@ def label_names(path: Path) -> dict[int, str]:
 def read_mesh(path: Path) -> tuple[str, Array, Array]:
     """A surface's structure, its vertices in millimetres, and its triangles."""
     require_content(path)
+    refuse_foreign(path)
     with parsing(path, "a GIFTI surface (.surf.gii)"):
         size = _top(path)[1]
         check_size(path, int(size.get("Dim1", 1)), int(size["Dim0"]))
@@ -119,9 +129,34 @@ def _load(path: Path) -> Any:
     return nib.GiftiImage.from_filename(path, mmap=False)
 
 
+def _arrays(path: Path) -> tuple[Any, Array | slice]:
+    """The arrays of values, and the vertex that each of their entries is of."""
+    arrays, code = _load(path).darrays, nib.nifti1.intent_codes.code[_NODE_INDEX]
+    values = [array.data for array in arrays if array.intent != code]
+    vertices = next((array.data.ravel() for array in arrays if array.intent == code), None)
+    if vertices is not None and not np.array_equal(np.sort(vertices), range(len(vertices))):
+        raise InputError(
+            f"{path} has values for only some vertices, which its NODE_INDEX lists, and does not "
+            "say how many its mesh has. Fill in the rest with `ConvertDset -pad_to_node`."
+        )
+    return values, slice(None) if vertices is None else vertices
+
+
+def _ends_with_node_index(path: Path, n_vertices: int) -> bool:
+    """AFNI puts that array last, so only the file's end is searched."""
+    n_bytes = _INDEX_BYTES * n_vertices + _TAG_BYTES
+    with _opened(path) as stream:
+        stream.seek(max(0, stream.seek(0, os.SEEK_END) - n_bytes))
+        return _NODE_INDEX.encode() in stream.read()
+
+
+def _opened(path: Path) -> Any:
+    return (gzip.open if path.suffix == ".gz" else open)(path, "rb")
+
+
 def _top(path: Path) -> tuple[int, Mapping[str, str], dict[str, str]]:
     """The number of arrays, the first one's attributes and the metadata. No more is parsed."""
-    with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as stream:
+    with _opened(path) as stream:
         seen = {}
         for _, element in ElementTree.iterparse(stream, events=["start"]):
             seen[element.tag] = element
@@ -143,6 +178,11 @@ def _header(path: Path) -> _Header:
     with parsing(path, "a GIFTI file"):
         n_arrays, array, meta = _top(path)
         first, second = int(array["Dim0"]), int(array.get("Dim1", 1))
+        if array.get("Intent") == _NODE_INDEX or _ends_with_node_index(path, max(first, second)):
+            check_size(path, n_arrays * second, first)
+            values = _arrays(path)[0]
+            n_arrays, first = len(values), len(values[0])
+            second = values[0].size // first
     if array.get("Intent") in ("NIFTI_INTENT_POINTSET", "NIFTI_INTENT_TRIANGLE"):
         raise InputError(f"{path} is a mesh, and holds no data. Give it to --mesh instead.")
     # A series is usually an array per volume. Writers of a single matrix disagree on its order.

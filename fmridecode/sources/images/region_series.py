@@ -4,52 +4,105 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from fmridecode.errors import InputError
+from fmridecode.errors import InputError, listed
 from fmridecode.records import Array, Event, Image, Regions, Timing
 from fmridecode.sources.images.checks import check_size, named_regions, parsing
-from fmridecode.sources.listing import Findings
-from fmridecode.sources.tables import Table, is_missing, read_numeric
+from fmridecode.sources.tables import Table, column_key, is_missing, read_numeric
 
 SUFFIXES = (".npy", ".tsv", ".csv", ".txt", ".1d")
 _TRANSPOSE = "Transpose it, to a row per volume and a column per region."
-_NOT_REGIONS = ("", "time", "volume", "index")
+# Headings of columns that number the volumes, and of others that are no regions either.
+_CLOCKS = re.compile(r"|t|time(_?(s|sec|secs|seconds|ms|point))?|vol(ume)?|index|frame|tr|scan")
+_NOT_REGIONS = re.compile(
+    r"labels?|targets?|class|condition|trial_type|onset|runs?|chunks?|sub(ject)?|participant_id|"
+    r"session|task|file(name)?|name|sub_brick|unnamed:_0"
+)
+# A column of codes has at most so many values.
+_MOST_CODES = 10
+
+
+@dataclass(frozen=True)
+class _Series:
+    regions: Regions
+    values: Array
+    # The columns that are no regions.
+    unused: tuple[str, ...] = ()
 
 
 def describe(files: tuple[Path, ...]) -> tuple[Image, float]:
-    regions, values = _read(files[0])
-    return Image(files, regions, len(values)), 0.0
+    read = _read(files[0])
+    image = Image(files, read.regions, len(read.values))
+    doubts = [f"Not regions, and not used: {listed(read.unused)}."] if read.unused else []
+    missing = ~np.isfinite(read.values)
+    missing[:, _are_absent(missing)] = False
+    if len(patchy := np.flatnonzero(missing.any(axis=0))):
+        doubts.append(
+            f"Some cells of {listed((read.regions.names[k] for k in patchy), 5)} are blank."
+        )
+    is_blank = missing.any(axis=1)
+    if len(read.regions) > 1:
+        is_blank |= ~(np.abs(read.values) > 0).any(axis=1)
+    blank = frozenset(np.flatnonzero(is_blank).tolist())
+    return replace(image, doubts=tuple(doubts), blank=blank), 0.0
 
 
 def blocks(image: Image) -> Iterator[Array]:
-    yield np.array(_read(image.files[0])[1][image.first_volume :][: image.n_volumes])
+    values = np.array(_read(image.files[0]).values)
+    if (absent := _are_absent(~np.isfinite(values))).any():
+        values[:, absent] = np.nan
+    yield values[image.first_volume :][: image.n_volumes]
 
 
-def check_upright(
-    image: Image, timing: Timing, events: Sequence[Event], findings: Findings
-) -> None:
+def check_upright(image: Image, timing: Timing, events: Sequence[Event]) -> None:
     """Where no names tell the regions from the volumes, the events may fit only the other way."""
-    axis = image.axis
-    if not (events and isinstance(axis, Regions) and all(map(str.isdecimal, axis.names))):
+    if not (events and _is_unnamed(image)):
         return
-    last = (events[-1].onset_s - timing.start_s) / timing.tr_s
-    shape = f"It has {image.n_volumes} rows and {len(axis)} columns"
-    if image.n_volumes <= last < len(axis):
+    n_rows, n_columns = image.n_volumes, len(image.axis)
+    start, end = (
+        (max(times) - timing.start_s) / timing.tr_s
+        for times in zip(*((event.onset_s, event.end_s) for event in events), strict=True)
+    )
+    fills_columns = 0.75 * n_columns < end <= n_columns + 1
+    if n_rows <= start < n_columns or (fills_columns and not 0.75 * n_rows <= end <= n_rows + 1):
         raise InputError(
-            f"{image.files[0]} seems to be on its side. {shape}, and an event starts at volume "
-            f"{last:.0f}. {_TRANSPOSE} If it is that already, name its columns in a header."
+            f"{image.files[0]} seems to be on its side. It has {n_rows} rows and {n_columns} "
+            f"columns, and the events end at volume {end:.0f}. {_TRANSPOSE} If it is that already, "
+            "name its columns in a header."
         )
-    if 0.75 * len(axis) < last < min(len(axis), 0.75 * image.n_volumes):
-        doubt = "and the events would fit the columns better. Check that it is not on its side."
-        findings.warn(f"{shape}, {doubt}", image.files[0].name)
 
 
-def _read(path: Path) -> tuple[Regions, Array]:
-    return _array(path) if path.suffix.lower() == ".npy" else _table(path)
+@contextmanager
+def doubting_orientation(image: Image) -> Iterator[None]:
+    """Labels or confounds whose count is that of the columns show a table on its side."""
+    try:
+        yield
+    except InputError as error:
+        fits = re.search(rf"has {len(image.axis)} (rows|labels)", str(error))
+        if not (fits and _is_unnamed(image)):
+            raise
+        raise InputError(
+            f"{image.files[0]} seems to be on its side, since it has {len(image.axis)} columns. "
+            f"{_TRANSPOSE} {error}"
+        ) from None
+
+
+def _is_unnamed(image: Image) -> bool:
+    return isinstance(image.axis, Regions) and all(map(str.isdecimal, image.axis.names))
+
+
+def _are_absent(missing: Array) -> Array:
+    """A region that is mostly blank is missing as a whole, and costs the others no volume."""
+    return np.asarray(missing.mean(axis=0) > 0.5)
+
+
+def _read(path: Path) -> _Series:
+    return _Series(*_array(path)) if path.suffix.lower() == ".npy" else _table(path)
 
 
 def _array(path: Path) -> tuple[Regions, Array]:
@@ -66,10 +119,17 @@ def _array(path: Path) -> tuple[Regions, Array]:
     return Regions.numbered(rows.shape[1]), rows
 
 
-def _table(path: Path) -> tuple[Regions, Array]:
+def _table(path: Path) -> _Series:
     table = read_numeric(path)
-    if len(table.rows) > 1 and all(_is_name(cells[0]) for _, cells in table.rows[1:]):
-        raise InputError(f"{path} has names in its first column, as if on its side. {_TRANSPOSE}")
+    is_known = table.has_header and _NOT_REGIONS.fullmatch(column_key(table.columns[0]))
+    names = [cells[0] for _, cells in table.rows[1:]]
+    # The rows of a table on its side have a name each. Labels and file names repeat or have a dot.
+    are_others = len(set(names)) < len(names) or all(re.search(r"[./+]", name) for name in names)
+    if names and all(map(_is_name, names)) and not (is_known and are_others):
+        raise InputError(
+            f"{path} has names in its first column, as if on its side. {_TRANSPOSE} If they are "
+            "labels or file names, remove the column."
+        )
     check_size(path, len(table.rows), len(table.columns))
     steps = np.diff([line for line, _ in table.rows])
     if (gaps := np.flatnonzero(steps > steps.min(initial=2**30))).size:
@@ -80,13 +140,53 @@ def _table(path: Path) -> tuple[Regions, Array]:
         )
     if not table.has_header and _has_numbers_for_names(table):
         table = replace(table, columns=table.rows[0][1], rows=table.rows[1:], has_header=True)
-    names = list(named_regions(path, table.columns).names)
-    values = _values(table)
-    # pandas and R write their row numbers first.
-    if names[0].lower() in _NOT_REGIONS or _counts(values[:, 0]):
+    named_regions(path, table.columns)
+    unused = [name for name in table.columns if table.has_header and _is_no_region(table, name)]
+    kept = [index for index, name in enumerate(table.columns) if name not in unused]
+    check_size(path, len(table.rows), len(kept))
+    rows = [(line, [cells[index] for index in kept]) for line, cells in table.rows]
+    names = [table.columns[index] for index in kept]
+    values = _values(replace(table, columns=names, rows=rows))
+    # pandas and R write their row numbers first, and others the time.
+    if len(names) > 1 and _counts(values[:, 0]):
         names, values = names[1:], values[:, 1:]
-    check_size(path, *values.shape)
-    return Regions(tuple(names)) if table.has_header else Regions.numbered(len(names)), values
+    _refuse_codes(path, names, values)
+    regions = Regions(tuple(names)) if table.has_header else Regions.numbered(len(names))
+    return _Series(
+        regions, values, tuple(n for n in unused if not _CLOCKS.fullmatch(column_key(n)))
+    )
+
+
+def _is_no_region(table: Table, name: str) -> bool:
+    if not _CLOCKS.fullmatch(key := column_key(name)):
+        return bool(_NOT_REGIONS.fullmatch(key))
+    try:
+        steps = np.diff(table.numbers(name))
+    except InputError:  # times of day, or names of rows
+        return True
+    if not (steps > 0).all() and key in ("t", "tr", "scan"):  # a region may be called so too
+        return not steps.any()
+    usual = np.median(steps) if len(steps) else 0
+    if len(jumps := np.flatnonzero(np.abs(steps - usual) > 0.5 * abs(usual))) and usual > 0:
+        raise table.fault(
+            jumps[0] + 1,
+            f"'{name}' jumps, so volumes are missing or out of order, and labels would shift. "
+            "Give every volume its row, with n/a where it has no values.",
+        )
+    return True
+
+
+def _refuse_codes(path: Path, names: Sequence[str], values: Array) -> None:
+    """A column of a few whole numbers among measurements holds labels or runs."""
+    is_whole = (values == np.rint(values)).all(axis=0)
+    if len(values) < 2 * _MOST_CODES or is_whole.mean() > 0.5:
+        return
+    for index in np.flatnonzero(is_whole).tolist():
+        if 1 < len(codes := np.unique(values[:, index])) <= _MOST_CODES:
+            raise InputError(
+                f"{path}: the column '{names[index]}' holds only {listed(codes.astype(int))}, like "
+                "labels or runs, which would be a feature. Remove it, or head it `label`."
+            )
 
 
 def _values(table: Table) -> Array:
@@ -111,4 +211,8 @@ def _has_numbers_for_names(table: Table) -> bool:
 
 
 def _counts(column: Array) -> bool:
-    return len(column) > 2 and column[0] in (0, 1) and bool((np.diff(column) == 1).all())
+    """Whether it rises in even steps from the start, as the volumes' numbers or times do."""
+    steps = np.diff(column)
+    if len(steps) < 2 or not 0 <= column[0] <= 1.01 * steps[0] > 0:
+        return False
+    return bool(np.allclose(steps, steps[0], rtol=0.02))

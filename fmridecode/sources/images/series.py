@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -13,10 +14,15 @@ from typing import Protocol
 import numpy as np
 
 from fmridecode._runtime.text import require_content
-from fmridecode.errors import InputError, listed
+from fmridecode.errors import InputError, counted, listed
 from fmridecode.records import Array, Image
-from fmridecode.sources.folders import matching
-from fmridecode.sources.images import cifti, gifti, region_series, volumes
+from fmridecode.sources.folders import locate, matching
+from fmridecode.sources.images import afni, cifti, gifti, region_series, volumes
+from fmridecode.sources.images.foreign import refuse_foreign
+
+_SELECTOR = re.compile(r"""(.+?)(?:['"]?\[([^]]+)\]|, ?(\d+))""")
+# A run's first volumes that hold data are sought among so many.
+_MOST_BLANK_AT_START = 64
 
 
 class Reader(Protocol):
@@ -31,7 +37,12 @@ class Reader(Protocol):
 
 def image_files(root: Path, cell: str) -> tuple[Path, ...]:
     """One 4D file, a series of 3D files in natural order, or a GIFTI file per hemisphere."""
-    paths = matching(root, cell)
+    if (selected := _selected(root, cell)) is not None:
+        raise InputError(
+            f"'{cell}' selects volumes of {selected[0].name}, and a run is a whole file. Drop the "
+            "selector; --censor leaves volumes out. In a table of maps, give one `index` to a row."
+        )
+    paths = [_with_head(path) for path in matching(root, cell)]
     if len(paths) > 1:
         paths = [path for path in paths if path.suffix not in (".json", ".mat")] or paths
         # `vol*` matches both files of an Analyze pair, which are one volume.
@@ -40,6 +51,49 @@ def image_files(root: Path, cell: str) -> tuple[Path, ...]:
         if not all(map(gifti.is_gifti, paths)):
             _check_series(paths, cell)
     return tuple(paths)
+
+
+def maps_at(root: Path, cell: str) -> tuple[tuple[Path, ...], int | None]:
+    """The files of maps, and any one map that the cell picks as AFNI or SPM would.
+
+    AFNI's `stats+tlrc[2]` counts from 0, and may give a label. SPM's `beta.nii,3` counts from 1.
+    """
+    if (selected := _selected(root, cell)) is None:
+        return image_files(root, cell), None
+    path, brick, frame = selected
+    if frame or brick.isdecimal():
+        return (path,), int(frame) - 1 if frame else int(brick)
+    labels = afni.brick_labels(afni.attributes(path))
+    if labels.count(brick) != 1:
+        raise InputError(
+            f"the selector of '{cell}' does not pick one sub-brick. Give its index from 0"
+            + (f", or one of the labels {listed(labels, 8)}." if labels else ".")
+        )
+    return (path,), labels.index(brick)
+
+
+def one_of(whole: Image, index: int) -> Image:
+    if not 0 <= index < whole.n_volumes:
+        raise InputError(
+            f"{whole.files[0].name} holds {counted(whole.n_volumes, 'map')}, so its index cannot "
+            f"be '{index}'. Give 0 to {whole.n_volumes - 1}."
+        )
+    return rows(whole, index)
+
+
+def _selected(root: Path, cell: str) -> tuple[Path, str, str] | None:
+    """The file before a selector, with AFNI's sub-brick or SPM's frame."""
+    match = _SELECTOR.fullmatch(cell.strip("'\""))
+    if match is None or os.path.lexists(locate(root, cell)):
+        return None
+    path = _with_head(locate(root, match[1]))
+    return (path, match[2] or "", match[3] or "") if os.path.lexists(path) else None
+
+
+def _with_head(path: Path) -> Path:
+    """AFNI's users leave out the ending of `stats+tlrc.HEAD`."""
+    is_prefix = re.search(r"\+(orig|acpc|tlrc)\.?$", path.name)
+    return path.with_name(path.name.rstrip(".") + ".HEAD") if is_prefix else path
 
 
 def _check_series(paths: list[Path], cell: str) -> None:
@@ -86,7 +140,18 @@ def read_series(files: tuple[Path, ...]) -> tuple[Image, float]:
 
 
 def blocks(image: Image) -> Iterator[Array]:
-    return _reader(image.files[0]).blocks(image)
+    return _with_removed(image) if image.removed else _reader(image.files[0]).blocks(image)
+
+
+def _with_removed(image: Image) -> Iterator[Array]:
+    """The file's rows, with zeros where volumes were cut out of it."""
+    wanted = range(image.first_volume, image.first_volume + image.n_volumes)
+    first = wanted.start - sum(volume < wanted.start for volume in image.removed)
+    count = sum(volume not in image.removed for volume in wanted)
+    stored = replace(image, first_volume=first, n_volumes=count, removed=frozenset())
+    own = (row for block in blocks(stored) for row in block)
+    for volume in wanted:
+        yield np.zeros((1, len(image.axis))) if volume in image.removed else next(own)[None]
 
 
 def rows(image: Image, first: int, count: int = 1) -> Image:
@@ -98,8 +163,17 @@ def first_row(image: Image) -> Array:
     return np.concatenate(list(blocks(rows(image, 0))))[0]
 
 
+def first_rows(image: Image, count: int) -> Array:
+    """The first volumes that are not blank, as float32; or the very first, if all of them are."""
+    searched = rows(image, 0, min(image.n_volumes, count + _MOST_BLANK_AT_START))
+    numbered = enumerate((row for block in blocks(searched) for row in block), image.first_volume)
+    filled = (row for n, row in numbered if n not in image.blank and (np.abs(row) > 0).any())
+    return np.array(list(itertools.islice(filled, count)) or [first_row(image)], np.float32)
+
+
 def _reader(path: Path) -> Reader:
     require_content(path)
+    refuse_foreign(path)
     if gifti.is_gifti(path):
         return gifti
     if path.suffix.lower() in region_series.SUFFIXES:

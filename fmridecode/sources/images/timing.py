@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from fmridecode._runtime.text import read_json
@@ -15,6 +16,8 @@ from fmridecode.sources.listing import Findings, RunFiles
 
 _SHORTEST_TR_S, _LONGEST_TR_S = 0.02, 30.0
 _UNSET_TR_S = 1.0  # what most writers leave in a header that nobody filled in
+# SPM reads its regressors at the eighth of a volume's 16 microtime bins.
+_SPM_REFERENCE = 7 / 16
 
 # The sidecars' values by their keys in lower case, each with its file.
 Fields = Mapping[str, tuple[Any, object]]
@@ -97,6 +100,11 @@ def _unstated_start(
 ) -> float:
     """When the first volume is, in an image whose slices may have been moved to one time."""
     fix = "StartTime in a sidecar gives any other time."
+    if image.start_s:
+        findings.warn(
+            f"The file's SeriesStart is taken as the first volume's time. {fix}", files.name
+        )
+        return image.start_s
     if 0 < image.time_offset < tr_s:
         findings.warn(
             f"The header's toffset is taken as the first volume's time. {fix}", files.name
@@ -121,7 +129,8 @@ def _unstated_start(
             f"Onsets count from the first stored volume, so toffset is not used. {fix}",
             files.name,
         )
-    return 0.0
+    is_timed_by_spm = isinstance(files.events, Path) and files.events.suffix.lower() == ".mat"
+    return _SPM_REFERENCE * tr_s if is_timed_by_spm else 0.0
 
 
 def volumes_cut(tr_s: float, start_s: float) -> int:

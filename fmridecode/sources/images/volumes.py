@@ -20,6 +20,7 @@ from fmridecode._runtime.text import require_content
 from fmridecode.errors import InputError
 from fmridecode.records import Array, Grid, Image
 from fmridecode.sources.images.checks import check_shape, parsing
+from fmridecode.sources.images.foreign import refuse_overlay
 from fmridecode.sources.images.gzip_members import ends_with_later_member, gzip_trailer
 from fmridecode.sources.matlab import read_mat
 
@@ -69,6 +70,7 @@ def read_header(path: Path) -> Header:
     shape = tuple(int(n) for n in image.shape)
     if len(shape) < 3 or min(shape) < 1 or math.prod(shape[3:]) != max(shape[3:], default=1):
         raise InputError(f"{path} has the shape {shape}. Give a 4D image, or a series of 3D ones.")
+    refuse_overlay(path, shape)
     check_shape(path, shape, proxy.dtype.itemsize)
     if not np.isfinite(image.affine).all() or abs(np.linalg.det(image.affine)) < 1e-12:
         raise InputError(f"{path} has no usable affine. Repair its header, or export it again.")
@@ -156,10 +158,10 @@ def blocks(image: Image) -> Iterator[Array]:
 
 
 def read_volume(path: Path) -> tuple[Array, Grid]:
-    """A single volume, such as a mask, flat with x fastest."""
+    """A single volume, flat with x fastest."""
     header = read_header(path)
     if header.n_volumes != 1:
-        raise InputError(f"{path} has {header.n_volumes} volumes. Give a 3D image as the mask.")
+        raise InputError(f"{path} has {header.n_volumes} volumes. Give a 3D image.")
     _check_length(header)
     (volume,) = _stream(header, 0, 1)
     return volume, header.grid

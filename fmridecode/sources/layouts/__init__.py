@@ -1,1 +1,1 @@
-"""Finding a study's runs: in HCP and BIDS folders, manifests and tables of maps."""
+"""Finding a study's runs: in HCP and BIDS folders, first levels, manifests and tables of maps."""

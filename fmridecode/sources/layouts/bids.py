@@ -33,6 +33,15 @@ def is_bids(root: Path) -> bool:
     return any(folder.name.startswith("sub-") for folder in contents(root)[0])
 
 
+def has_runs(root: Path) -> bool:
+    """Whether it holds a run under a BIDS name, itself or among its derivatives."""
+    tops = ("", "derivatives/", "derivatives/*/", "derivatives/*/fmriprep/")
+    names = (f"{t}sub-*/{s}func/sub-*_task-*_bold*" for t in tops for s in ("", "ses-*/"))
+    return any(
+        path.name.endswith(_VOLUMES + _SURFACES) for name in names for path in root.glob(name)
+    )
+
+
 def list_bids(root: Path, settings: SourceSettings, findings: Findings) -> list[RunFiles]:
     raw = BidsTree(root)
     images = _image_tree(raw, settings, findings)

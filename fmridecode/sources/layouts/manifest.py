@@ -26,7 +26,8 @@ _TEXT = (".txt", ".tsv", ".csv", ".1d", "")
 
 
 def list_manifest(path: Path, settings: SourceSettings, findings: Findings) -> list[RunFiles]:
-    needs_events = () if settings.tasks_as_classes or not settings.labels else ("events",)
+    may_label_runs = settings.tasks_as_classes or settings.label_column or settings.target
+    needs_events = () if may_label_runs or not settings.labels else ("events",)
     table = read_table(path, "bold", "subject", *needs_events)
     known = ("bold", "subject", "tr", *_OPTIONAL)
     others = {}
@@ -56,7 +57,7 @@ def list_manifest(path: Path, settings: SourceSettings, findings: Findings) -> l
             session=row.get("session"),
             run_label=row.get("run"),
             group=families[index],
-            columns={name: cell for name, cells in others.items() if (cell := cells[index])},
+            columns={name: cells[index] or "" for name, cells in others.items()},
         )
         findings.occasions[run.name] = tuple(cells[index] for cells in occasions)
         try:

@@ -4,64 +4,54 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from fmridecode._runtime.text import reading, require_content, require_utf8
 from fmridecode.config.presets import presets
 from fmridecode.config.settings import Settings, SourceSettings
+from fmridecode.config.values import is_own
 from fmridecode.errors import InputError, listed
 from fmridecode.records import Event, Run, Timing
+from fmridecode.sources.confounds.censoring import with_censored
 from fmridecode.sources.confounds.regressors import needs_file, read_confounds
 from fmridecode.sources.events.labels import choose_classes
-from fmridecode.sources.events.reading import read_events
+from fmridecode.sources.events.reading import labels_of_run, read_events, with_run_columns
 from fmridecode.sources.events.shared_files import check_clocks, with_peers
+from fmridecode.sources.events.timing_checks import check_durations_known
 from fmridecode.sources.events.volume_labels import Stretch
 from fmridecode.sources.families import with_families
+from fmridecode.sources.images import xcp_d
 from fmridecode.sources.images.duplicates import refuse_copies, refuse_versions
-from fmridecode.sources.images.region_series import check_upright
+from fmridecode.sources.images.region_series import check_upright, doubting_orientation
 from fmridecode.sources.images.series import read_series
 from fmridecode.sources.images.timing import check_events_fit, tr_and_start, volumes_cut
-from fmridecode.sources.layouts import bids, hcp, run_list
-from fmridecode.sources.layouts.manifest import list_manifest
+from fmridecode.sources.layouts import bids, hcp
 from fmridecode.sources.listing import TOGETHER, Findings, RunFiles
+from fmridecode.sources.participants import with_participants
 from fmridecode.sources.registration import why_unregistered
 from fmridecode.sources.selection import by_stage, select
 
-
-def _lister(data: Path) -> Callable[[Path, Settings, Findings], list[RunFiles]]:
-    """The function that lists the runs of the data's layout."""
-    if not (data.exists() or data.is_symlink()):
-        raise InputError(f"{data} does not exist. Give --data an HCP or BIDS folder or a manifest.")
-    if not data.is_dir():
-        return run_list.list_recorded if data.name.endswith(run_list.ENDING) else list_manifest
-    if hcp.subject_folders(data):
-        return hcp.list_hcp
-    if bids.is_bids(data) or (data / "dataset_description.json").exists():
-        return bids.list_bids
-    raise InputError(
-        f"{data} is neither an HCP folder (<subject>/MNINonLinear/Results) nor a BIDS folder "
-        "(sub-*/func). Point --data at the folder that holds the subjects, or at a manifest."
-    )
+ListRuns = Callable[[Path, Settings, Findings], list[RunFiles]]
 
 
 @reading()
 def find_runs(
-    data: Path, settings: Settings, findings: Findings, partial: bool = False
+    list_runs: ListRuns, data: Path, settings: Settings, findings: Findings, partial: bool = False
 ) -> tuple[list[Run], Settings]:
     """The study's runs, and the settings with the layout's preset beneath them."""
-    list_runs = _lister(data)
     if settings.derivatives not in (None, data) and list_runs is not bids.list_bids:
         raise InputError(f"--derivatives goes with a BIDS folder, which {data} is not. Drop it.")
-    run_files = select(with_peers(list_runs(data, settings, findings)), by_stage(settings)[0])
+    every = with_peers(list_runs(data, settings, findings))
+    run_files = with_participants(select(every, by_stage(settings)[0]), settings, findings)
     tasks = sorted({files.task for files in run_files if files.task})
     if tasks and not settings.task:
         settings = settings.replace(task=",".join(tasks))
     if list_runs is hcp.list_hcp and (known := presets().keys() & tasks):
         settings = settings.or_else(block=min(presets()[task].block for task in known))
     not_classes = frozenset({"cue"} if list_runs is hcp.list_hcp else ())
-    runs = _read_runs(run_files, settings, findings)
+    runs = with_censored(_read_runs(run_files, settings, findings), settings.censor, every)
     return choose_classes(runs, settings, not_classes, partial, findings), settings
 
 
@@ -81,7 +71,7 @@ def _read_runs(run_files: list[RunFiles], settings: Settings, findings: Findings
         with findings.problems.collect():
             own = findings.about(files.subject)
             chunks = read_run(files, settings, own)
-            read.append((files, _usable(chunks, files.columns, settings, own)))
+            read.append((files, _usable(chunks, files, settings, own)))
         if findings.problems.count > n_problems:
             faulty.append(files.name)
     runs = [run for _, chunks in read for run in chunks]
@@ -90,6 +80,8 @@ def _read_runs(run_files: list[RunFiles], settings: Settings, findings: Findings
         check_clocks(read)
     with findings.problems.collect():
         check_events_fit(runs, settings.tr, findings)
+    with findings.problems.collect():
+        check_durations_known(runs, settings, findings)
     with findings.problems.collect():
         runs = select(runs, by_stage(settings)[1])
         refuse_copies(runs, findings.problems)
@@ -104,7 +96,8 @@ def _read_runs(run_files: list[RunFiles], settings: Settings, findings: Findings
             f"{settings.data or 'The study'} has no usable runs, so there are no windows. "
             + (" ".join(findings.warnings) or "Check the data and the selection.")
         )
-    if settings.within is None and (cause := why_unregistered(runs)):
+    is_pooled = settings.within is None and not is_own(settings.parcellate)
+    if is_pooled and (cause := why_unregistered(runs)):
         findings.about(TOGETHER).warn(
             f"The subjects are not registered to each other: {cause}. They can only be decoded "
             "alone, with --within subject, unless --space chooses a standard space."
@@ -132,20 +125,25 @@ def read_run(files: RunFiles, settings: Settings, findings: Findings) -> list[Ru
         with findings.problems.collect():
             require_content(files.mask)
     image, header_tr_s = read_series(files.bold)
+    image = xcp_d.with_cut_volumes(image, files.name, findings)
     for doubt in image.doubts:
         findings.warn(doubt, files.name)
+    blank = "Censored, because they are blank or were cut out:"
+    findings.drop("blank_volume", len(image.blank), blank, files.name, noun="volume")
     if files.denoised and files.confounds and settings.confounds == "auto":
         findings.warn("Denoised already, so motion is not regressed. See --confounds.", files.name)
         settings = settings.replace(confounds="none")
     # After a fault, go on with a stand-in, so that the run's other faults are reported too.
     whole = Timing(1.0, image.n_volumes)
     stretches = [Stretch([], 0, image.n_volumes)]
-    with findings.problems.collect():
+    with findings.problems.collect(), doubting_orientation(image):
         tr_s, start_s = tr_and_start(files, image, header_tr_s, settings.tr, findings)
         whole = Timing(tr_s, image.n_volumes, start_s)
+        xcp_d.check_untrimmed(image, volumes_cut(tr_s, start_s))
         if files.events is not None and settings.labels:
             stretches = read_events(files, whole, settings, findings)
-            check_upright(image, whole, stretches[0].events, findings)
+            if len(stretches) == 1:
+                check_upright(image, whole, stretches[0].events)
     if files.confounds is None and needs_file(settings):
         raise InputError(
             f"{files.bold[0]} has no confounds file, which --confounds or --scrub needs. "
@@ -154,21 +152,20 @@ def read_run(files: RunFiles, settings: Settings, findings: Findings) -> list[Ru
     runs = []
     for stretch in stretches:
         rows = slice(stretch.first_volume, stretch.first_volume + stretch.n_volumes)
+        n_cut = volumes_cut(whole.tr_s, whole.start_s)
+        with doubting_orientation(image):
+            confounds = read_confounds(
+                files.confounds, rows, image.n_volumes, settings, findings, n_cut
+            )
+        own_blank = {v - rows.start for v in image.blank if rows.start <= v < rows.stop}
         runs.append(
             Run(
                 name=files.name + (f"#{stretch.chunk}" if stretch.chunk else ""),
                 subject=files.subject,
                 timing=replace(whole, n_volumes=stretch.n_volumes),
-                events=tuple(_with_columns(stretch.events, files.columns)),
+                events=tuple(stretch.events),
                 image=replace(image, first_volume=rows.start, n_volumes=stretch.n_volumes),
-                confounds=read_confounds(
-                    files.confounds,
-                    rows,
-                    image.n_volumes,
-                    settings,
-                    findings,
-                    volumes_cut(whole.tr_s, whole.start_s),
-                ),
+                confounds=replace(confounds, censored=confounds.censored | own_blank),
                 events_path=files.events_path,
                 mask=files.mask,
                 group=files.group,
@@ -176,27 +173,23 @@ def read_run(files: RunFiles, settings: Settings, findings: Findings) -> list[Ru
                 session=files.session,
                 run_label=files.run_label,
                 meshes=files.meshes,
+                columns={name: cell for name, cell in files.columns.items() if cell},
             )
         )
     return runs
 
 
-def _with_columns(events: Sequence[Event], columns: Mapping[str, str]) -> Sequence[Event]:
-    """An event's own column comes before its run's."""
-    return [replace(e, columns={**columns, **e.columns}) for e in events] if columns else events
-
-
 def _usable(
-    runs: list[Run], columns: Mapping[str, str], settings: SourceSettings, findings: Findings
+    runs: list[Run], files: RunFiles, settings: SourceSettings, findings: Findings
 ) -> list[Run]:
+    of_run = labels_of_run(files, settings)
     usable = []
     for run in runs:
         if settings.tasks_as_classes and run.task is None:
             raise InputError("--tasks-as-classes needs a task for each run. Add a `task` column.")
-        if settings.tasks_as_classes and run.events_path is None:  # such as a resting run
-            length_s = run.n_volumes * run.tr
-            whole = Event(run.timing.start_s, length_s, str(run.task), columns)
-            run = replace(run, events=(whole,))
+        if (settings.tasks_as_classes or of_run) and run.events_path is None:  # a resting run
+            whole = Event(run.timing.start_s, run.n_volumes * run.tr, run.task or "run")
+            run = replace(run, events=(with_run_columns(whole, files, settings, of_run),))
         if settings.labels and not run.events:
             cause = "events file has no events" if run.events_path else "events file is missing"
             findings.warn(f"Skipped: the run's {cause}.", run.name)

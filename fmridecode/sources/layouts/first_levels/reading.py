@@ -1,0 +1,284 @@
+"""From a tool's results to the table of maps that a user would have written by hand."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from nibabel.affines import apply_affine
+
+from fmridecode._runtime.text import reading, require_utf8
+from fmridecode.config.settings import Settings
+from fmridecode.errors import InputError, listed
+from fmridecode.records import Grid, MapRun, Run
+from fmridecode.sources.images.duplicates import alike
+from fmridecode.sources.layouts.first_levels import base
+from fmridecode.sources.layouts.first_levels.base import Estimate, FirstLevel, Tool
+from fmridecode.sources.layouts.first_levels.finding import RUN, Found, identified, results_under
+from fmridecode.sources.layouts.map_table import read_maps
+from fmridecode.sources.listing import Findings, RunFiles, plain_label, relative_name
+from fmridecode.sources.selection import chosen_tasks, select
+from fmridecode.sources.tables import Table
+
+_COLUMNS = ["map", "index", "mask", "subject", "session", "task", "run", "condition", "stem"]
+_NUMBERED = re.compile(r"(?i)(.*?\D)[\W_]*(?:trial[\W_]*)?\d+")
+# Runs whose heads lay further apart than this share of a voxel do not have the same voxels.
+_SAME_PLACE = 0.5
+
+Levels = list[tuple[Found, FirstLevel]]
+
+
+class _Listing(Table):
+    """A table that no file holds, so a fault names its map and no line."""
+
+    def fault(self, index: int, message: str) -> InputError:
+        return InputError(f"{self.path.parent}, at {self.rows[index][1][0]}: {message}")
+
+
+@reading()
+def read_first_levels(
+    tool: Tool, data: Path, settings: Settings, findings: Findings, partial: bool = False
+) -> tuple[list[Run], Settings]:
+    """No voxel is read. A map that stands twice is found when the maps are."""
+    statistic = settings.statistic or tool.usual_statistic
+    found = _of_subjects(identified(tool, data, list(results_under(tool, data))), settings)
+    left_out: dict[str, list[str]] = defaultdict(list)
+    found = _of_task(tool, _outermost(tool, found, left_out), settings, data)
+    space = tool.space_of([each.path for each in found], statistic, settings.space)
+    levels = _read(tool, found, statistic, space, findings, left_out)
+    _check_scans(levels)
+    root = data if data.is_dir() else data.parent
+    rows = [row for each, level in levels for row in _rows(each, level, left_out)]
+    if not rows:
+        raise InputError(f"{data} has no {tool.nouns[statistic]} of a condition. See --statistic.")
+    _check_runs(rows, root)
+    table = _table(rows, root / tool.name, settings, findings)
+    chosen = settings.replace(subjects=[], exclude_subjects=[], task=None)
+    runs = _with_frames(read_maps(table, chosen, findings, partial)[0], rows)
+    findings.first_levels.update(
+        tool=tool.name,
+        statistic=statistic,
+        maps=tool.nouns[statistic],
+        space=space,
+        results=[relative_name(each.path, root) for each, _ in levels],
+        taken=dict(Counter(row.condition for row in rows)),
+        left_out={why: dict(Counter(names)) for why, names in left_out.items()},
+    )
+    return [replace(run, events_path=data) for run in runs], settings.or_else(statistic=statistic)
+
+
+@dataclass(frozen=True)
+class _Row:
+    found: Found
+    level: FirstLevel
+    estimate: Estimate
+    condition: str
+    run: str | None
+
+
+def _of_subjects(found: list[Found], settings: Settings) -> list[Found]:
+    """Chosen before their designs are read, so that a faulty one can be left out."""
+    for each in found:
+        require_utf8(each.subject)
+    named = [RunFiles(str(number), each.subject, ()) for number, each in enumerate(found)]
+    choices = settings.model_dump(include={"subjects", "exclude_subjects"})
+    return [found[int(run.name)] for run in select(named, choices)]
+
+
+def _outermost(tool: Tool, found: list[Found], left_out: dict[str, list[str]]) -> list[Found]:
+    """A model in the folder of a subject's first level, such as a PPI, is derived from it."""
+    places = {
+        (each.subject, each.path.parent)
+        for each in found
+        if each.path.parent == tool.place_of(each.path)
+    }
+    outermost = []
+    for each in found:
+        if any((each.subject, folder) in places for folder in each.path.parents[1:]):
+            left_out["model within another"].append(each.path.parent.name)
+        else:
+            outermost.append(each)
+    return outermost
+
+
+def _of_task(tool: Tool, found: list[Found], settings: Settings, data: Path) -> list[Found]:
+    """Where a subject has several models, `--task` chooses by what their paths call them."""
+    if tool.models_one_run:  # without a number, the folder's name is the run's
+        crowded = {each.subject for group in alike(found, _scan_named) for each in group}
+        found = [
+            replace(each, run=each.model or None, model=each.task or "")
+            if each.run is None and each.subject in crowded
+            else each
+            for each in found
+        ]
+    models, tasks = defaultdict(set), defaultdict(set)
+    for each in found:
+        models[each.subject].add(each.model)
+        tasks[each.subject].add(each.task)
+    is_by_model = any(len(models[subject]) > len(tasks[subject]) for subject in models)
+    if is_by_model or set(settings.tasks) & {each.model for each in found}:
+        found = [replace(each, task=each.model or "n/a") for each in found]
+    chosen = chosen_tasks({each.task or "n/a" for each in found}, settings, data)
+    return [each for each in found if (each.task or "n/a") in chosen]
+
+
+def _scan_named(each: Found) -> tuple[str | None, ...]:
+    return each.subject, each.session, each.task, each.run
+
+
+def _read(
+    tool: Tool,
+    found: list[Found],
+    statistic: str,
+    space: str | None,
+    findings: Findings,
+    left_out: dict[str, list[str]],
+) -> Levels:
+    levels, of_groups = [], []
+    for each in found:
+        try:
+            level = tool.read(each.path, statistic, space)
+        except base.SecondLevelError as error:
+            of_groups.append(error)
+            left_out["second level"].append(tool.place_of(each.path).name)
+        except InputError as error:
+            findings.problems.add(str(error))
+        else:
+            levels.append((each, level))
+            for warning in level.warnings:
+                findings.about(each.subject).warn(warning)
+    findings.problems.raise_any(
+        "To go on without a subject, use --exclude-subjects." if levels else ""
+    )
+    if not levels:
+        raise (
+            of_groups[0]
+            if of_groups
+            else InputError("No first level is left. Check the selection.")
+        )
+    return levels
+
+
+def _check_scans(levels: Levels) -> None:
+    """Two models of one scan share its noise, whatever their folders are called.
+
+    Copies of one design say nothing, and neither do scripts that reuse a path for every subject.
+    """
+    for group in alike((pair for pair in levels if pair[1].scan), lambda pair: pair[1].scan):
+        for (a, first), (b, second) in itertools.pairwise(group):
+            is_told_apart = a.is_named and a.subject != b.subject
+            is_numbered = a.run != b.run and all(str(each.run).isdecimal() for each in (a, b))
+            if first.origin != second.origin and not (is_told_apart or is_numbered):
+                raise InputError(
+                    f"{a.path} and {b.path} are two models of one scan ({first.scan}). Their maps "
+                    "share its noise, and would leak across a split. Give --data one of them, or "
+                    "list the maps with their `run` in a table of maps."
+                )
+
+
+def _rows(each: Found, level: FirstLevel, left_out: dict[str, list[str]]) -> Iterator[_Row]:
+    """A map's run is the model's own number, one in the map's name, or the one in the path."""
+    for name, why in level.left_out:
+        left_out[why].append(name)
+    own_runs = {estimate.run for estimate in level.estimates} - {None}
+    in_names = {RUN.findall(e.name)[-1] for e in level.estimates if _has_run(e.name)}
+    is_by_name = len(in_names) > 1 and each.run is None
+    for estimate in level.estimates:
+        name, run = estimate.name, estimate.run and str(estimate.run)
+        if _has_run(name) and (is_by_name or in_names == {each.run}):
+            run = run if len(own_runs) > 1 else RUN.findall(name)[-1]
+            name = RUN.sub("", name).strip(" ._-")
+        elif len(own_runs) > 1 and run is None:
+            left_out[base.ACROSS_RUNS].append(name)
+            continue
+        elif level.is_one_run:
+            run = "1"
+        if each.run is not None:
+            run = f"{each.run}.{run}" if len(own_runs) > 1 else each.run
+        yield _Row(each, level, estimate, name, run or None)
+
+
+def _has_run(name: str) -> bool:
+    return bool(RUN.search(name) and RUN.sub("", name).strip(" ._-"))
+
+
+def _check_runs(rows: Sequence[_Row], root: Path) -> None:
+    results = {(id(row.found), row.run): row for row in rows}.values()
+    for group in alike(results, lambda r: (*_scan_named(r.found)[:3], plain_label(r.run or ""))):
+        paths = listed((relative_name(row.found.path, root) for row in group), 4)
+        raise InputError(
+            f"In {root}, {paths} are all the same run of subject {group[0].found.subject}. Keep "
+            "one, or name the runs, as in run-1 and run-2."
+        )
+
+
+def _table(rows: Sequence[_Row], path: Path, settings: Settings, findings: Findings) -> Table:
+    """Numbered names may be trials or levels, so `stem` has them without their numbers."""
+    names = {row.condition for row in rows}
+    stems = {n: match[1].strip(" ._-") if (match := _NUMBERED.fullmatch(n)) else n for n in names}
+    n_stems = len(set(stems.values()))
+    if 1 < n_stems <= len(names) / 2 and not (
+        settings.label_column or settings.rename or settings.conditions
+    ):
+        findings.warn(
+            f"The {len(names)} conditions are numbered like single trials of "
+            f"{listed(sorted(set(stems.values())), 8)}. To decode those, add --label-column stem."
+        )
+    cells = [
+        (
+            relative_name(row.estimate.path, path.parent),
+            row.estimate.index,
+            row.level.mask and relative_name(row.level.mask, path.parent),
+            *(row.found.subject, row.found.session, row.found.task, row.run),
+            *(row.condition, stems[row.condition]),
+        )
+        for row in rows
+    ]
+    texts = [["" if cell is None else str(cell) for cell in own] for own in cells]
+    used = [k for k in range(len(_COLUMNS)) if any(own[k] for own in texts)]
+    used = used if n_stems < len(names) else used[:-1]
+    lines = [(number, [own[k] for k in used]) for number, own in enumerate(texts, 1)]
+    return _Listing(path, [_COLUMNS[k] for k in used], lines)
+
+
+def _with_frames(runs: list[Run], rows: Sequence[_Row]) -> list[Run]:
+    """Refuse a subject's runs that each lie in their own space."""
+    source = {row.estimate.path: row for row in rows}
+    firsts: dict[str, tuple[MapRun, _Row]] = {}
+    framed: list[Run] = []
+    for run in runs:
+        assert isinstance(run, MapRun)
+        row = source[run.bold]
+        framed.append(run := replace(run, frame=row.level.frame))
+        first, first_row = firsts.setdefault(run.subject, (run, row))
+        if run.frame is not None and (cause := _difference(first, run)):
+            raise InputError(
+                f"{first_row.found.path} and {row.found.path} are in different spaces: {cause}. So "
+                "a voxel is not the same place in both. Register the runs to one space, as "
+                "featregapply does for FEAT's copes."
+            )
+    return framed
+
+
+def _difference(first: MapRun, second: MapRun) -> str | None:
+    grid, other = first.series.axis, second.series.axis
+    if not (isinstance(grid, Grid) and isinstance(other, Grid)):
+        return None
+    if grid.shape != other.shape or not np.allclose(grid.affine, other.affine, atol=1e-2):
+        return "each has its own grid"
+    if not (first.frame and second.frame):
+        return None
+    ours, theirs = (np.reshape(run.frame or (), (4, 4)) for run in (first, second))
+    # FLIRT's coordinates are millimetres from a corner. These points span the middle of the grid.
+    points = np.array(list(itertools.product((0.25, 0.75), repeat=3))) * grid.shape * grid.voxel_mm
+    apart_mm = np.linalg.norm(
+        apply_affine(np.linalg.inv(ours) @ theirs, points) - points, axis=1
+    ).max()
+    if apart_mm > _SAME_PLACE * grid.voxel_mm.min():
+        return f"by their registrations, the head lay {apart_mm:.1f} mm apart"
+    return None
