@@ -58,3 +58,8 @@ def test_permutations():
 
 def test_growth():
     assert benchmark("growth", "--toy", "--only", "events").count("| 20 to 40 |") == 2
+
+
+def test_first_levels():
+    printed = benchmark("first_levels", "--toy")
+    assert "| AFNI |" in printed and "| Sign flips |" in printed

@@ -46,6 +46,13 @@ def test_the_roi_example(cli):
 
 
 @pytest.mark.slow
+def test_the_first_level_example(cli):
+    group = follow_example("first-levels", cli)["result"].group.set_index("region")
+    assert group["n"].to_dict() == {"A1": 10, "FFA": 9}
+    assert group.loc["FFA", "p_fwe"] <= 0.05 < group.loc["A1", "p_fwe"]
+
+
+@pytest.mark.slow
 def test_the_searchlight_example(cli):
     peaks = follow_example("searchlight", cli)["hands"].clusters[["x_mm", "y_mm", "z_mm"]]
     for hand in ("lh", "rh"):

@@ -76,3 +76,12 @@ def test_embed_gives_what_the_head_sees(quick):
     assert np.allclose(result.embed(f"{stems[0]}_bold.nii.gz")[0], every[:20], atol=1e-6)
     with pytest.raises(fd.InputError, match="Only a net"):
         quick("d", model="lda", report=False).embed()
+
+
+@pytest.mark.slow
+def test_embed_knows_the_learned_runs_under_a_tuned_smoothing(quick):
+    for subject in range(5):
+        bids_run("d", str(subject))
+    result = quick("d", model="linear", tune={"smooth": [4, 6]}, report=False)
+    table = result.embed()[1]
+    assert set(table["run"][~table["learned"]]) == set(result.predictions["run"])
