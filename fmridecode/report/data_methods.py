@@ -27,9 +27,12 @@ from fmridecode.report.wording import (
 from fmridecode.results.folder import SavedResult
 from fmridecode.results.migration import Legacy
 from fmridecode.samples.base import HELD_OUT
+from fmridecode.sources.own_files import own_options
 from fmridecode.spaces.base import Space
 from fmridecode.spaces.regions import ParcellatedSpace, RegionSpace
 from fmridecode.spaces.volume import VolumeSpace
+from fmridecode.study.study_spaces import GAPS_SAID
+from fmridecode.study.voxel_source import UNUSABLE_SAID
 
 _MASKS = {
     "given": "a given mask",
@@ -98,7 +101,14 @@ def data_text(result: SavedResult) -> Iterator[str]:
     features = f"The features were {_described(space)}{f' within {mask}' if mask else ''}"
     if len(set(sizes := [own.n_features for own in result.feature_spaces])) > 1:
         features += f" in the first subject, and numbered {extent(sizes, ',')} across subjects"
+    elif settings.atlas and own_options(settings):
+        features = f"In one subject, the{features.removeprefix('The')}"
     yield f"{features}."
+    if any(GAPS_SAID in warning for warning in result.metrics["warnings"]):
+        whose = "a subject" if settings.within else "any subject"
+        yield f"Features at which {whose} had no data were left out."
+    if any(UNUSABLE_SAID in warning for warning in result.metrics["warnings"]):
+        yield "Blank volumes, and dummy or noise scans at the ends of runs, were censored."
     if is_own(settings.parcellate):
         yield "The regions were those of each subject's own atlas, matched by name."
     elif settings.parcellate:

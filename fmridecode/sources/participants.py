@@ -47,7 +47,10 @@ def with_participants(
     findings.personal_tables.append(table.path)
     skipped = {"", subject, session, *map(table.find, FAMILY_COLUMNS)}
     names = [n for n in table.columns if n not in skipped and table.columns.count(n) == 1]
-    columns = {name: _cells(table, name, settings) for name in names}
+    # Only in this spelling does a table of samples tell the data's `group` from its families.
+    columns = {
+        "group" if column_key(n) == "group" else n: _cells(table, n, settings) for n in names
+    }
     sessions = [plain_label(cell) for cell in table.cells(session)] if session else None
     clashing = set(map(column_key, (*_RESERVED, *taken, *runs[0].columns)))
     joined = []

@@ -33,6 +33,8 @@ from fmridecode.storage.preparer import image_identity, unchanged
 
 # Gaps that take more values than this to find are kept in the cache.
 _MANY_VALUES = 2**26
+# The words by which the methods know the warning about gaps.
+GAPS_SAID = "are 0 or NaN in the data of subject"
 
 
 class StudySpaces:
@@ -145,8 +147,8 @@ class StudySpaces:
         worst = sorted(filter(counts.get, counts), key=counts.__getitem__, reverse=True)
         who = listed((f"{name} ({counts[name]:,}; {files[name]})" for name in worst), 5)
         said = (
-            f"{lacking.sum():,} of the {counted(space.n_features, space.feature_noun)} are 0 or "
-            f"NaN in the data of subject {who}"
+            f"{lacking.sum():,} of the {counted(space.n_features, space.feature_noun)} "
+            f"{GAPS_SAID} {who}"
         )
         if lacking.all():
             raise InputError(f"{said}, so none is left. Check the mask, or use --exclude-subjects.")

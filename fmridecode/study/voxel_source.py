@@ -35,6 +35,9 @@ from fmridecode.storage.voxel_files import VoxelFiles
 from fmridecode.storage.voxels import MissingRunError, Repairing, Voxels
 from fmridecode.study.study_spaces import StudySpaces
 
+# The words by which the methods know that warning.
+UNUSABLE_SAID = "Blank volumes, or dummy or noise scans at a run's ends, were censored"
+
 
 class VoxelSource(ABC):
     """All the runs of a study, which its parts share. Spans refer to runs by their index here."""
@@ -303,8 +306,7 @@ class Images(Cached):
         if odd := [
             f"{len(e.unusable)} in {self.runs[i].name}" for i, e in fresh.items() if e.unusable
         ]:
-            what = "Blank volumes, or dummy or noise scans at a run's ends, were censored"
-            self._say([f"{what}: {listed(odd, 3)}."])
+            self._say([f"{UNUSABLE_SAID}: {listed(odd, 3)}."])
         if self.space.origin != "none":  # without a mask, the background is constant by nature
             nouns = f"{self.space.feature_noun.capitalize()}s"
             self._warn(f"{nouns} that are NaN or infinite", fresh, lambda entry: entry.n_not_finite)

@@ -15,7 +15,7 @@ from tests.support.studies import (
     write_table,
 )
 
-HEADER = ("participant_id", "group", "age", "site", "condition")
+HEADER = ("participant_id", "Group", "age", "site", "condition")
 ROWS = [("patient", 21, "a", "drug"), ("control", 34.5, "a", "drug"), ("patient", 58, "b", "none")]
 
 

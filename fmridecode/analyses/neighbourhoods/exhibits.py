@@ -18,7 +18,7 @@ from fmridecode.spaces.volume import knows_sides
 from fmridecode.targets.catalogue import MEASURES
 
 
-def null_exhibits(result: LocalResult) -> dict[str, Exhibit]:
+def null_exhibits(result: LocalResult, note: str = "") -> dict[str, Exhibit]:
     if "permuted" not in (test := result.metrics["test"] or {}):
         return {}
     maxima, highest = result.table("permutations", ["maximum"], test["n"]), test["highest"]
@@ -30,7 +30,7 @@ def null_exhibits(result: LocalResult) -> dict[str, Exhibit]:
         "and with the true labels. Corrected p values come from this distribution."
     )
     draw = partial(null_figure, label=label, observed=highest, p=p)
-    return {"permutations": Exhibit("Permutation test", caption, maxima, draw)}
+    return {"permutations": Exhibit("Permutation test", caption + note, maxima, draw)}
 
 
 def map_exhibits(

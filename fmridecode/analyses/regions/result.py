@@ -49,11 +49,12 @@ class RegionsResult(LocalResult):
         table = self.group
         drawn = table.set_index("region").loc[list(self.space.names)]
         scores, p_fwe = drawn[self.metrics["shown"]].to_numpy(), drawn["p_fwe"].to_numpy()
+        scaled = " The score of a region that some subjects lack is scaled towards chance."
         note = " The regions are drawn as they lie in one subject." if self._are_own else ""
         return (
             {"regions": self._forest()}
             | map_exhibits(self, table, scores, p_fwe, note)
-            | null_exhibits(self)
+            | null_exhibits(self, scaled if any(self._missing()) else "")
         )
 
     def methods(self) -> Methods:

@@ -144,7 +144,9 @@ def _table(path: Path) -> _Series:
     unused = [name for name in table.columns if table.has_header and _is_no_region(table, name)]
     kept = [index for index, name in enumerate(table.columns) if name not in unused]
     check_size(path, len(table.rows), len(kept))
-    rows = [(line, [cells[index] for index in kept]) for line, cells in table.rows]
+    rows = (
+        [(line, [cells[k] for k in kept]) for line, cells in table.rows] if unused else table.rows
+    )
     names = [table.columns[index] for index in kept]
     values = _values(replace(table, columns=names, rows=rows))
     # pandas and R write their row numbers first, and others the time.

@@ -12,13 +12,15 @@ from fmridecode._runtime.text import read_text
 from fmridecode.errors import InputError, counted
 from fmridecode.records import Image
 from fmridecode.sources.listing import Findings
-from fmridecode.sources.tables import read_numeric
+from fmridecode.sources.tables import read_numeric, read_table
 
 # The entities of the scan, and then those of one of XCP-D's series.
 _OUTPUT = re.compile(
     r"(sub-.+?)_(?=(?:space|atlas|seg|den|res|stat|desc)-)"
     r"(?:.*_timeseries|(?:.*_)?desc-denoised(?:Smoothed)?_bold)\..+"
 )
+# The heading of its outliers, although they are 0 and 1.
+_FLAGS = "framewise_displacement"
 _DUMMY_SCANS = re.compile(r"""(?m)^dummy_scans *= *["']?(auto|[1-9]\d*)""")
 
 
@@ -35,8 +37,7 @@ def with_cut_volumes(image: Image, name: str, findings: Findings) -> Image:
                 name,
             )
         return image
-    table = read_numeric(outliers)
-    flags = table.numbers(table.find("framewise_displacement") or table.columns[0])
+    flags = read_table(outliers, _FLAGS).numbers(_FLAGS)
     marked = frozenset(np.flatnonzero(flags).tolist())
     if len(flags) == image.n_volumes:
         return replace(image, blank=image.blank | marked)

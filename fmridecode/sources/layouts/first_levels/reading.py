@@ -60,13 +60,14 @@ def read_first_levels(
     table = _table(rows, root / tool.name, settings, findings)
     chosen = settings.replace(subjects=[], exclude_subjects=[], task=None)
     runs = _with_frames(read_maps(table, chosen, findings, partial)[0], rows)
+    taken = _taken(rows, runs, left_out)
     findings.first_levels.update(
         tool=tool.name,
         statistic=statistic,
         maps=tool.nouns[statistic],
         space=space,
         results=[relative_name(each.path, root) for each, _ in levels],
-        taken=dict(Counter(row.condition for row in rows)),
+        taken=dict(Counter(taken)),
         left_out={why: dict(Counter(names)) for why, names in left_out.items()},
     )
     return [replace(run, events_path=data) for run in runs], settings.or_else(statistic=statistic)
@@ -244,6 +245,17 @@ def _table(rows: Sequence[_Row], path: Path, settings: Settings, findings: Findi
     used = used if n_stems < len(names) else used[:-1]
     lines = [(number, [own[k] for k in used]) for number, own in enumerate(texts, 1)]
     return _Listing(path, [_COLUMNS[k] for k in used], lines)
+
+
+def _taken(rows: Sequence[_Row], runs: Sequence[Run], left_out: dict[str, list[str]]) -> list[str]:
+    """The condition of each map that is a sample after `--conditions` and the like."""
+    images = (run.images[int(event.onset_s)] for run in runs for event in run.events)
+    chosen = {(image.files[0], image.first_volume) for image in images}
+    taken: list[str] = []
+    for row in rows:
+        is_chosen = (row.estimate.path, row.estimate.index or 0) in chosen
+        (taken if is_chosen else left_out["not chosen"]).append(row.condition)
+    return taken
 
 
 def _with_frames(runs: list[Run], rows: Sequence[_Row]) -> list[Run]:
