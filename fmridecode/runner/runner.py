@@ -122,6 +122,7 @@ class Runner:
         analysis, unused = planned(self._question, self._stated, self._code, self._study)
         collective.check_strategy(analysis)
         log.info("%s", repr(analysis.study).removeprefix("Study(")[:-1].strip())
+        self._said.update(analysis.read_warnings, analysis.study.voxel_source.warnings)
         self._warn([*unused, *analysis.study.warnings, *analysis.warnings])
         analysis.introduce()
         return analysis, unused

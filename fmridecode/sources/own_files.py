@@ -18,8 +18,7 @@ from fmridecode.sources.listing import Findings, subject_key
 from fmridecode.sources.registration import is_own_space
 
 OPTIONS = ("mask", "mesh", "parcellate", "rank_by", "atlas")
-# A subject's name within a file's or a folder's: as in BIDS, or as a word and a number.
-_NAMED = re.compile(r"(?i)(?<![a-z\d])(sub-[a-z\d]+|(?:sub|subj|subject|s|p)[-_]?\d+(?![a-z\d]))")
+_NAMED = re.compile(r"(?i)sub-[a-z]*\d[a-z\d]*|sub(j|ject)?\d+")
 _WORDS = re.compile(r"[_./]")
 # So many of a file's folders may name its subject, as in sub-01/ses-1/anat/FILE.
 _NAMING_FOLDERS = 3
@@ -57,17 +56,17 @@ def own_file(template: Path, subject: str, option: str) -> Path:
     return Path(str(template).replace(SUBJECT, names[0]))
 
 
-def without_subject(region: str, subject: str) -> str:
-    """`sub-01_FFA` is the same region as `sub-02_FFA`."""
-    words, key = _WORDS.split(region), subject_key(subject)
-    # A bare number is the subject's only if it is spelt alike, so that ROI_1 stays.
-    is_named = [
-        subject_key(word) == key and (not word.isdecimal() or (word == subject and len(word) > 1))
-        for word in words
-    ]
-    if not any(is_named) or all(is_named):
-        return region
-    return "_".join(words[: (at := is_named.index(True))] + words[at + 1 :])
+def without_subject(region: str, subject: str, template: Path) -> str:
+    """The name of a subject's own mask, in which `sub-01_FFA` is the same as `sub-02_FFA`."""
+    words = _WORDS.split(region)
+    for at, word in enumerate(words if len(words) > 1 else ()):
+        # Otherwise it may be the region's own, as in lh_S1 or Vis_10.
+        is_meant = (
+            SUBJECT in template.name or word.startswith("sub") or (not at and word == subject)
+        )
+        if is_meant and subject_key(word) == subject_key(subject):
+            return "_".join(words[:at] + words[at + 1 :])
+    return region
 
 
 def check_shared(path: Path, option: str, subjects: Collection[str], findings: Findings) -> None:
@@ -76,9 +75,9 @@ def check_shared(path: Path, option: str, subjects: Collection[str], findings: F
     if "*" in str(path.parent) and not path.parent.exists():
         example = re.sub(r"(?<=sub-)\*|(?<=/)\*(?=/)", SUBJECT, str(path))
         raise InputError(f"{flag(option)} {path} has * in a folder's name. {fix}: {example}")
-    keys, files = set(map(subject_key, subjects)), mask_files(path) or [path]
-    named = {subject_key(name): (name, file) for file in files if (name := _owner(file, keys))}
-    if len(named) < 2 and not (named and len(keys) > 1):
+    subjects, files = set(subjects), mask_files(path) or [path]
+    named = {subject_key(name): (name, file) for file in files if (name := _owner(file, subjects))}
+    if len(named) < 2 and not (named and len(subjects) > 1):
         return
     name, file = next(iter(named.values()))
     space = BidsFile.parse(file).entities.get("space", "native")
@@ -97,17 +96,15 @@ def check_shared(path: Path, option: str, subjects: Collection[str], findings: F
     )
 
 
-def _owner(path: Path, keys: set[str]) -> str | None:
-    """The subject whom a path names: in BIDS's way, or as one of the study's."""
-    folders = [
-        re.split(r"[.]|_(?!\d)", folder.name)[0] for folder in path.parents[:_NAMING_FOLDERS]
-    ]
-    names = [*_NAMED.findall(path.name), *_WORDS.split(path.name), *folders]
-    for name in names:
-        # A short number may well be a region's.
-        is_long = len(name) > 3 or _NAMED.fullmatch(name)
-        if name.startswith("sub-") or (is_long and subject_key(name) in keys):
-            return str(name)
+def _owner(path: Path, subjects: Collection[str]) -> str | None:
+    """The subject whom a path names: in BIDS's way, or just as the study spells one."""
+    folders = [re.split(r"[.]|_(?!\d)", each.name)[0] for each in path.parents[:_NAMING_FOLDERS]]
+    for name in (*_WORDS.split(path.name), *folders):
+        # A short name may well be a region's, such as S1 or 17.
+        is_subject = len(name) > 2 and name in subjects and not (name.isdecimal() and len(name) < 4)
+        is_in_bids = name.startswith("sub-") and name[4:] in subjects
+        if is_subject or is_in_bids or _NAMED.fullmatch(name):
+            return name
     return None
 
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from fmridecode._runtime.text import read_text
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, listed
 from fmridecode.sources.events.labels import label
@@ -77,7 +78,15 @@ def _table(settings: Settings, findings: Findings) -> Table | None:
     path = next((p for p in paths if os.path.lexists(p) and p != settings.data), None)
     if path is None or (path.exists() and not path.stat().st_size):
         return None
-    if (table := find_table(path, SUBJECT_COLUMNS)) is None:
+    try:
+        table = find_table(path, SUBJECT_COLUMNS)
+    except InputError as error:
+        heading = column_key(read_text(path).partition("\n")[0]) if path.suffix != ".xlsx" else ""
+        if any(column in heading for column in _asked(settings)):
+            raise
+        findings.warn(f"The participants' columns are not used. {error}")
+        return None
+    if table is None:
         findings.warn("Not used, since it has no column participant_id.", path.name)
     return table
 
@@ -93,10 +102,17 @@ def _cells(table: Table, name: str, settings: Settings) -> list[str]:
     return texts
 
 
+def _asked(settings: Settings) -> set[str]:
+    """The columns that the settings name, less those that every study has."""
+    named = [settings.target, settings.label_column, settings.split, settings.permute_within]
+    used = (*named, *settings.where, *settings.train_on, *settings.test_on)
+    return set(map(column_key, filter(None, used))) - {"auto", "subject", "session", "run", "time"}
+
+
 def _report_unlisted(
     table: Table, subjects: list[str], settings: Settings, findings: Findings
 ) -> None:
-    if not table.rows and settings.participants is not None:
+    if not table.rows and (settings.participants or any(map(table.find, _asked(settings)))):
         raise InputError(
             f"{table.path} lists none of the study's subjects, which are {listed(subjects, 5)}. "
             "Spell them alike."
@@ -111,9 +127,7 @@ def _report_conflict(
     table: Table, subject: str, column: str, settings: Settings, findings: Findings
 ) -> None:
     """A study that does not use the column must not be stopped by it."""
-    named = [settings.target, settings.label_column, settings.split, settings.permute_within]
-    used = (*named, *settings.where, *settings.train_on, *settings.test_on)
-    if column_key(column) in map(column_key, filter(None, used)):
+    if column_key(column) in _asked(settings):
         raise InputError(
             f"{table.path} has several rows for subject {subject}, which differ in '{column}'. "
             "Keep one, or tell them apart by a column `session`."

@@ -10,8 +10,8 @@ from pathlib import Path
 from fmridecode.sources.listing import subject_key
 from fmridecode.sources.tables import Table
 
-SUBJECT_COLUMNS = ("subject", "participant_id", "subject_id", "participant", "subj", "sub")
-_NUMBERED = re.compile(r"(?:s|p|pt|pp|vp|id)?(\d+)")
+SUBJECT_COLUMNS = ("participant_id", "subject", "subject_id", "participant", "subj", "sub", "id")
+_NUMBERED = re.compile(r"[a-z]{0,4}(\d+)")
 
 
 def folders_of_tables(data: Path) -> list[Path]:
@@ -28,12 +28,13 @@ def respelt(table: Table, subjects: Collection[str]) -> Table:
 
     That is done only if no name matches as it is, and each number is one person's on both sides.
     """
+    ours = set(map(subject_key, subjects))
+    table = _with_one_column(table, ours)
     index = table.columns.index(str(table.find(*SUBJECT_COLUMNS)))
     theirs = {subject_key(cells[index]) for _, cells in table.rows if cells[index]}
-    ours = set(map(subject_key, subjects))
     by_number, their_numbers = _by_number(ours), _by_number(theirs)
-    has_one_prefix = all(map(str.isdecimal, ours)) or all(map(str.isdecimal, theirs))
-    if ours & theirs or not (by_number and their_numbers and has_one_prefix):
+    is_bare = any(all(map(str.isdecimal, own.values())) for own in (by_number, their_numbers))
+    if ours & theirs or not (by_number and their_numbers and is_bare):
         return table
     names = {theirs: by_number.get(number, theirs) for number, theirs in their_numbers.items()}
     rows = [
@@ -43,6 +44,20 @@ def respelt(table: Table, subjects: Collection[str]) -> Table:
     return replace(table, rows=rows)
 
 
+def _with_one_column(table: Table, ours: set[str]) -> Table:
+    """Of several columns of subjects, the first that lists most of ours is the one."""
+    columns = list(dict.fromkeys(filter(None, map(table.find, SUBJECT_COLUMNS))))
+    best = max(
+        columns, key=lambda name: len(ours.intersection(map(subject_key, table.cells(name))))
+    )
+    renamed = [
+        f"listed_{name}" if name in columns and name != best else name for name in table.columns
+    ]
+    return replace(table, columns=renamed)
+
+
 def _by_number(keys: set[str]) -> dict[str, str]:
-    numbers = {match[1]: key for key in keys if (match := _NUMBERED.fullmatch(key))}
-    return numbers if len(numbers) == len(keys) else {}
+    """Nothing, if two names have one number, as P1 and C1 do."""
+    numbered = [match for key in keys if (match := _NUMBERED.fullmatch(key))]
+    by_number = {match[1]: match[0] for match in numbered}
+    return by_number if len(by_number) == len(numbered) else {}

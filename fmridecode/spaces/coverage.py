@@ -20,6 +20,8 @@ from fmridecode.spaces.base import Space
 
 # So many zeros in a row are no chance. Demeaned integers are 0 more often than intensities are.
 _VOLUMES, _VOLUMES_IF_SIGNED = 3, 8
+# A map is rounded if so many of its values have at most so many decimals.
+_MOST_TRIED, _DECIMALS = 64, 4
 
 
 def gaps_of(space: Space, runs: Sequence[Run], threads: int) -> dict[str, Array]:
@@ -97,6 +99,7 @@ def _marks(row: Array) -> Array:
         return np.packbits(np.zeros((3, len(row)), bool), axis=1)
     # Rounding makes 0 about half as common as the smallest values on either side of it.
     n_smallest, zero = np.count_nonzero(sizes == sizes[is_value].min()), sizes == 0
-    is_rounded = n_smallest > 2 or not (row[is_value] % 1).any()
+    some = row[is_value][:_MOST_TRIED].astype(float)
+    is_rounded = n_smallest > 2 or np.allclose(some, np.round(some, _DECIMALS), rtol=1e-7, atol=0)
     certain = ~np.isfinite(row) | (zero & (not is_rounded))
-    return np.packbits([certain, zero, zero & (zero.sum() > 2 * n_smallest)], axis=1)
+    return np.packbits([certain, zero, zero & (zero.sum() > 3 * n_smallest + 3)], axis=1)

@@ -17,20 +17,23 @@ from fmridecode.spaces.base import Space, naming
 from fmridecode.spaces.ranking import highest
 from fmridecode.spaces.regions import ParcellatedSpace
 
+# A subject, and the path with `{subject}` by which their atlas was found.
+Owner = tuple[str, Path]
+
 
 def regions_in(
-    space: Space, atlas: Path, findings: Findings, subject: str | None = None
+    space: Space, atlas: Path, findings: Findings, owner: Owner | None = None
 ) -> dict[str, Array]:
     """Each region's features, in the atlas's order. Regions that have none are counted.
 
-    If the atlas is one `subject`'s own, its regions' names lose that subject's.
+    The masks of an `owner` lose that subject's name.
     """
     regions: dict[str, Array] = {}
     for labels in read_atlas(atlas, findings):
         with naming(labels.path):
             numbers = space.nearest(labels.values, labels.axis)
         for number, given in labels.names.items():
-            name = given if subject is None else without_subject(given, subject)
+            name = without_subject(given, *owner) if owner and labels.is_mask else given
             if name in regions:
                 raise InputError(f"{atlas} has two regions named '{name}'. Remove or rename one.")
             regions[name] = np.flatnonzero(numbers == number)
@@ -53,10 +56,10 @@ def chosen_regions(
     atlas: Path,
     settings: CleaningSettings,
     findings: Findings,
-    subject: str | None = None,
+    owner: Owner | None = None,
 ) -> dict[str, Array]:
     """As `regions_in`, each cut to its `--top` features."""
-    regions = regions_in(space, atlas, findings, subject)
+    regions = regions_in(space, atlas, findings, owner)
     if settings.top and settings.rank_by:
         regions = highest(space, regions, settings.top, settings.rank_by, findings)
     if not regions:

@@ -44,14 +44,21 @@ def highest(
 
 def check_independent(path: Path, runs: Sequence[Run]) -> None:
     """Features that were chosen by the decoded data would decode noise (Kriegeskorte, 2009)."""
-    file = image_at(path).files[0]
-    decoded = {own for run in runs for own in run.files}
-    # FEAT keeps a run's maps in up to three folders, all within its own.
-    homes = {next((f for f in p.parents if f.suffix == ".feat"), p.parent) for p in decoded}
-    home = next((f for f in file.parents if f.suffix == ".feat"), file.parent)
-    is_decoded = os.path.realpath(file) in map(os.path.realpath, decoded)
-    if is_decoded or (home in homes and _OF_A_MODEL.match(file.name)):
+    file = Path(os.path.realpath(image_at(path).files[0]))
+    decoded = {Path(os.path.realpath(own)) for run in runs for own in run.files}
+    # 3dDeconvolve's bucket and 3dREMLfit's are of one model.
+    is_decoded = _less_reml(file) in map(_less_reml, decoded)
+    if is_decoded or (_home(file) in map(_home, decoded) and _OF_A_MODEL.match(file.name)):
         raise InputError(
             f"--rank-by {path} comes from the very model that is decoded, so the test data would "
             "help to choose the features. Give a map of other runs, such as a localiser's."
         )
+
+
+def _less_reml(path: Path) -> Path:
+    return path.with_name(path.name.replace("_REML", ""))
+
+
+def _home(path: Path) -> Path:
+    """The folder of a map's model. FEAT keeps its maps in several, all within its own."""
+    return next((folder for folder in path.parents if folder.suffix == ".feat"), path.parent)

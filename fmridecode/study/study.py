@@ -97,8 +97,8 @@ class Study:
 
     @property
     def warnings(self) -> list[str]:
-        """What was doubtful in the data, without being a fault."""
-        return self.plan.warnings
+        """What was doubtful in the data, without being a fault. Reading voxels may add to it."""
+        return list(dict.fromkeys([*self.plan.warnings, *self.voxel_source.warnings]))
 
     @property
     def space(self) -> Space:

@@ -7,13 +7,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import compress
 
 import numpy as np
 
 from fmridecode._runtime import resources
 from fmridecode.config.loading import flag
 from fmridecode.config.settings import Settings
-from fmridecode.config.values import SUBJECT
+from fmridecode.config.values import SUBJECT, is_own
 from fmridecode.errors import InputError, counted, listed
 from fmridecode.records import Array, Image, Run
 from fmridecode.sources.listing import Findings
@@ -33,6 +34,8 @@ from fmridecode.storage.preparer import image_identity, unchanged
 
 # Gaps that take more values than this to find are kept in the cache.
 _MANY_VALUES = 2**26
+# Of a trained model's features. Brains differ by less at their edges.
+_MOST_LACKING = 0.2
 # The words by which the methods know the warning about gaps.
 GAPS_SAID = "are 0 or NaN in the data of subject"
 
@@ -52,13 +55,16 @@ class StudySpaces:
         self._own_options = [name for name in own_options(settings) if name != "atlas"]
         self._parcels: dict[str, ParcellatedSpace] = {}
         self._own: dict[str, Space] = {}
-        self._lock = threading.RLock()
+        self._lock, self._is_checked = threading.RLock(), fixed is None
 
     @property
     def common(self) -> Space:
         with self._lock:
             if self._common is None:
                 self._common = self._built()
+            elif not self._is_checked:
+                self._check_covered(self._common)
+                self._is_checked = True
             return self._common
 
     def of(self, subject: str) -> Space:
@@ -127,8 +133,9 @@ class StudySpaces:
     def _of_runs(self, runs: Sequence[Run], settings: Settings) -> Space:
         space = self._covered(build_space(runs, settings, self.findings), runs)
         if settings.parcellate:
-            whose = runs[0].subject if len({run.subject for run in runs}) == 1 else None
-            regions = chosen_regions(space, settings.parcellate, settings, self.findings, whose)
+            given = self._settings.parcellate
+            owner = (runs[0].subject, given) if given and is_own(given) else None
+            regions = chosen_regions(space, settings.parcellate, settings, self.findings, owner)
             return parcellated(space, regions)
         if settings.top and settings.rank_by and settings.atlas is None:  # `rois` ranks by region
             every = np.arange(space.n_features)
@@ -151,12 +158,38 @@ class StudySpaces:
             f"{GAPS_SAID} {who}"
         )
         if lacking.all():
-            raise InputError(f"{said}, so none is left. Check the mask, or use --exclude-subjects.")
+            raise InputError(
+                f"{said}, so none is left. Give unthresholded maps, or use --exclude-subjects."
+            )
         if isinstance(space, RegionSpace):
             said += f": {listed((space.names[k] for k in np.flatnonzero(lacking)), 8)}"
         everyone = " for everyone" if len(gaps) > 1 else ""
         self.findings.warn(f"{said}. They are left out{everyone}.")
         return space.masked(lacking == 0)
+
+    def _check_covered(self, space: Space) -> None:
+        """A trained model needs all its features, so only small gaps can be passed over."""
+        if space.origin == "none" or (type(space) is RegionSpace and self._settings.parcellate):
+            return
+        dense = space.dense if isinstance(space, ParcellatedSpace) else space
+        for subject, packed in self._gaps(dense, self._runs).items():
+            lacking = np.unpackbits(packed, count=dense.n_features)
+            features = counted(dense.n_features, dense.feature_noun)
+            said = f"Subject {subject} is 0 or NaN in {lacking.sum():,} of the model's {features}"
+            regions = []
+            if isinstance(space, ParcellatedSpace):
+                pairs = zip(space.names, space.members, strict=True)
+                regions = [name for name, members in pairs if lacking[members].mean() > 0.5]
+            elif isinstance(space, RegionSpace):
+                regions = list(compress(space.names, lacking))
+            said += f", and so lacks {listed(regions, 5)}" if regions else ""
+            if max(lacking.mean(), len(regions) / space.n_features) > _MOST_LACKING:
+                raise InputError(
+                    f"{said} ({self._runs_of[subject][0].bold}). Leave the subject out with "
+                    "--exclude-subjects, or train a model within a --mask of what they have."
+                )
+            if lacking.any():
+                self.findings.warn(f"{said}. The model gets 0 there.")
 
     def _gaps(self, space: Space, runs: Sequence[Run]) -> dict[str, Array]:
         threads = self._settings.threads or resources.default_threads()

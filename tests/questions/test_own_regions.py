@@ -10,6 +10,7 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_score
 
 import fmridecode as fd
 from tests.support import surfaces
+from tests.support.first_levels import write_spm
 from tests.support.studies import AFFINE, NO_EVIDENCE, write_image, write_table
 
 GRID, SUBJECTS = (6, 4, 3), ("01", "02", "03", "04")
@@ -42,9 +43,9 @@ def write_study(is_native=True, effect=0.8, seed=0, subjects=SUBJECTS, lacking=(
             write_image(f"masks/sub-{name}_{region}.nii.gz", inside.astype("u1"), affine=affine)
         # The same region has another number in each subject's atlas.
         atlas = sum((number + k + 1) * inside for k, inside in enumerate(regions.values()))
-        write_image(f"anat/sub-{int(name)}/dseg.nii", atlas.astype("i2"), affine=affine)
+        write_image(f"anat/sub-{name.lstrip('0')}/dseg.nii", atlas.astype("i2"), affine=affine)
         names = enumerate(regions, number + 1)
-        write_table(f"anat/sub-{int(name)}/dseg.tsv", ("index", "name"), names)
+        write_table(f"anat/sub-{name.lstrip('0')}/dseg.tsv", ("index", "name"), names)
         write_image(
             f"loc/{name}.nii", np.arange(1.0, 73).reshape(GRID) * (-1) ** number, affine=affine
         )
@@ -178,3 +179,19 @@ def test_each_subject_is_smoothed_and_searched_along_their_own_mesh():
     maps = [result.space.load_map(result.maps["sub-2_accuracy"]) for result in (together, alone)]
     np.testing.assert_array_equal(*maps)
     assert "group_accuracy" in together.maps
+
+
+def test_a_region_that_is_named_like_a_subject_keeps_its_name():
+    write_study(is_native=False, subjects=("10", "11", "s01"))
+    names = ["Vis_10", "Vis_11", "S1"]
+    for x, name in enumerate(names):
+        write_image(f"shared/{name}.nii", slab(x).astype("u1"))
+    group = fd.rois("maps.tsv", atlas="shared", permutations=0, **QUICK).group
+    assert dict(zip(group["region"], group["n"], strict=True)) == dict.fromkeys(names, 3)
+
+
+def test_a_link_to_the_decoded_models_own_t_map_ranks_nothing():
+    write_spm("sub-1", None, [("face", "T", {"Sn(1) face*bf(1)": 1})])
+    Path("localiser.nii").symlink_to("sub-1/spmT_0001.nii")
+    with pytest.raises(fd.InputError, match="very model that is decoded"):
+        fd.open_study("sub-1", top=5, rank_by="localiser.nii")

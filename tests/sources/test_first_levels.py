@@ -175,12 +175,56 @@ def test_runs_in_the_names_of_a_concatenated_model():
         (["run1/ann", "run1/bo", "run2/ann"], [("ann", "1"), ("bo", "1"), ("ann", "2")]),
         (["sub-1/ses-a/x", "sub-1/ses-b/x"], [("1", "1"), ("1", "1")]),
         (["sub-1", "sub-1/ppi"], [("1", "1")]),
+        (["101_pre", "101_post", "102_pre"], [("101", "1"), ("101", "1"), ("102", "1")]),
+        (["block1", "block2"], [("anna", "1"), ("anna", "2")]),
+        (["HC/101", "MDD/202"], [("101", "1"), ("202", "1")]),
+        (["s06_glm/sub-1", "s06_glm/sub-2"], [("1", "1"), ("2", "1")]),
+        (["R01", "R02"], [("R01", "1"), ("R02", "1")]),
     ],
 )
 def test_subjects_and_runs_by_their_folders(folders, expected):
     for folder in folders:
         write_spm(f"anna/{folder}", spm_columns(1, bases=1))
     assert [(run.subject, run.run_label) for run in fd.open_study("anna").runs] == expected
+
+
+@pytest.mark.parametrize(
+    ("folders", "people"),
+    [
+        (["101_1", "101_2", "102_1"], ["101", "102"]),
+        (["sub101a", "sub101b", "sub102a"], ["sub101", "sub102"]),
+        (["ann_1", "ann_2", "bo_1", "bo_2"], ["ann", "bo"]),
+        (["con_01", "con_02", "pat_01", "pat_02"], ["con_01", "con_02", "pat_01", "pat_02"]),
+        (["100307/task", "100408/task"], ["100307", "100408"]),
+        (["a/101/task", "a/102/task", "b/201/task"], ["101", "102", "201"]),
+        (["ann/1001", "ann/1002", "bo/1003"], ["ann", "bo"]),
+        (["faces", "more faces"], ["S1200"]),
+    ],
+)
+def test_one_person_stays_one_and_two_stay_two(folders, people):
+    for folder in folders:
+        write_feat(f"{'S1200' if len(folders) == 2 else 'd'}/{folder}.feat")
+    study = fd.open_study("S1200" if len(folders) == 2 else "d")
+    assert study.subjects == people and len(study.runs) == len(folders)
+
+
+@pytest.mark.parametrize(
+    "names", [("finger_R1", "finger_R2", "finger_L1"), [f"motion{n}" for n in range(1, 7)]]
+)
+def test_what_spm_convolved_is_a_condition_under_its_own_name(names):
+    study = fd.open_study(write_spm("sub-1", spm_columns(2, names, bases=1)))
+    assert listing(study) == [("1", run, name) for run in "12" for name in names]
+
+
+def test_higher_levels_beside_first_ones_are_no_tasks():
+    for name in ("run1.feat", "run2.feat"):
+        write_feat(f"sub-1/{name}")
+    write_feat("sub-1/all.gfeat", level=2)
+    write_table("sub-1/preproc.feat/design.fsf", None, [["set fmri(level) 1"]])
+    assert len(fd.open_study("sub-1").runs) == 2
+    for folder in ("sub-1", "sub-1/mvpa"):
+        write_spm(f"d/{folder}", spm_columns(1, bases=1))
+    assert fd.open_study("d", task="mvpa").runs[0].bold.parent.name == "mvpa"
 
 
 def test_several_models_of_a_subject_are_chosen_by_task(cli):

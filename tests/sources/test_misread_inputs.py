@@ -10,6 +10,7 @@ from nilearn.glm.first_level import make_first_level_design_matrix
 from scipy.io import savemat
 
 import fmridecode as fd
+from fmridecode.sources.images.masks import is_graded, read_mask
 from tests.support import surfaces
 from tests.support.first_levels import afni_labels, write_bucket
 from tests.support.studies import (
@@ -43,6 +44,8 @@ def one_file(name, **cells):
     [
         (BLOCKS, "seem to be in volumes"),
         ([(4 + 8 * n, 200, "ab"[n % 2]) for n in range(8)], "milliseconds"),
+        ([(4 + 8 * n, 250, f"item{n}") for n in range(8)], "milliseconds"),
+        ([(1.7e9 + 8 * n, 2, "ab"[n % 2]) for n in range(8)], "clock began before"),
         ([(50.5 + 8 * n, 2, "ab"[n % 2]) for n in range(8)], "clock began before"),
         (
             [(0, 12, "a"), (20, 12, "b"), (40, "n/a", "a")],
@@ -149,7 +152,13 @@ def test_gifti_node_indices_and_time_step(is_first):
         ("c.tsv", "keep", 0),
         ("c.tsv", "outlier", 1),
         ("c.tsv", "censored", 1),
+        ("c.tsv", "not_censored", 0),
+        ("c.tsv", "non_outlier", 0),
+        ("c.tsv", "sample_mask", 0),
         ("c.tsv", "censor", None),
+        ("c.tsv", "scrub_mask", None),
+        ("c.tsv", "flag", None),
+        ("sub01_censored.txt", None, None),
         ("flags.txt", None, None),
     ],
 )
@@ -209,6 +218,7 @@ LUT = "#$Id: LUT\n\n#No. Label Name:  R G B A\n0  Unknown 0 0 0 0\n"
     [
         ((1, 2, 3), "index,name\n0,V1\n1,M 1\n2,A1\n"),
         ((1, 2, 3), "index,name\n1,Background\n2,V1\n3,M 1\n4,A1\n"),
+        ((1, 2, 3), "index,name\n1,Medial_Wall\n2,V1\n3,M 1\n4,A1\n"),
         ((2, 3, 4), "index,name\n1,Background\n2,V1\n3,M 1\n4,A1\n"),
         ((10, 20, 30), "index,id,name\n1,10,V1\n2,20,M 1\n3,30,A1\n"),
         ((10, 20, 30), "1 10 V1\n2 20 M 1 0\n3 30 A1\n".replace("M 1 0", '"M 1"')),
@@ -227,6 +237,7 @@ def test_an_atlas_table_gives_the_right_names(labels, text):
     "text",
     [
         "index,name\n0,V1\n1,M1\n2,A1\n3,S1\n4,S2\n",
+        "index,name\n0,V1\n1,M1\n2,A1\n3,S1\n",
         "index,name\n7,V1\n8,M1\n9,A1\n",
         "index,id,name\n1,3,V1\n2,2,M1\n3,1,A1\n",
     ],
@@ -296,6 +307,8 @@ OTHERS = {
     "File": ["run1+tlrc"] * 40,
     "time (s)": 2.0 * np.arange(40),
     "label": np.arange(40) // 10,
+    "clock": 512.3 + 2 * np.arange(40),
+    "run_id": [1] * 40,
     "Condition": [*"ab"] * 20,
 }
 
@@ -388,3 +401,26 @@ def test_a_folder_with_one_table_is_opened():
     Path("d/more.csv").write_text(table.read_text())
     with pytest.raises(fd.InputError, match=r"maps\.tsv, more\.csv"):
         fd.open_study("d")
+
+
+@pytest.mark.parametrize("form", ["{}", "{:.1f}", "{:.18e}"])
+def test_a_header_of_an_atlas_numbers_is_no_volume(form):
+    write_table("r.tsv", [form.format(number) for number in (17, 53, 18)], VALUES)
+    study = opened(one_file("r.tsv", tr=2))
+    assert (study.runs[0].n_volumes, study.space.names) == (40, ("17", "53", "18"))
+
+
+@pytest.mark.parametrize("width", [1.5, 2, 3])
+@pytest.mark.parametrize("height", [60, 100])
+def test_a_smooth_map_of_percentages_is_cut_at_half_its_height(width, height):
+    distances = np.linalg.norm(np.indices((20, 20, 20)) - 9.3, axis=0)
+    percent = np.rint(height * np.exp(-((distances / width) ** 2) / 2)).astype("u1")
+    inside = read_mask(write_image("Amygdala.nii", percent)).inside
+    assert inside.sum() == (percent >= percent.max() / 2).sum()
+
+
+@pytest.mark.parametrize("step", [2, 4, 6, 10])
+def test_a_real_atlas_is_labels_at_any_resolution(public, step):
+    glasser = public / "atlases/atlas-Glasser_space-MNI152NLin6Asym_res-01_dseg.nii.gz"
+    labels = np.asarray(nib.load(glasser).dataobj)[::step, ::step, ::step]
+    assert not is_graded(Path("atlas.nii"), np.where(labels <= 180, labels, 0).ravel("F"))

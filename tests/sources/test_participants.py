@@ -143,3 +143,19 @@ def test_a_code_for_a_missing_value(code):
 def test_999_among_reaction_times_is_one():
     participants(rows=[[640], [999], [870]], header=("participant_id", "rt"))
     assert 999 in fd.open_study(bids(), target="rt").arrays()[1]
+
+
+def test_the_labs_own_numbers_and_a_pilot_change_nothing():
+    rows = [("S1", 3, 21), ("S2", 1, 34), ("S3", 2, 58), ("pilot", 0, 99)]
+    write_table("d/participants.tsv", ("participant_id", "number", "age"), rows)
+    assert by_subject(fd.open_study(bids()), "age") == [21, 34, 58]
+    rows = [(f"sub-0{n}", *row[1:]) for n, row in enumerate(rows, 1)]
+    write_table("d/participants.tsv", ("participant_id", "subject", "age"), rows)
+    assert by_subject(fd.open_study("d"), "age") == [21, 34, 58]
+
+
+def test_a_ragged_table_stops_only_what_needs_it():
+    participants(rows=[[1, 2]], header=("participant_id", "age"))
+    assert said(fd.open_study(bids()), "not used", "line 2")
+    with pytest.raises(fd.InputError, match=r"participants\.tsv, line 2"):
+        fd.open_study("d", target="age")

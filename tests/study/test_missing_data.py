@@ -197,3 +197,20 @@ def test_a_drift_or_a_response_is_no_dummy_scan(caplog):
     bids_run("d", data=data)
     fd.open_study("d").prepare()
     assert "censored" not in caplog.text
+
+
+def test_zeros_of_a_table_with_two_decimals_are_values():
+    values = np.random.default_rng(0).normal(size=(60, 200)).round(2)
+    np.save("maps.npy", values)
+    rows = [("maps.npy", k, k // 2, "ab"[k % 2]) for k in range(60)]
+    data = write_table("m.tsv", ("map", "index", "subject", "condition"), rows)
+    assert (values == 0).any() and fd.open_study(data).arrays()[0].shape == (60, 200)
+
+
+@pytest.mark.parametrize("gap", [0, np.nan])
+def test_a_model_is_not_scored_on_someone_who_lacks_its_features(gap):
+    data = patients_with_gaps(gap)
+    rows = [(f"{n}.nii", n, ("control", "patient")[n % 4 // 2]) for n in range(0, 24, 2)]
+    result = fd.train(write_table("whole.tsv", ("map", "subject", "condition"), rows), **QUICK)
+    with pytest.raises(fd.InputError, match="Subject 1 is 0 or NaN in 20 of the model's 60 voxels"):
+        fd.evaluate(result, data)

@@ -93,12 +93,13 @@ class SubjectRegions:
         return [self._surveys[study.subjects[0]] for study in studies.values()]
 
     def _in(self, study: Study, space: Space, findings: Findings) -> dict[str, Array]:
-        subject = study.subjects[0] if len(study.subjects) == 1 else None
+        given, owner = self._whole.settings.atlas, None
         settings = for_subject(study.settings, study.subjects[0])
         assert settings.atlas is not None
-        if is_own(self._whole.settings.atlas):
+        if given and is_own(given):
+            owner = study.subjects[0], given
             check_template(settings.atlas, study.runs, findings)
-        return chosen_regions(space, settings.atlas, settings, findings, subject)
+        return chosen_regions(space, settings.atlas, settings, findings, owner)
 
 
 def _neighbourhoods(

@@ -32,8 +32,9 @@ _COMPCOR = re.compile(r"(a|t|)compcor(\d*)")
 _COMPCOR_COMPONENTS = 6
 # Names of columns that mark bad volumes with 1, and with 0. Programs disagree on `censor`.
 _OUTLIERS = re.compile(r"(?i)outlier|spike|scrub|censored|exclude|(?<![a-z])bad")
-_KEPT = re.compile(r"(?i)tmask|keep|kept|include|uncensored|(?<![a-z])(good|valid)")
-_CENSORS = re.compile(r"(?i)censor")
+_KEPT = re.compile(r"(?i)tmask|sample_mask|keep|kept|include|usable|(?<![a-z])(good|valid)")
+_CENSORS = re.compile(r"(?i)censor|scrub.*mask|outlier.*mask")
+_NEGATED = r"(?i)(?<![a-z])(not|non|no|un|in)[\W_]*$"
 
 
 def read_confounds(
@@ -60,7 +61,7 @@ def read_confounds(
         return Confounds()
     chosen = _chosen(table, settings.confounds, findings)
     flags = _flag_columns(table) if settings.confounds == "auto" else []
-    marks = {name: _marked(table, name, rows) for name in dict.fromkeys(chosen + flags)}
+    marks = {name: _marked(table, name, rows, not flags) for name in dict.fromkeys(chosen + flags)}
     names = [name for name in chosen if marks[name] is None]
     values = _stack(table, names, rows) if names else None
     motion, displacement = _movement(table, rows, required=settings.scrub is not None)
@@ -95,10 +96,11 @@ def _flag_columns(table: ConfoundTable) -> list[str]:
     return [name for name in named if not name.startswith("non_steady")]
 
 
-def _marked(table: ConfoundTable, name: str, rows: slice) -> Array | None:
+def _marked(table: ConfoundTable, name: str, rows: slice, is_named: bool) -> Array | None:
     """The volumes that a column marks as bad. Regressing it would leave them as blank samples.
 
-    Whether 0 or 1 is bad follows from its name, and never from which of them is rarer.
+    Whether 0 or 1 is bad follows from its name, and never from which of them is rarer. One that
+    `is_named` in --confounds, and whose name says neither, is a regressor.
     """
     if name.removesuffix("_power2").removesuffix("_derivative1") in MOTION:
         return None
@@ -108,18 +110,15 @@ def _marked(table: ConfoundTable, name: str, rows: slice) -> Array | None:
     is_alone = len(table.names) == 1
     titles = [name] if table.has_header else []
     for title in [*titles, table.path.name] if is_alone or not titles else titles:
-        is_afnis = _CENSORS.search(title) and title.lower().endswith(".1d")
-        if is_afnis or _KEPT.search(title):
-            return np.asarray(values == 0)
-        if _OUTLIERS.search(title):
-            return np.asarray(values == 1)
+        if (bad := _bad_value(title, is_heading=title == name)) is not None:
+            return np.asarray(values == bad)
     if not np.ptp(values):
         return np.zeros(len(values), bool) if is_alone or _CENSORS.search(name) else None
     rarer = values == (2 * values.sum() <= len(values))
     if rarer.sum() == 1:  # a spike regressor, in either polarity
         return np.asarray(rarer)
     if _CENSORS.search(name if table.has_header else table.path.name) or (
-        is_alone and not table.has_header
+        is_alone and not is_named
     ):
         raise InputError(
             f"{table.path}: '{table.spelling(name)}' has {int(values.sum())} ones and "
@@ -127,6 +126,18 @@ def _marked(table: ConfoundTable, name: str, rows: slice) -> Array | None:
             "volume. Head the column `outlier` if 1 is bad, or `keep` if 0 is bad. AFNI's files "
             "are known by a name such as censor.1D."
         )
+    return None
+
+
+def _bad_value(title: str, is_heading: bool) -> int | None:
+    """What marks a bad volume, by a column's heading or a file's name, if that tells."""
+    if _CENSORS.search(title) and title.lower().endswith(".1d"):
+        return 0
+    # A file's name may say that its run was censored, and a mask may keep or remove.
+    is_unclear = _CENSORS.search(title) and not (is_heading and "censored" in title.lower())
+    for kind, bad in ((_KEPT, 0), (_OUTLIERS, 1)):
+        if (match := kind.search(title)) and not (is_unclear and bad):
+            return 1 - bad if re.search(_NEGATED, title[: match.start()]) else bad
     return None
 
 

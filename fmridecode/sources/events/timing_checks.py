@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ _NEAR_THE_COUNT = 0.12
 _FEWEST_EVENTS = 4
 # No stimulus is shorter in milliseconds, and few runs wait as long for their first event.
 _SHORTEST_MS, _LONGEST_WAIT_S = 30, 30
-_SHORTEST_BLOCK_S = 6
+_USUAL_MS, _SHORTEST_BLOCK_S = 100, 6
 
 
 def check_times(
@@ -26,7 +27,8 @@ def check_times(
 ) -> None:
     """`events` are one run's, sorted."""
     late = [event.onset_s for event in events if event.onset_s >= timing.end_s]
-    if 2 * len(late) >= len(events) > 0 and max(late) > 20 * timing.end_s:
+    starts_late = bool(late) and _start_late(events, timing)
+    if 2 * len(late) >= len(events) > 0 and max(late) > 20 * timing.end_s and not starts_late:
         raise InputError(
             f"{where}: {len(late)} of {len(events)} onsets lie past the run's end at "
             f"{timing.end_s:g} s, up to {max(late):g}. They may be in milliseconds (ms); give them "
@@ -38,7 +40,7 @@ def check_times(
             f"and the run has {timing.n_volumes} volumes in {timing.end_s:g} s. So they seem to be "
             "in volumes. Say which with --units scans or --units secs, or in a manifest's `units`."
         )
-    if late and _start_late(events, timing):
+    if starts_late:
         raise InputError(
             f"{where}: the first event is at {events[0].onset_s:g} s, and {len(late)} of "
             f"{len(events)} start after the run's end at {timing.end_s:g} s. If the TR is right, "
@@ -116,4 +118,8 @@ def _overlapping_themselves(events: Sequence[Event]) -> list[Event]:
         ]
         if 2 * len(long) > len(pairs):
             return long
-    return []
+    # Where each condition comes once, only the others' onsets can tell.
+    onsets = sorted({event.onset_s for event in events})
+    span_s = onsets[-1] - onsets[0] if len(onsets) >= _FEWEST_EVENTS else math.inf
+    long = [e for e in events if e.duration_s >= max(_USUAL_MS, 10 * span_s / len(onsets))]
+    return long if 2 * len(long) > len(events) else []

@@ -20,6 +20,10 @@ _NAME_COLUMNS = ("name", "roi name", "region", "label", "label name", "region na
 _BACKGROUND = re.compile(
     r"(?i)\?\?\?|unknown|background|clear label|unlabell?ed|(background\+)?none"
 )
+# What else a table's first row may call them.
+_FIRST_ROWS = re.compile(
+    r"(?i)background.*|.*medial[\W_]*wall|outside.*|bg|air|null|nothing|n/a|0|no[\W_].+"
+)
 # One or two numbers, a name, and then a colour or another number.
 _ROW = re.compile(
     r'(?m)^[ \t]*"?(\d+)"?[ \t,;]+(?:(\d+)[ \t,;]+)?(.+?)((?:[ \t,;]+\d+){0,4})[ \t,;]*$'
@@ -60,16 +64,20 @@ def names_beside(path: Path, stem: str, labels: Collection[int]) -> Names:
 def _renumbered(names: Names, labels: set[int], table: Path, path: Path) -> Names:
     """A table's numbers may be those of its rows: from 0, or from 1 with the background's."""
     first, last = min(names), max(names)
-    starts_with_region = first == 0 and not is_background(names[0]) and names[0] not in ("", "n/a")
-    starts_with_background = first == 1 and is_background(names[1])
+    starts_with_region = first == 0 and not _is_no_region(names[0])
+    starts_with_background = first == 1 and _is_no_region(names[1])
     if starts_with_region and max(labels) == last + 1:
         return {number + 1: name for number, name in names.items()}
     if starts_with_background and max(labels) == last - 1 and labels == set(range(1, last)):
         return {number - 1: name for number, name in names.items()}
     is_short = max(labels) < last == first + len(names) - 1
-    if is_short and (starts_with_region or (starts_with_background and 1 in labels)):
+    if starts_with_region or (is_short and starts_with_background and 1 in labels):
         raise _mismatch(names, labels, table, path)
     return names
+
+
+def _is_no_region(name: str) -> bool:
+    return not name or is_background(name) or bool(_FIRST_ROWS.fullmatch(name))
 
 
 def _mismatch(names: Names, labels: set[int], table: Path, path: Path) -> InputError:

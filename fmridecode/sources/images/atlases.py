@@ -39,6 +39,8 @@ class Labels:
     axis: Axis
     values: Array
     names: dict[int, str]
+    # Whether it is one mask, which is named after its file.
+    is_mask: bool = False
 
 
 def read_atlas(path: Path, findings: Findings) -> Iterator[Labels]:
@@ -63,7 +65,7 @@ def read_atlas(path: Path, findings: Findings) -> Iterator[Labels]:
         for note in mask.notes:
             findings.warn(note, file.name)
         name = _MASK_ENDING.sub("", file.name)
-        yield Labels(file, mask.image.axis, mask.inside.astype(np.int32), {1: name})
+        yield Labels(file, mask.image.axis, mask.inside.astype(np.int32), {1: name}, is_mask=True)
 
 
 def mask_files(path: Path) -> list[Path] | None:

@@ -17,7 +17,8 @@ WHOLE = 1e-3
 _NAMED_AS_PROBABILITY = re.compile(r"(?i)(?<!max)prob|pve|tpm|^m?w?c[1-6]\D")
 # Percentages and bytes.
 _HEIGHTS = (100, 255)
-_FEWEST_GRADES = 20
+_FEWEST_GRADES = 12
+_HIGHEST_T = 40
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,9 @@ def read_mask(path: Path) -> Mask:
         return Mask(image, positive, [])
     if is_whole.all() and len(labels) and not is_graded(path, values):
         return Mask(image, values > 0.5, [like_an_atlas] if len(labels) > 1 else [])
-    if not is_whole.all() and values[positive].min() > 1:  # a thresholded statistic
+    is_percentage = _NAMED_AS_PROBABILITY.search(path.name) or _HIGHEST_T < values.max() <= 100
+    # A thresholded statistic has nothing near 0.
+    if not (is_whole.all() or is_percentage) and values[positive].min() > 1:
         return Mask(image, positive, [])
     is_atlas = len(labels) > 1 and not is_whole.all() and is_whole[positive].mean() > 0.3
     cut = float(labels[0] if is_atlas else values.max()) / 2
@@ -58,7 +61,8 @@ def read_mask(path: Path) -> Mask:
 def is_graded(path: Path, values: Array) -> bool:
     """Whether whole numbers are percentages or bytes of a probability, and not labels.
 
-    Labels come in patches of one value. Grades change from voxel to voxel, and by little.
+    Labels come in patches of one value. Grades change from voxel to voxel, by little, and
+    fade out towards their rim.
     """
     numbers = np.rint(values)
     grades, counts = np.unique(numbers[numbers > 0], return_counts=True)
@@ -66,13 +70,16 @@ def is_graded(path: Path, values: Array) -> bool:
         return False
     if _NAMED_AS_PROBABILITY.search(path.name) and height > _FEWEST_GRADES:
         return True
+    if height in _HEIGHTS and len(grades) < height / 2 and counts.argmax() == len(counts) - 1:
+        return True  # a plateau with an interpolated rim
     is_slope = (numbers > 0) & (numbers < height)
     steps = np.abs(np.diff(numbers))[is_slope[1:] & is_slope[:-1]]
-    if height in _HEIGHTS and len(grades) < height / 2:
-        return bool(counts.argmax() == len(counts) - 1)
-    if len(grades) < _FEWEST_GRADES or np.median(counts) < 4 or not len(steps):
+    if len(grades) < _FEWEST_GRADES or counts.max() < 4 or not len(steps):
         return False
-    return bool((steps == 0).mean() < 0.2 and np.median(steps) < 0.15 * height)
+    rim = (numbers[1:] + numbers[:-1])[(numbers[1:] > 0) != (numbers[:-1] > 0)]
+    fades_out = len(rim) > 0 and np.percentile(rim, 75) < 0.2 * height
+    is_level = (steps == 0).mean()
+    return bool(np.median(steps) < 0.15 * height and is_level < (0.7 if fades_out else 0.2))
 
 
 def single_map(path: Path) -> tuple[Image, Array]:

@@ -6,22 +6,27 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
 from fmridecode.errors import InputError, listed
 from fmridecode.records import Array, Event, Image, Regions, Timing
+from fmridecode.sources.events.labels import label
 from fmridecode.sources.images.checks import check_size, named_regions, parsing
 from fmridecode.sources.tables import Table, column_key, is_missing, read_numeric
 
 SUFFIXES = (".npy", ".tsv", ".csv", ".txt", ".1d")
 _TRANSPOSE = "Transpose it, to a row per volume and a column per region."
 # Headings of columns that number the volumes, and of others that are no regions either.
-_CLOCKS = re.compile(r"|t|time(_?(s|sec|secs|seconds|ms|point))?|vol(ume)?|index|frame|tr|scan")
+_CLOCKS = re.compile(
+    r"|t|tr|scan|seconds?|index|(acq_)?time(_?(s|sec|secs|seconds|ms|point|stamp))?|"
+    r"(vol|volume|frame)(_?(number|num|index|idx))?"
+)
 _NOT_REGIONS = re.compile(
-    r"labels?|targets?|class|condition|trial_type|onset|runs?|chunks?|sub(ject)?|participant_id|"
-    r"session|task|file(name)?|name|sub_brick|unnamed:_0"
+    r"labels?|targets?|class|condition|trial_type|onset|task|file(name)?|name|sub_brick|unnamed:_0|"
+    r"(runs?|chunks?|sub|subject|participant|session)(_?(id|number|num))?"
 )
 # A column of codes has at most so many values.
 _MOST_CODES = 10
@@ -139,7 +144,8 @@ def _table(path: Path) -> _Series:
             "is no volume, or else fill it in.",
         )
     if not table.has_header and _has_numbers_for_names(table):
-        table = replace(table, columns=table.rows[0][1], rows=table.rows[1:], has_header=True)
+        numbers = [cell and label(cell) for cell in table.rows[0][1]]
+        table = replace(table, columns=numbers, rows=table.rows[1:], has_header=True)
     named_regions(path, table.columns)
     unused = [name for name in table.columns if table.has_header and _is_no_region(table, name)]
     kept = [index for index, name in enumerate(table.columns) if name not in unused]
@@ -149,9 +155,11 @@ def _table(path: Path) -> _Series:
     )
     names = [table.columns[index] for index in kept]
     values = _values(replace(table, columns=names, rows=rows))
-    # pandas and R write their row numbers first, and others the time.
-    if len(names) > 1 and _counts(values[:, 0]):
-        names, values = names[1:], values[:, 1:]
+    # Row numbers and times under any heading, which pandas and R write first.
+    is_clock = _count(values)
+    if 2 * is_clock.sum() > len(names):
+        is_clock[1:], is_clock[0] = False, is_clock[0] and len(names) > 1 and values[0, 0] in (0, 1)
+    names, values = list(compress(names, ~is_clock)), values[:, ~is_clock]
     _refuse_codes(path, names, values)
     regions = Regions(tuple(names)) if table.has_header else Regions.numbered(len(names))
     return _Series(
@@ -204,17 +212,20 @@ def _is_name(cell: str) -> bool:
 
 def _has_numbers_for_names(table: Table) -> bool:
     """An atlas's labels, or pandas's 0, 1, 2. Taken for a volume, they would shift every event."""
-    top = table.rows[0][1]
-    if len(table.rows) < 2 or len(top) < 2 or not all(map(str.isdecimal, top)):
-        return len(table.rows) > 1 and not top[0] and table.rows[1][1][0].isdecimal()
-    steps = np.diff([int(label) for label in top])
-    whole = all(cell.isdecimal() for cell in table.rows[1][1])
-    return bool((steps > 0).all() and (not whole or (int(top[0]) < 2 and (steps == 1).all())))
-
-
-def _counts(column: Array) -> bool:
-    """Whether it rises in even steps from the start, as the volumes' numbers or times do."""
-    steps = np.diff(column)
-    if len(steps) < 2 or not 0 <= column[0] <= 1.01 * steps[0] > 0:
+    if len(table.rows) < 2:
         return False
-    return bool(np.allclose(steps, steps[0], rtol=0.02))
+    top, *below = ([label(cell) for cell in cells] for _, cells in table.rows[:_MOST_CODES])
+    if len(top) < 2 or not all(map(str.isdecimal, top)) or len(set(top)) < len(top):
+        return not table.rows[0][1][0] and below[0][0].isdecimal()
+    steps = np.diff([int(number) for number in top])
+    if any(all(map(str.isdecimal, cells)) for cells in below):  # the values are whole too
+        return int(top[0]) < 2 and bool((steps == 1).all())
+    return len(top) > 2 or bool(steps[0] > 0)
+
+
+def _count(values: Array) -> Array:
+    """Which columns rise in even steps, as the volumes' numbers or times do."""
+    steps = np.diff(values, axis=0)
+    if len(steps) < 2:
+        return np.zeros(values.shape[1], bool)
+    return np.asarray((steps[0] > 0) & (np.abs(steps - steps[0]) <= 0.02 * steps[0]).all(axis=0))

@@ -47,7 +47,7 @@ class Afni(Tool):
         labels = brick_labels(about)
         bricks = {n: match.groups() for n, s in enumerate(labels) if (match := _BRICK.fullmatch(s))}
         if not bricks:
-            raise base.SecondLevelError(
+            raise base.NoFirstLevelError(
                 f"{result} is a second level, whose maps are of the group. Give the subjects' own "
                 "buckets."
             )
@@ -61,7 +61,7 @@ class Afni(Tool):
         _learn_contrasts(result, design, level)
         wanted = "Tstat" if statistic == "t" else "Coef"
         sizes = Counter(name for name, _, kind in bricks.values() if kind == wanted)
-        design.baseline |= base.motion_among(sizes)
+        design.baseline |= base.confounds_among(sizes.keys() - design.models.keys())
         for index, (name, number, kind) in bricks.items():
             is_contrast = name.endswith("_GLT") or name in design.contrasts
             if kind != wanted:

@@ -21,15 +21,24 @@ OF_NUISANCE = "contrast of no condition"
 F_TEST = "F test"
 ACROSS_RUNS = "contrast over several runs"
 
-_MOTION = re.compile(
-    r"(?i)(trans|rot)_?[xyz].*|(mot|motion|mc|mp|rp|realign(ment)?)[\W_]*(par(am)?s?)?[\W_]*[1-6xyz]"
-    r"|.*(outlier|spike|scrub|comp_?cor|framewise|cosine).*|csf|white_matter|global_signal"
+_CONFOUND = re.compile(
+    r"(?i).*(outlier|comp_?cor|framewise|cosine).*|(spike|scrub)[\W_]*\d+|csf|white_matter|"
+    r"global_signal"
 )
-_AFNI_MOTION = re.compile(r"(roll|pitch|yaw|dS|dL|dP)(_\w+)?")
+# The ways to name head motion, each with how many of its names make a set. The group is the axis.
+_MOTION = (
+    (re.compile(r"(?i)((?:trans|rot|[rt])_?[xyz])(?:_.*)?"), 6),
+    (re.compile(r"(?i)(?:mot|motion|mc|mp|rp|realign\w*?)[\W_]*(?:par(?:am)?s?)?[\W_]*(\d+)"), 6),
+    (re.compile(r"(roll|pitch|yaw|dS|dL|dP)(?:_\w+)?"), 3),
+)
 
 
-class SecondLevelError(InputError):
-    """The results are a group's, or a fixed-effects combination of runs."""
+class NoFirstLevelError(InputError):
+    """A result that is passed over where there are first levels beside it."""
+
+    def __init__(self, message: str, what: str = "second level") -> None:
+        super().__init__(message)
+        self.what = what
 
 
 @dataclass(frozen=True)
@@ -85,15 +94,17 @@ class Tool(ABC):
         return result
 
 
-def motion_among(names: Iterable[str]) -> set[str]:
-    """Confounds that a design does not mark as such. `pitch` or `motion` alone is a condition."""
+def confounds_among(names: Iterable[str]) -> set[str]:
+    """By their names, where a design does not mark them. `pitch` or `motion1` alone is none."""
     names = set(names)
-    afnis = {name: match[1] for name in names if (match := _AFNI_MOTION.fullmatch(name))}
-    numbered = set(filter(_MOTION.fullmatch, names))
-    # Conditions such as motion1 and motion2 do not come in sixes.
-    is_set = len(numbered) >= 6
-    named = {name for name in numbered if is_set or not name.lower().startswith("mot")}
-    return named | (afnis.keys() if len(set(afnis.values())) >= 3 else set())
+    confounds = set(filter(_CONFOUND.fullmatch, names))
+    for pattern, fewest in _MOTION:
+        axes = {name: match[1].lower() for name in names if (match := pattern.fullmatch(name))}
+        count = len(set(axes.values()))
+        # Eight directions of visual motion are no multiple of six.
+        if count >= fewest and (fewest < 6 or not count % 6):
+            confounds |= axes.keys()
+    return confounds
 
 
 def image_named(stem: Path) -> Path | None:

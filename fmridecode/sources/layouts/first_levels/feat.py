@@ -43,7 +43,7 @@ class Feat(Tool):
     models_one_run = True
 
     def results_in(self, folder: Path, files: list[Path]) -> Iterator[Path]:
-        """A design without `stats` is a template, or a run that was only preprocessed."""
+        """A design among other files, in a folder without `stats`, is only a template."""
         has_design = any(path.name in ("design.fsf", "design.con") for path in files)
         is_named = folder.suffix in (".feat", ".gfeat")
         has_results = is_named or (folder / "stats").is_dir() or len(files) <= 2
@@ -59,7 +59,7 @@ class Feat(Tool):
         if asked not in (None, NATIVE, STANDARD):
             raise InputError(f"FEAT has no --space {asked}. Choose {NATIVE} or {STANDARD}.")
         pattern = f"reg_standard/stats/{_PREFIXES[statistic]}[0-9]*"
-        lacking = [r for r in results if r.suffix != ".gfeat" and not any(r.glob(pattern))]
+        lacking = [r for r in results if _has_statistics(r) and not any(r.glob(pattern))]
         lacking = [result for result in lacking if _settings(result).get("level", "1") == "1"]
         is_mixed = len(lacking) > 0 and any(any(result.glob(pattern)) for result in results)
         if lacking and (asked == STANDARD or (is_mixed and asked is None)):
@@ -73,9 +73,15 @@ class Feat(Tool):
     def read(self, result: Path, statistic: str, space: str | None) -> FirstLevel:
         fsf = _settings(result)
         if result.suffix == ".gfeat" or fsf.get("level", "1") != "1":
-            raise base.SecondLevelError(
+            raise base.NoFirstLevelError(
                 f"{result} is a higher (second) level, whose maps combine runs or subjects. Give "
                 "the first-level .feat folders."
+            )
+        if not _has_statistics(result):
+            raise base.NoFirstLevelError(
+                f"{result} has no statistics, as if it was only preprocessed. Run FEAT's full "
+                "analysis, or give the runs themselves in a manifest.",
+                "run without statistics",
             )
         maps = result / "reg_standard" if space == STANDARD else result
         level = FirstLevel(
@@ -101,6 +107,10 @@ class Feat(Tool):
         return level
 
 
+def _has_statistics(folder: Path) -> bool:
+    return (folder / "design.con").exists() or (folder / "stats").exists()
+
+
 def _settings(folder: Path) -> dict[str, str]:
     text = read_text(path) if (path := folder / "design.fsf").exists() else ""
     return {key or files: value for key, files, value in _SETTING.findall(text)}
@@ -112,7 +122,7 @@ def _columns(folder: Path, fsf: dict[str, str]) -> list[_Column]:
     if (count := fsf.get("evs_orig", "")).isdecimal():
         numbers = list(range(1, min(int(count), len(fsf)) + 1))
     names = {n: base.tidy(fsf.get(f"evtitle{n}", "")) or f"ev{n}" for n in numbers}
-    motion = base.motion_among(names.values())
+    motion = base.confounds_among(names.values())
     # A design whose every EV was convolved beforehand has no other kind.
     convolves = any(fsf.get(f"convolve{n}", "0") != "0" for n in numbers)
     columns = []
@@ -120,7 +130,7 @@ def _columns(folder: Path, fsf: dict[str, str]) -> list[_Column]:
         convolution, why_not = fsf.get(f"convolve{n}"), None
         if fsf.get(f"shape{n}") in (_EMPTY, _INTERACTION):
             why_not = base.EMPTY if fsf[f"shape{n}"] == _EMPTY else base.MODULATOR
-        elif name in motion or (convolves and convolution == "0"):
+        elif convolution == "0" if convolves else name in motion:
             why_not = base.NUISANCE
         if convolution in _BASES and why_not != base.EMPTY:
             if not (size := fsf.get(f"basisfnum{n}", "")).isdecimal() or int(size) > len(fsf):
@@ -156,7 +166,7 @@ def _of_contrasts(
     folder: Path, fsf: dict[str, str], columns: list[_Column], level: FirstLevel
 ) -> Iterator[tuple[int, str, str | None]]:
     names, weights = _contrasts(folder, fsf)
-    motion, bins, differences = base.motion_among(names.values()), set(), []
+    motion, bins, differences = base.confounds_among(names.values()), set(), []
     for number, name in names.items():
         own = weights.get(number)
         if own is not None and min(own) < 0 < max(own):

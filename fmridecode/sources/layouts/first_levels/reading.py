@@ -19,7 +19,8 @@ from fmridecode.records import Grid, MapRun, Run
 from fmridecode.sources.images.duplicates import alike
 from fmridecode.sources.layouts.first_levels import base
 from fmridecode.sources.layouts.first_levels.base import Estimate, FirstLevel, Tool
-from fmridecode.sources.layouts.first_levels.finding import RUN, Found, identified, results_under
+from fmridecode.sources.layouts.first_levels.finding import results_under
+from fmridecode.sources.layouts.first_levels.naming import Found, identified
 from fmridecode.sources.layouts.map_table import read_maps
 from fmridecode.sources.listing import Findings, RunFiles, plain_label, relative_name
 from fmridecode.sources.selection import chosen_tasks, select
@@ -27,6 +28,7 @@ from fmridecode.sources.tables import Table
 
 _COLUMNS = ["map", "index", "mask", "subject", "session", "task", "run", "condition", "stem"]
 _NUMBERED = re.compile(r"(?i)(.*?\D)[\W_]*(?:trial[\W_]*)?\d+")
+_RUN_IN_NAME = re.compile(r"(?i)(?<![a-z])run[-_ ]?(\d+)")
 # Runs whose heads lay further apart than this share of a voxel do not have the same voxels.
 _SAME_PLACE = 0.5
 
@@ -48,7 +50,8 @@ def read_first_levels(
     statistic = settings.statistic or tool.usual_statistic
     found = _of_subjects(identified(tool, data, list(results_under(tool, data))), settings)
     left_out: dict[str, list[str]] = defaultdict(list)
-    found = _of_task(tool, _outermost(tool, found, left_out), settings, data)
+    found = _outermost(tool, _first_levels(tool, found, left_out), settings, left_out)
+    found = _of_task(tool, found, settings, data)
     space = tool.space_of([each.path for each in found], statistic, settings.space)
     levels = _read(tool, found, statistic, space, findings, left_out)
     _check_scans(levels)
@@ -57,7 +60,7 @@ def read_first_levels(
     if not rows:
         raise InputError(f"{data} has no {tool.nouns[statistic]} of a condition. See --statistic.")
     _check_runs(rows, root)
-    table = _table(rows, root / tool.name, settings, findings)
+    table = _table(rows, root / f"({tool.name} first levels)", settings, findings)
     chosen = settings.replace(subjects=[], exclude_subjects=[], task=None)
     runs = _with_frames(read_maps(table, chosen, findings, partial)[0], rows)
     taken = _taken(rows, runs, left_out)
@@ -91,7 +94,28 @@ def _of_subjects(found: list[Found], settings: Settings) -> list[Found]:
     return [found[int(run.name)] for run in select(named, choices)]
 
 
-def _outermost(tool: Tool, found: list[Found], left_out: dict[str, list[str]]) -> list[Found]:
+def _first_levels(tool: Tool, found: list[Found], left_out: dict[str, list[str]]) -> list[Found]:
+    """Where there are several models, those that are no first levels must not count as tasks."""
+    if len({(each.model, each.task) for each in found}) < 2:
+        return found
+    kept, others = [], []
+    for each in found:
+        try:
+            tool.read(each.path, tool.usual_statistic, None)
+        except base.NoFirstLevelError as error:
+            others.append((each, error))
+            continue
+        except InputError:  # which counts only if this model is chosen
+            pass
+        kept.append(each)
+    for each, reason in others if kept else ():
+        left_out[reason.what].append(tool.place_of(each.path).name)
+    return kept or found
+
+
+def _outermost(
+    tool: Tool, found: list[Found], settings: Settings, left_out: dict[str, list[str]]
+) -> list[Found]:
     """A model in the folder of a subject's first level, such as a PPI, is derived from it."""
     places = {
         (each.subject, each.path.parent)
@@ -100,7 +124,8 @@ def _outermost(tool: Tool, found: list[Found], left_out: dict[str, list[str]]) -
     }
     outermost = []
     for each in found:
-        if any((each.subject, folder) in places for folder in each.path.parents[1:]):
+        is_within = any((each.subject, folder) in places for folder in each.path.parents[1:])
+        if is_within and each.model not in settings.tasks:
             left_out["model within another"].append(each.path.parent.name)
         else:
             outermost.append(each)
@@ -144,9 +169,9 @@ def _read(
     for each in found:
         try:
             level = tool.read(each.path, statistic, space)
-        except base.SecondLevelError as error:
+        except base.NoFirstLevelError as error:
             of_groups.append(error)
-            left_out["second level"].append(tool.place_of(each.path).name)
+            left_out[error.what].append(tool.place_of(each.path).name)
         except InputError as error:
             findings.problems.add(str(error))
         else:
@@ -187,25 +212,28 @@ def _rows(each: Found, level: FirstLevel, left_out: dict[str, list[str]]) -> Ite
     for name, why in level.left_out:
         left_out[why].append(name)
     own_runs = {estimate.run for estimate in level.estimates} - {None}
-    in_names = {RUN.findall(e.name)[-1] for e in level.estimates if _has_run(e.name)}
-    is_by_name = len(in_names) > 1 and each.run is None
+    in_names = {_named_run(estimate.name) for estimate in level.estimates} - {None}
     for estimate in level.estimates:
-        name, run = estimate.name, estimate.run and str(estimate.run)
-        if _has_run(name) and (is_by_name or in_names == {each.run}):
-            run = run if len(own_runs) > 1 else RUN.findall(name)[-1]
-            name = RUN.sub("", name).strip(" ._-")
+        name, run = estimate.name, 1 if level.is_one_run else estimate.run
+        # A name may repeat a run that is known, or tell those of a concatenated model apart.
+        known = each.run or (estimate.run if len(own_runs) > 1 else None)
+        number = _named_run(name)
+        if number is not None and (
+            plain_label(str(known)) == str(number) or (not known and len(in_names) > 1)
+        ):
+            name, run = _RUN_IN_NAME.sub("", name).strip(" ._-"), number
         elif len(own_runs) > 1 and run is None:
             left_out[base.ACROSS_RUNS].append(name)
             continue
-        elif level.is_one_run:
-            run = "1"
+        label = None if run is None else str(run)
         if each.run is not None:
-            run = f"{each.run}.{run}" if len(own_runs) > 1 else each.run
-        yield _Row(each, level, estimate, name, run or None)
+            label = f"{each.run}.{estimate.run}" if len(own_runs) > 1 else each.run
+        yield _Row(each, level, estimate, name, label)
 
 
-def _has_run(name: str) -> bool:
-    return bool(RUN.search(name) and RUN.sub("", name).strip(" ._-"))
+def _named_run(name: str) -> int | None:
+    match = _RUN_IN_NAME.search(name)
+    return int(match[1]) if match and match[0] != name else None
 
 
 def _check_runs(rows: Sequence[_Row], root: Path) -> None:

@@ -71,17 +71,16 @@ def _columns(path: Path, spm: dict[str, list[Any]]) -> list[_Column]:
         raise InputError(f"{path} holds no design (SPM.xX.name). Give the SPM.mat that SPM wrote.")
     matches = [match for name in spm["xX.name"] if (match := _COLUMN.fullmatch(str(name)))]
     if len(matches) < len(spm["xX.name"]):
-        raise base.SecondLevelError(
+        raise base.NoFirstLevelError(
             f"{path} is a second level, or another design without sessions. Its columns are "
             f"{listed(spm['xX.name'], 4)}, and its maps are of the group. Give the first levels."
         )
     design = spm["xX.X"][0]
     has_design = np.ndim(design) == 2 and design.shape[1] == len(matches) and design.any()
-    motion = base.motion_among(base.tidy(match[2]) for match in matches)
     columns = []
     for number, (run, name, basis) in enumerate(match.groups() for match in matches):
         why_not = None
-        if basis is None or base.tidy(name) in motion:
+        if basis is None:
             why_not = base.CONSTANT if name == "constant" else base.NUISANCE
         elif re.search(r"(?s).x.+\^\d+$|\*bf\(\d+\)x", name):
             why_not = base.MODULATOR
@@ -127,7 +126,7 @@ def _add_contrasts(
     """A contrast is of one run if it weighs the columns of only one."""
     prefix, field = ("con", "Vcon") if statistic == "contrast" else ("spmT", "Vspm")
     has_conditions, is_informed = any(c.basis for c in columns), _is_informed(spm, columns)
-    motion = base.motion_among(column.name for column in columns)
+    motion = base.confounds_among(column.name for column in columns)
 
     def is_condition(column: _Column) -> bool:
         if not has_conditions:  # they were entered as regressors
