@@ -105,8 +105,8 @@ def _one_spelling_each(runs: Sequence[RunFiles]) -> dict[str, str]:
     spellings = defaultdict(set)
     for run in runs:
         spellings[subject_key(run.subject)].add(run.subject)
-    for names in spellings.values():
-        if len(names) > 1:
+    for key, own in spellings.items():
+        if len(names := own | spellings.get(f"s{key}" if key.isdecimal() else key, set())) > 1:
             raise InputError(
                 f"The subjects {listed(sorted(names))} look like one person, who could land on "
                 "both sides of a split. Spell them alike, or give them clearly different names."

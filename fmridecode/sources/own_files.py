@@ -58,12 +58,10 @@ def own_file(template: Path, subject: str, option: str) -> Path:
 
 def without_subject(region: str, subject: str, template: Path) -> str:
     """The name of a subject's own mask, in which `sub-01_FFA` is the same as `sub-02_FFA`."""
-    words = _WORDS.split(region)
+    words, is_in_pattern = _WORDS.split(region), SUBJECT in template.name and "*" in template.name
     for at, word in enumerate(words if len(words) > 1 else ()):
         # Otherwise it may be the region's own, as in lh_S1 or Vis_10.
-        is_meant = (
-            SUBJECT in template.name or word.startswith("sub") or (not at and word == subject)
-        )
+        is_meant = is_in_pattern or word.startswith("sub") or (not at and word == subject)
         if is_meant and subject_key(word) == subject_key(subject):
             return "_".join(words[:at] + words[at + 1 :])
     return region

@@ -127,7 +127,7 @@ def test_spm_contrasts_are_of_the_run_that_they_weigh(statistic, prefix, version
         ("late", "T", {"Sn(1) face*bf(2)": 1}),
         ("face - All Sessions", "T", {"Sn(1) face*bf(1)": 1, "Sn(2) face*bf(1)": 1}),
         *(
-            (f"{c} - Session {r}", "T", {f"Sn({r}) {c}*bf(1)": 1})
+            (f"{c} - Session {r}" if r == 1 else f"{c}_sess{r}", "T", {f"Sn({r}) {c}*bf(1)": 1})
             for c in CONDITIONS
             for r in (1, 2)
         ),
@@ -198,6 +198,7 @@ def test_subjects_and_runs_by_their_folders(folders, expected):
         (["100307/task", "100408/task"], ["100307", "100408"]),
         (["a/101/task", "a/102/task", "b/201/task"], ["101", "102", "201"]),
         (["ann/1001", "ann/1002", "bo/1003"], ["ann", "bo"]),
+        (["faces1", "faces2", "faces3"], ["d"]),
         (["faces", "more faces"], ["S1200"]),
     ],
 )

@@ -159,6 +159,7 @@ def test_gifti_node_indices_and_time_step(is_first):
         ("c.tsv", "scrub_mask", None),
         ("c.tsv", "flag", None),
         ("sub01_censored.txt", None, None),
+        ("motion_scrub.1D", None, None),
         ("flags.txt", None, None),
     ],
 )
@@ -361,8 +362,9 @@ def test_one_name_however_it_is_typed():
     assert opened(data, target="resp.keys").arrays()[1].tolist() == [1, 2, 1, 2]
     with pytest.raises(fd.InputError, match="also has Cue"):
         opened(data, where="phase=cue")
-    with pytest.raises(fd.InputError, match="look like one person"):
-        opened(manifest_of({"subject": "anna_b"}, {"subject": "Anna B."}))
+    for names in (("anna_b", "Anna B."), ("S01", "1")):
+        with pytest.raises(fd.InputError, match="look like one person"):
+            opened(manifest_of(*({"subject": name} for name in names)))
 
 
 def test_long_numbers_stay_apart():

@@ -135,6 +135,7 @@ def _bad_value(title: str, is_heading: bool) -> int | None:
         return 0
     # A file's name may say that its run was censored, and a mask may keep or remove.
     is_unclear = _CENSORS.search(title) and not (is_heading and "censored" in title.lower())
+    is_unclear = is_unclear or title.lower().endswith(".1d")  # where 0 is usually bad
     for kind, bad in ((_KEPT, 0), (_OUTLIERS, 1)):
         if (match := kind.search(title)) and not (is_unclear and bad):
             return 1 - bad if re.search(_NEGATED, title[: match.start()]) else bad

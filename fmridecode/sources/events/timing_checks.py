@@ -19,7 +19,7 @@ _NEAR_THE_COUNT = 0.12
 _FEWEST_EVENTS = 4
 # No stimulus is shorter in milliseconds, and few runs wait as long for their first event.
 _SHORTEST_MS, _LONGEST_WAIT_S = 30, 30
-_USUAL_MS, _SHORTEST_BLOCK_S = 100, 6
+_USUAL_MS, _SHORTEST_BLOCK_S = 100, 4
 
 
 def check_times(

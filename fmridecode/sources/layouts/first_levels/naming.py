@@ -26,6 +26,7 @@ _SESSION = re.compile(
 _TASK = re.compile(_APART.format(r"task-([a-z\d]+)"))
 # A code such as 101, C03 or pat_12, and whatever follows it.
 _CODE = re.compile(r"(?i)((?:[a-z]+[-_]?)?\d{2,}|[a-z]\d)(\D.*)?")
+_NUMBERED_WORD = re.compile(r"(?i)([a-z]{3,})[-_]?\d")
 # Names of folders that hold a model, and of those that hold a group of subjects.
 _MODEL = re.compile(
     r"(?i)(model|glm|stats?|results?|analys[ie]s|spm|fsl|feat|afni|func|ffx|(1st|first)[\W_]*level|"
@@ -61,6 +62,9 @@ def identified(tool: Tool, data: Path, results: Sequence[Path]) -> list[Found]:
     guessed = _guessed_subjects(
         [own for own, name in zip(bare, named, strict=True) if not name], root
     )
+    is_flat = all(len(parts) == 1 for parts in paths)
+    if tool.models_one_run and is_flat and _are_numbered_runs(set(guessed.values())):
+        guessed = dict.fromkeys(guessed, _only_subject(root, bare))
     found = []
     for result, parts, names, name in zip(results, paths, bare, named, strict=True):
         subject = name or guessed[names]
@@ -110,6 +114,12 @@ def _guessed_subjects(paths: list[Parts], root: Path) -> dict[Parts, str]:
     }
     people = _people_in(set(names.values()) - {""})
     return {parts: people.get(name, only) for parts, name in names.items()}
+
+
+def _are_numbered_runs(names: set[str]) -> bool:
+    """One word with single digits, such as faces1.feat and faces2.feat."""
+    stems = {match and match[1] for match in map(_NUMBERED_WORD.fullmatch, names)}
+    return len(names) > 1 and len(stems) == 1 and None not in stems
 
 
 def _people_depths(paths: list[Parts]) -> list[int]:

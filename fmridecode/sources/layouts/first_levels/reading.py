@@ -28,7 +28,7 @@ from fmridecode.sources.tables import Table
 
 _COLUMNS = ["map", "index", "mask", "subject", "session", "task", "run", "condition", "stem"]
 _NUMBERED = re.compile(r"(?i)(.*?\D)[\W_]*(?:trial[\W_]*)?\d+")
-_RUN_IN_NAME = re.compile(r"(?i)(?<![a-z])run[-_ ]?(\d+)")
+_RUN_IN_NAME = re.compile(r"(?i)(?<![a-z])(?:run|sess|session)[-_ ]?(\d+)")
 # Runs whose heads lay further apart than this share of a voxel do not have the same voxels.
 _SAME_PLACE = 0.5
 
@@ -218,10 +218,8 @@ def _rows(each: Found, level: FirstLevel, left_out: dict[str, list[str]]) -> Ite
         # A name may repeat a run that is known, or tell those of a concatenated model apart.
         known = each.run or (estimate.run if len(own_runs) > 1 else None)
         number = _named_run(name)
-        if number is not None and (
-            plain_label(str(known)) == str(number) or (not known and len(in_names) > 1)
-        ):
-            name, run = _RUN_IN_NAME.sub("", name).strip(" ._-"), number
+        if number and (plain_label(str(known)) == number if known else len(in_names) > 1):
+            name, run = _RUN_IN_NAME.sub("", name).strip(" ._-"), int(number)
         elif len(own_runs) > 1 and run is None:
             left_out[base.ACROSS_RUNS].append(name)
             continue
@@ -231,9 +229,9 @@ def _rows(each: Found, level: FirstLevel, left_out: dict[str, list[str]]) -> Ite
         yield _Row(each, level, estimate, name, label)
 
 
-def _named_run(name: str) -> int | None:
+def _named_run(name: str) -> str | None:
     match = _RUN_IN_NAME.search(name)
-    return int(match[1]) if match and match[0] != name else None
+    return plain_label(match[1]) if match and match[0] != name else None
 
 
 def _check_runs(rows: Sequence[_Row], root: Path) -> None:
