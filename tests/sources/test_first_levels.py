@@ -355,6 +355,13 @@ def test_afni_statistics_and_the_bucket_of_reml():
         assert [image.first_volume for run in study.runs for image in run.maps] == bricks
 
 
+@pytest.mark.parametrize("name", ["stats.r{}", "stats.sub-1.r{}", "stats_run{}_REML"])
+def test_an_afni_bucket_for_each_run(name):
+    for run in "12":
+        bucket("face#0", "house#0", name=f"{name.format(run)}+tlrc.HEAD")
+    assert listing(fd.open_study("sub-1")) == [("1", run, c) for run in "12" for c in CONDITIONS]
+
+
 def test_an_afni_second_level(cli):
     write_bucket("d/test+tlrc.HEAD", ["SetA_mean", "SetA_Tstat"])
     assert cli("inspect", "--data", "d").refused("second level")

@@ -86,12 +86,17 @@ def afni(**texts):
 @pytest.mark.parametrize("ending", ["1D", "txt"])
 @pytest.mark.parametrize("labels", [[{}, {}, {}], [{"run": 1}, {"run": 2}, {"run": 3}]])
 def test_afni_has_a_row_for_each_run(ending, labels):
-    afni(**{f"a_{ending}": "# a\n12 36 62\n* *\n6*2.5:4\n", f"b_{ending}": "*\n20 *\n-1 -1\n"})
+    afni(**{f"a_{ending}": "# a\n12 36 62\n* *\n6*2.5:3\n", f"b_{ending}": "*\n20 *\n-1 -1\n"})
     study = opened(manifest_of(*({"events": "s", **row} for row in labels)))
     first = [(12, 0, "a"), (36, 0, "a"), (62, 0, "a")]
-    assert events_of(study) == [first, [(20, 0, "b")], [(6, 4, "a")]]
+    assert events_of(study) == [first, [(20, 0, "b")], [(6, 3, "a")]]
     assert study.runs[2].events[0].columns == {"amplitude": "2.5"}
     assert said(study, "ONSET:DURATION")
+
+
+def test_an_afni_block_that_lost_its_duration(cli):
+    afni(a_1D="2:10 22 42:10\n", b_1D="12:10 32:10\n")
+    assert cli("inspect", "--data", manifest_of({"events": "s"})).refused("a.1D", "no duration")
 
 
 def test_afni_rows_by_number(cli):

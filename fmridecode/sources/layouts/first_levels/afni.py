@@ -40,6 +40,7 @@ class Afni(Tool):
 
     def place_of(self, result: Path) -> Path:
         name = re.sub(r"^stats?([\W_]|$)|_REML", "", _ENDING.sub("", result.name))
+        name = re.sub(r"^r(?=\d+$)", "run", name)  # afni_proc.py calls its runs r01, r02, ...
         return result.with_name(name) if name else result.parent
 
     def read(self, result: Path, statistic: str, space: str | None) -> FirstLevel:
