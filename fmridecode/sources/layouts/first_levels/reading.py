@@ -9,28 +9,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-from nibabel.affines import apply_affine
-
-from fmridecode._runtime.text import reading, require_utf8
+from fmridecode._runtime.text import reading
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, listed
-from fmridecode.records import Grid, MapRun, Run
+from fmridecode.records import MapRun, Run
 from fmridecode.sources.images.duplicates import alike
 from fmridecode.sources.layouts.first_levels import base
 from fmridecode.sources.layouts.first_levels.base import Estimate, FirstLevel, Tool
-from fmridecode.sources.layouts.first_levels.finding import results_under
-from fmridecode.sources.layouts.first_levels.naming import Found, identified
+from fmridecode.sources.layouts.first_levels.choosing import LeftOut, chosen_results, scan_named
+from fmridecode.sources.layouts.first_levels.naming import Found
+from fmridecode.sources.layouts.first_levels.spaces import why_apart
 from fmridecode.sources.layouts.map_table import read_maps
-from fmridecode.sources.listing import Findings, RunFiles, plain_label, relative_name
-from fmridecode.sources.selection import chosen_tasks, select
+from fmridecode.sources.listing import Findings, plain_label, relative_name
 from fmridecode.sources.tables import Table
 
 _COLUMNS = ["map", "index", "mask", "subject", "session", "task", "run", "condition", "stem"]
 _NUMBERED = re.compile(r"(?i)(.*?\D)[\W_]*(?:trial[\W_]*)?\d+")
 _RUN_IN_NAME = re.compile(r"(?i)(?<![a-z])(?:run|sess|session)[-_ ]?(\d+)")
-# Runs whose heads lay further apart than this share of a voxel do not have the same voxels.
-_SAME_PLACE = 0.5
 
 Levels = list[tuple[Found, FirstLevel]]
 
@@ -48,10 +43,8 @@ def read_first_levels(
 ) -> tuple[list[Run], Settings]:
     """No voxel is read. A map that stands twice is found when the maps are."""
     statistic = settings.statistic or tool.usual_statistic
-    found = _of_subjects(identified(tool, data, list(results_under(tool, data))), settings)
-    left_out: dict[str, list[str]] = defaultdict(list)
-    found = _outermost(tool, _first_levels(tool, found, left_out), settings, left_out)
-    found = _of_task(tool, found, settings, data)
+    left_out: LeftOut = defaultdict(list)
+    found = chosen_results(tool, data, settings, left_out)
     space = tool.space_of([each.path for each in found], statistic, settings.space)
     levels = _read(tool, found, statistic, space, findings, left_out)
     _check_scans(levels)
@@ -85,85 +78,13 @@ class _Row:
     run: str | None
 
 
-def _of_subjects(found: list[Found], settings: Settings) -> list[Found]:
-    """Chosen before their designs are read, so that a faulty one can be left out."""
-    for each in found:
-        require_utf8(each.subject)
-    named = [RunFiles(str(number), each.subject, ()) for number, each in enumerate(found)]
-    choices = settings.model_dump(include={"subjects", "exclude_subjects"})
-    return [found[int(run.name)] for run in select(named, choices)]
-
-
-def _first_levels(tool: Tool, found: list[Found], left_out: dict[str, list[str]]) -> list[Found]:
-    """Where there are several models, those that are no first levels must not count as tasks."""
-    if len({(each.model, each.task) for each in found}) < 2:
-        return found
-    kept, others = [], []
-    for each in found:
-        try:
-            tool.read(each.path, tool.usual_statistic, None)
-        except base.NoFirstLevelError as error:
-            others.append((each, error))
-            continue
-        except InputError:  # which counts only if this model is chosen
-            pass
-        kept.append(each)
-    for each, reason in others if kept else ():
-        left_out[reason.what].append(tool.place_of(each.path).name)
-    return kept or found
-
-
-def _outermost(
-    tool: Tool, found: list[Found], settings: Settings, left_out: dict[str, list[str]]
-) -> list[Found]:
-    """A model in the folder of a subject's first level, such as a PPI, is derived from it."""
-    places = {
-        (each.subject, each.path.parent)
-        for each in found
-        if each.path.parent == tool.place_of(each.path)
-    }
-    outermost = []
-    for each in found:
-        is_within = any((each.subject, folder) in places for folder in each.path.parents[1:])
-        if is_within and each.model not in settings.tasks:
-            left_out["model within another"].append(each.path.parent.name)
-        else:
-            outermost.append(each)
-    return outermost
-
-
-def _of_task(tool: Tool, found: list[Found], settings: Settings, data: Path) -> list[Found]:
-    """Where a subject has several models, `--task` chooses by what their paths call them."""
-    if tool.models_one_run:  # without a number, the folder's name is the run's
-        crowded = {each.subject for group in alike(found, _scan_named) for each in group}
-        found = [
-            replace(each, run=each.model or None, model=each.task or "")
-            if each.run is None and each.subject in crowded
-            else each
-            for each in found
-        ]
-    models, tasks = defaultdict(set), defaultdict(set)
-    for each in found:
-        models[each.subject].add(each.model)
-        tasks[each.subject].add(each.task)
-    is_by_model = any(len(models[subject]) > len(tasks[subject]) for subject in models)
-    if is_by_model or set(settings.tasks) & {each.model for each in found}:
-        found = [replace(each, task=each.model or "n/a") for each in found]
-    chosen = chosen_tasks({each.task or "n/a" for each in found}, settings, data)
-    return [each for each in found if (each.task or "n/a") in chosen]
-
-
-def _scan_named(each: Found) -> tuple[str | None, ...]:
-    return each.subject, each.session, each.task, each.run
-
-
 def _read(
     tool: Tool,
     found: list[Found],
     statistic: str,
     space: str | None,
     findings: Findings,
-    left_out: dict[str, list[str]],
+    left_out: LeftOut,
 ) -> Levels:
     levels, of_groups = [], []
     for each in found:
@@ -207,7 +128,7 @@ def _check_scans(levels: Levels) -> None:
                 )
 
 
-def _rows(each: Found, level: FirstLevel, left_out: dict[str, list[str]]) -> Iterator[_Row]:
+def _rows(each: Found, level: FirstLevel, left_out: LeftOut) -> Iterator[_Row]:
     """A map's run is the model's own number, one in the map's name, or the one in the path."""
     for name, why in level.left_out:
         left_out[why].append(name)
@@ -236,7 +157,7 @@ def _named_run(name: str) -> str | None:
 
 def _check_runs(rows: Sequence[_Row], root: Path) -> None:
     results = {(id(row.found), row.run): row for row in rows}.values()
-    for group in alike(results, lambda r: (*_scan_named(r.found)[:3], plain_label(r.run or ""))):
+    for group in alike(results, lambda r: (*scan_named(r.found)[:3], plain_label(r.run or ""))):
         paths = listed((relative_name(row.found.path, root) for row in group), 4)
         raise InputError(
             f"In {root}, {paths} are all the same run of subject {group[0].found.subject}. Keep "
@@ -273,7 +194,7 @@ def _table(rows: Sequence[_Row], path: Path, settings: Settings, findings: Findi
     return _Listing(path, [_COLUMNS[k] for k in used], lines)
 
 
-def _taken(rows: Sequence[_Row], runs: Sequence[Run], left_out: dict[str, list[str]]) -> list[str]:
+def _taken(rows: Sequence[_Row], runs: Sequence[Run], left_out: LeftOut) -> list[str]:
     """The condition of each map that is a sample after `--conditions` and the like."""
     images = (run.images[int(event.onset_s)] for run in runs for event in run.events)
     chosen = {(image.files[0], image.first_volume) for image in images}
@@ -294,29 +215,10 @@ def _with_frames(runs: list[Run], rows: Sequence[_Row]) -> list[Run]:
         row = source[run.bold]
         framed.append(run := replace(run, frame=row.level.frame))
         first, first_row = firsts.setdefault(run.subject, (run, row))
-        if run.frame is not None and (cause := _difference(first, run)):
+        if run.frame is not None and (cause := why_apart(first, run)):
             raise InputError(
                 f"{first_row.found.path} and {row.found.path} are in different spaces: {cause}. So "
                 "a voxel is not the same place in both. Register the runs to one space, as "
                 "featregapply does for FEAT's copes."
             )
     return framed
-
-
-def _difference(first: MapRun, second: MapRun) -> str | None:
-    grid, other = first.series.axis, second.series.axis
-    if not (isinstance(grid, Grid) and isinstance(other, Grid)):
-        return None
-    if grid.shape != other.shape or not np.allclose(grid.affine, other.affine, atol=1e-2):
-        return "each has its own grid"
-    if not (first.frame and second.frame):
-        return None
-    ours, theirs = (np.reshape(run.frame or (), (4, 4)) for run in (first, second))
-    # FLIRT's coordinates are millimetres from a corner. These points span the middle of the grid.
-    points = np.array(list(itertools.product((0.25, 0.75), repeat=3))) * grid.shape * grid.voxel_mm
-    apart_mm = np.linalg.norm(
-        apply_affine(np.linalg.inv(ours) @ theirs, points) - points, axis=1
-    ).max()
-    if apart_mm > _SAME_PLACE * grid.voxel_mm.min():
-        return f"by their registrations, the head lay {apart_mm:.1f} mm apart"
-    return None
