@@ -93,7 +93,7 @@ def sign_flip_null(gains: Array, families: Array, seed: int) -> Iterator[list[Ar
     A family is flipped as one. Flips keep the sum of squares, so the normalised sum is monotonic
     in t. They are all there are or a random choice, and the first flips nobody.
     """
-    n_families = families.max() + 1
+    n_families = int(families.max()) + 1  # numpy's power of 2 would overflow at 63
     gains = gains @ np.eye(n_families, dtype=gains.dtype)[families]
     if 2**n_families <= _MOST_FLIPS:
         is_flipped = np.arange(2**n_families) >> np.arange(n_families)[:, None] & 1
