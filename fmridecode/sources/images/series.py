@@ -165,10 +165,16 @@ def first_row(image: Image) -> Array:
 
 def first_rows(image: Image, count: int) -> Array:
     """The first volumes that are not blank, as float32; or the very first, if all of them are."""
-    searched = rows(image, 0, min(image.n_volumes, count + _MOST_BLANK_AT_START))
-    numbered = enumerate((row for block in blocks(searched) for row in block), image.first_volume)
-    filled = (row for n, row in numbered if n not in image.blank and (np.abs(row) > 0).any())
-    return np.array(list(itertools.islice(filled, count)) or [first_row(image)], np.float32)
+    for reach in (count, count + _MOST_BLANK_AT_START):  # CIFTI's rows come all at once
+        stored = (
+            row for block in blocks(rows(image, 0, min(image.n_volumes, reach))) for row in block
+        )
+        numbered = enumerate(stored, image.first_volume)
+        filled = (row for n, row in numbered if n not in image.blank and (np.abs(row) > 0).any())
+        found = list(itertools.islice(filled, count))
+        if len(found) == count or reach >= image.n_volumes:
+            break
+    return np.array(found or [first_row(image)], np.float32)
 
 
 def _reader(path: Path) -> Reader:
