@@ -10,7 +10,7 @@ import numpy as np
 from fmridecode.config.settings import CleaningSettings
 from fmridecode.errors import InputError, listed
 from fmridecode.records import Array
-from fmridecode.sources.images.atlases import read_atlas
+from fmridecode.sources.images.atlases import KeptAtlas, read_atlas
 from fmridecode.sources.listing import Findings
 from fmridecode.sources.own_files import without_subject
 from fmridecode.spaces.base import Space, naming
@@ -22,14 +22,18 @@ Owner = tuple[str, Path]
 
 
 def regions_in(
-    space: Space, atlas: Path, findings: Findings, owner: Owner | None = None
+    space: Space,
+    atlas: Path,
+    findings: Findings,
+    owner: Owner | None = None,
+    kept: KeptAtlas | None = None,
 ) -> dict[str, Array]:
     """Each region's features, in the atlas's order. Regions that have none are counted.
 
     The masks of an `owner` lose that subject's name.
     """
     regions: dict[str, Array] = {}
-    for labels in read_atlas(atlas, findings):
+    for labels in kept or read_atlas(atlas, findings):
         with naming(labels.path):
             numbers = space.nearest(labels.values, labels.axis)
         for number, given in labels.names.items():
@@ -57,9 +61,10 @@ def chosen_regions(
     settings: CleaningSettings,
     findings: Findings,
     owner: Owner | None = None,
+    kept: KeptAtlas | None = None,
 ) -> dict[str, Array]:
     """As `regions_in`, each cut to its `--top` features."""
-    regions = regions_in(space, atlas, findings, owner)
+    regions = regions_in(space, atlas, findings, owner, kept)
     if settings.top and settings.rank_by:
         regions = highest(space, regions, settings.top, settings.rank_by, findings)
     if not regions:

@@ -9,6 +9,7 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_score
 
 import fmridecode as fd
+from fmridecode.sources.images import atlases
 from tests.support import surfaces
 from tests.support.first_levels import write_spm
 from tests.support.studies import AFFINE, NO_EVIDENCE, write_image, write_table
@@ -79,6 +80,19 @@ def test_each_subject_is_decoded_in_their_own_regions(atlas):
     assert group.loc["FFA", "p_fwe"] < 0.01 < 0.05 < group.loc["V1", "p_fwe"]
     assert "V1 is missing for subject 04" in str(result.metrics["warnings"])
     assert "n = 3 to 4" in " ".join(map(str, vars(result.methods()).values()))
+
+
+def test_an_atlas_that_subjects_share_is_read_once(monkeypatch):
+    values, reads, read_mask = write_study(is_native=False), [], atlases.read_mask
+    for x in range(3):
+        write_image(f"shared/slab{x}.nii", slab(x).astype("u1"))
+    monkeypatch.setattr(atlases, "read_mask", lambda path: reads.append(path) or read_mask(path))
+    result = fd.rois("maps.tsv", atlas="shared", permutations=0, **QUICK)
+    assert len(reads) == 3
+    scores = result.scores.set_index(["region", "subject"])["accuracy"].to_dict()
+    assert scores == pytest.approx(
+        {(f"slab{x}", name): by_sklearn(values[name][slab(x)]) for x in range(3) for name in values}
+    )
 
 
 def test_sign_flips_leave_out_who_lacks_a_region():

@@ -13,6 +13,7 @@ from fmridecode.analyses.neighbourhoods.members import Neighbourhoods
 from fmridecode.config.values import is_own
 from fmridecode.errors import condensed, listed
 from fmridecode.records import Array
+from fmridecode.sources.images.atlases import KeptAtlas
 from fmridecode.sources.listing import Findings
 from fmridecode.sources.own_files import check_shared, for_subject, own_options
 from fmridecode.sources.registration import check_template
@@ -38,9 +39,11 @@ class SubjectRegions:
 
     def __init__(self, whole: Study) -> None:
         self._whole, self._findings = whole, Findings()
+        self._shared: KeptAtlas | None = None
         if (atlas := whole.settings.atlas) is not None and not is_own(atlas):
             check_shared(atlas, "atlas", whole.subjects, self._findings)
             check_template(atlas, whole.runs, self._findings)
+            self._shared = KeptAtlas(atlas, self._findings)
         self._surveys: dict[str, _Survey] = {}
         self._last: tuple[Space, dict[str, Array]] | None = None
 
@@ -99,7 +102,7 @@ class SubjectRegions:
         if given and is_own(given):
             owner = study.subjects[0], given
             check_template(settings.atlas, study.runs, findings)
-        return chosen_regions(space, settings.atlas, settings, findings, owner)
+        return chosen_regions(space, settings.atlas, settings, findings, owner, self._shared)
 
 
 def _neighbourhoods(

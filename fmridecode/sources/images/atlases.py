@@ -6,7 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +66,22 @@ def read_atlas(path: Path, findings: Findings) -> Iterator[Labels]:
             findings.warn(note, file.name)
         name = _MASK_ENDING.sub("", file.name)
         yield Labels(file, mask.image.axis, mask.inside.astype(np.int32), {1: name}, is_mask=True)
+
+
+class KeptAtlas:
+    """The maps of `read_atlas`, read once for many subjects and held without their zeros."""
+
+    def __init__(self, path: Path, findings: Findings) -> None:
+        self._maps = []
+        for labels in read_atlas(path, findings):
+            places = np.flatnonzero(labels.values)
+            self._maps.append((places, replace(labels, values=labels.values[places])))
+
+    def __iter__(self) -> Iterator[Labels]:
+        for places, labels in self._maps:
+            values = np.zeros(len(labels.axis), labels.values.dtype)
+            values[places] = labels.values
+            yield replace(labels, values=values)
 
 
 def mask_files(path: Path) -> list[Path] | None:
