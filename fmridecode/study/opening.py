@@ -25,7 +25,7 @@ from fmridecode.samples.cleaning import check_freedom, nuisance_basis
 from fmridecode.samples.plan import make_plan, rule_of
 from fmridecode.simulation.design import SimulatedStudy
 from fmridecode.sources.images.masks import image_at
-from fmridecode.sources.layouts.registry import layout_of
+from fmridecode.sources.layouts.registry import Layout, layout_of
 from fmridecode.sources.listing import Findings
 from fmridecode.spaces.base import Space
 from fmridecode.spaces.building import check_files, check_space
@@ -116,8 +116,10 @@ def study_of(settings: Settings, space: Space | None = None, partial: bool = Fal
         return _on(open_remote(settings), space)
     if settings.data is not None and (settings.data / STORE_FILE).exists():
         return _on(open_store(settings, settings.data, partial), space)
-    settings, findings = with_kind(settings), Findings()
     layout, data = layout_of(settings, settings.data or _default_simulation(settings))
+    if settings.data is not None:
+        settings = _of_layout(settings, layout, data)
+    findings = Findings()
     if settings.samples == "maps" and not layout.has_maps:
         raise InputError(
             f"The samples are to be maps, and {settings.data or 'the simulated study'} is no table "
@@ -152,7 +154,10 @@ def with_kind(settings: Settings) -> Settings:
     """First levels and tables of maps say themselves what their samples are."""
     if settings.data is None or (settings.data / STORE_FILE).exists():
         return settings
-    layout, data = layout_of(settings, settings.data)
+    return _of_layout(settings, *layout_of(settings, settings.data))
+
+
+def _of_layout(settings: Settings, layout: Layout, data: Path) -> Settings:
     settings = settings.replace(data=data)
     if not layout.has_maps:
         return settings
