@@ -13,7 +13,7 @@ from fmridecode._runtime.progress import log
 from fmridecode.config.settings import CleaningSettings
 from fmridecode.errors import InputError
 from fmridecode.records import Array, Grid, Run
-from fmridecode.sources.images.masks import image_at, read_mask
+from fmridecode.sources.images.masks import Mask, read_mask
 from fmridecode.sources.images.series import first_rows
 from fmridecode.sources.listing import Findings
 from fmridecode.spaces import geometry
@@ -34,11 +34,15 @@ def build_space(runs: Sequence[Run], settings: CleaningSettings, findings: Findi
     voters = [
         runs[i] for i in np.unique(np.linspace(0, len(runs) - 1, MOST_VOTING_RUNS).astype(int))
     ]
+    axes = "RAS"
     if settings.mask is not None:
-        mask, origin = _from_file(settings.mask, grid, findings), "given"
-        _check_coverage(settings.mask, grid)
+        given = read_mask(settings.mask)
+        mask, origin = _on_grid(given, settings.mask, grid, findings), "given"
+        _check_coverage(given, settings.mask, grid)
+        if grid.oriented:
+            axes = "".join(aff2axcodes(given.image.grid.affine))
     else:
-        supplied = lru_cache(1)(lambda path: _from_file(path, grid, findings))
+        supplied = lru_cache(1)(lambda path: _on_grid(read_mask(path), path, grid, findings))
         votes = sum(
             (supplied(run.mask) if run.mask else _computed(run, grid)).astype(np.uint8)
             for run in voters
@@ -53,9 +57,6 @@ def build_space(runs: Sequence[Run], settings: CleaningSettings, findings: Findi
     # A mask from the user may be a region, and the rest of the brain is not outside the brain.
     brain = mask if origin == "computed" else mask | _computed(runs[0], grid)
     outside = _far_from(brain, grid, _OUTSIDE_MARGIN_MM + 2 * settings.smooth)
-    axes = "RAS"
-    if settings.mask and grid.oriented:
-        axes = "".join(aff2axcodes(image_at(settings.mask).grid.affine))
     return VolumeSpace(grid, mask, outside, origin, axes).cropped()
 
 
@@ -66,8 +67,7 @@ def check_mask(path: Path, findings: Findings) -> None:
         findings.warn(doubt, path.name)
 
 
-def _from_file(path: Path, grid: Grid, findings: Findings) -> Array:
-    given = read_mask(path)
+def _on_grid(given: Mask, path: Path, grid: Grid, findings: Findings) -> Array:
     source = given.image.grid
     for note in given.notes:
         findings.warn(note, path.name)
@@ -81,8 +81,7 @@ def _from_file(path: Path, grid: Grid, findings: Findings) -> Array:
     return mask
 
 
-def _check_coverage(path: Path, grid: Grid) -> None:
-    given = read_mask(path)
+def _check_coverage(given: Mask, path: Path, grid: Grid) -> None:
     source = given.image.grid
     voxels = geometry.voxels_of(given.inside.reshape(source.shape, order="F"))
     if (share := geometry.inside(geometry.carried(voxels, source, grid), grid).mean()) < 0.5:
