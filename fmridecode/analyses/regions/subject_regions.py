@@ -57,10 +57,10 @@ class SubjectRegions:
         self._last = study.space, regions
 
     def of(self, study: Study, names: Sequence[str]) -> Neighbourhoods:
-        is_last = self._last is not None and self._last[0] is study.space
-        regions = (
-            self._last[1] if self._last and is_last else self._in(study, study.space, Findings())
-        )
+        if self._last and self._last[0] is study.space:
+            regions = self._last[1]
+        else:
+            regions = self._in(study, study.space, Findings())
         return _neighbourhoods(study.space, regions, names)
 
     def digests(self, studies: Studies) -> list[str]:
