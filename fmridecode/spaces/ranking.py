@@ -11,6 +11,7 @@ import numpy as np
 
 from fmridecode.errors import InputError, listed
 from fmridecode.records import Array, Run
+from fmridecode.sources.images.afni import least_squares_twin
 from fmridecode.sources.images.masks import image_at, single_map
 from fmridecode.sources.listing import Findings
 from fmridecode.spaces.base import Space, naming
@@ -46,17 +47,12 @@ def check_independent(path: Path, runs: Sequence[Run]) -> None:
     """Features that were chosen by the decoded data would decode noise (Kriegeskorte, 2009)."""
     file = Path(os.path.realpath(image_at(path).files[0]))
     decoded = {Path(os.path.realpath(own)) for run in runs for own in run.files}
-    # 3dDeconvolve's bucket and 3dREMLfit's are of one model.
-    is_decoded = _less_reml(file) in map(_less_reml, decoded)
+    is_decoded = least_squares_twin(file) in map(least_squares_twin, decoded)
     if is_decoded or (_home(file) in map(_home, decoded) and _OF_A_MODEL.match(file.name)):
         raise InputError(
             f"--rank-by {path} comes from the very model that is decoded, so the test data would "
             "help to choose the features. Give a map of other runs, such as a localiser's."
         )
-
-
-def _less_reml(path: Path) -> Path:
-    return path.with_name(path.name.replace("_REML", ""))
 
 
 def _home(path: Path) -> Path:

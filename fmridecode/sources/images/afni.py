@@ -48,5 +48,10 @@ def attributes(path: Path) -> dict[str, str]:
     return {}
 
 
+def least_squares_twin(bucket: Path) -> Path:
+    """3dDeconvolve's bucket of the same model as one of 3dREMLfit's. Any other is its own."""
+    return bucket.with_name(bucket.name.replace("_REML", ""))
+
+
 def brick_labels(of_dataset: dict[str, str]) -> list[str]:
     return of_dataset["BRICK_LABS"].rstrip("~").split("~") if "BRICK_LABS" in of_dataset else []

@@ -9,7 +9,12 @@ from pathlib import Path
 from typing import ClassVar
 
 from fmridecode.errors import InputError
-from fmridecode.sources.images.afni import attributes, brick_labels, may_have_attributes
+from fmridecode.sources.images.afni import (
+    attributes,
+    brick_labels,
+    least_squares_twin,
+    may_have_attributes,
+)
 from fmridecode.sources.layouts.first_levels import base
 from fmridecode.sources.layouts.first_levels.afni_design import Design, design_of
 from fmridecode.sources.layouts.first_levels.base import Estimate, FirstLevel, Tool
@@ -35,7 +40,7 @@ class Afni(Tool):
     def results_in(self, folder: Path, files: list[Path]) -> Iterator[Path]:
         """3dREMLfit's bucket stands in for that of 3dDeconvolve, which afni_proc.py keeps too."""
         buckets = [path for path in files if may_have_attributes(path) and _is_bucket(path)]
-        superseded = {_least_squares_twin(path) for path in buckets if "_REML" in path.name}
+        superseded = {least_squares_twin(path) for path in buckets if "_REML" in path.name}
         return (path for path in buckets if path not in superseded)
 
     def place_of(self, result: Path) -> Path:
@@ -93,13 +98,9 @@ def _is_bucket(path: Path) -> bool:
     return bool(labels and is_of_group) or has_estimates
 
 
-def _least_squares_twin(bucket: Path) -> Path:
-    return bucket.with_name(bucket.name.replace("_REML", ""))
-
-
 def _learn_contrasts(bucket: Path, design: Design, level: FirstLevel) -> None:
     """3dREMLfit labels a GLT like a stimulus. 3dDeconvolve adds `_GLT`."""
-    if (twin := _least_squares_twin(bucket)) == bucket:
+    if (twin := least_squares_twin(bucket)) == bucket:
         return
     if twin.exists():
         labels = brick_labels(attributes(twin))
