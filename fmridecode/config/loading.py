@@ -40,6 +40,11 @@ def validated(values: Mapping[str, Any], where: object = None) -> Settings:
     check_kind_of_sample(settings)
     if (settings.top is None) != (settings.rank_by is None):
         raise InputError("--top N and --rank-by MAP go together. Give both, or neither.")
+    if settings.causal and settings.high_pass:
+        raise InputError(
+            "--high-pass fits cosines to the whole run, which --causal rules out. Drop it: "
+            "--time-constant sets how fast drift is removed."
+        )
     return settings
 
 

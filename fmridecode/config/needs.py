@@ -44,6 +44,7 @@ OPEN_PORTS = Need(
     "a net, and --strategy multi-worker, parameter-server or spark",
     lambda job, is_net: is_net and job.strategy not in ("single", "mirrored"),
 )
+FORGETTING = Need("--causal, with detrending", lambda job, _: job.causal and job.detrend)
 CROSS_DECODING = Need("--train-on or --test-on", lambda job, _: job.is_cross_decoding)
 TEST = Need("--permutations or --within", lambda job, _: bool(job.permutations or job.within))
 SERVERS = Need("--from", lambda job, _: bool(job.servers))

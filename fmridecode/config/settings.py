@@ -237,6 +237,22 @@ class CleaningSettings(Group):
     high_pass: PositiveFloat | None = OF_SERIES(None, "HZ", "Remove cosines below this frequency.")
     detrend: bool = OF_SERIES(True, None, "Remove each run's linear trend.", off=False)
     standardize: bool = OF_SERIES(True, None, "Z-score each voxel in each run.", off=False)
+    causal: bool = CLEANING(
+        False,
+        None,
+        "Clean each volume from earlier ones only, as live decoding must.",
+        kinds=("windows",),
+        off=False,
+    )
+    time_constant: Annotated[float, Field(ge=1, le=1e6)] | None = CLEANING(
+        None,
+        "SECONDS",
+        "How fast --causal forgets, and so follows drift.",
+        "30, 120 or 480, tuned inside the training runs; outside 'train', 120",
+        kinds=("windows",),
+        needs=needs.FORGETTING,
+        essential=True,
+    )
     mask: Location | None = CLEANING(
         None,
         "FILE",
@@ -268,6 +284,15 @@ class CleaningSettings(Group):
     rank_by: Location | None = CLEANING(
         None, "MAP", "An independent map for --top, such as a localiser's. It may have {subject}."
     )
+
+
+# In seconds, for `--causal`. The first is the usual one.
+TIME_CONSTANTS_S = (120.0, 30.0, 480.0)
+
+
+def time_constant_of(settings: CleaningSettings) -> float:
+    """Without detrending, nothing is forgotten."""
+    return (settings.time_constant or TIME_CONSTANTS_S[0]) if settings.detrend else math.inf
 
 
 # What a space is made from. A result or a store holds the space itself, and needs none of them.
@@ -509,8 +534,8 @@ def weight_decay_of(settings: NeuralSettings | Settings) -> float:
     return traits_of(settings.model).weight_decay if given is None else given
 
 
-# Those of `Tune` that change the samples rather than the net.
-SHAPING = ("hrf_delay", "block", "smooth")
+# What a fold may choose that changes the samples rather than the net.
+SHAPING = ("hrf_delay", "block", "smooth", "time_constant")
 
 
 class Tune(Group):

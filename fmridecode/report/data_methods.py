@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 import pandas as pd
 from natsort import natsorted
 
+from fmridecode.config.settings import TIME_CONSTANTS_S, time_constant_of
 from fmridecode.config.values import is_own
 from fmridecode.errors import listed
 from fmridecode.inference.scoring import DIRECTION
@@ -157,7 +159,7 @@ def _cleaning(result: SavedResult, feature: str) -> Iterator[str]:
     runs = result.record["runs"]
     columns = list(dict.fromkeys(column for run in runs for column in run["confound_columns"]))
     removed = ["the mean"] if settings.detrend or settings.standardize else []
-    if settings.detrend:
+    if settings.detrend and not settings.causal:
         removed.append("a linear trend")
     if settings.high_pass:
         removed.append(f"a discrete cosine basis below {settings.high_pass:g} Hz")
@@ -165,6 +167,9 @@ def _cleaning(result: SavedResult, feature: str) -> Iterator[str]:
         n_with = sum(bool(run["confound_columns"]) for run in runs)
         some = f"; in the {number(n_with, 'run')} that had them" if n_with < len(runs) else ""
         removed.append(f"confound time series ({listed(columns, 12)}{some})")
+    if settings.causal:
+        yield from _causal_cleaning(result, feature, removed)
+        return
     if removed in ([], ["the mean"]):
         if settings.standardize:
             yield f"Each {feature}'s time series was z-scored within its run."
@@ -173,6 +178,29 @@ def _cleaning(result: SavedResult, feature: str) -> Iterator[str]:
         f"Within each run, {joined(removed)} {'were' if removed[1:] or columns else 'was'} "
         f"regressed out of each {feature}'s time series in a single step"
         f"{', and the residuals were z-scored' if settings.standardize else ''}."
+    )
+
+
+def _causal_cleaning(result: SavedResult, feature: str, removed: list[str]) -> Iterator[str]:
+    settings = result.settings
+    yield "Cleaning was causal: no volume's value depended on a later volume."
+    if removed:
+        scaled = ", and divided by their root mean square so far" if settings.standardize else ""
+        yield (
+            f"Each {feature}'s values were the recursive residuals (Brown et al., 1975) of a "
+            f"regression on {joined(removed)} over the run's earlier volumes{scaled}."
+        )
+    if not settings.detrend:
+        return
+    weighted = "Earlier volumes were weighted exponentially, with a time constant"
+    counts = Counter(fold["time_constant"] for fold in result.record.get("folds", []))
+    if not any(counts):
+        yield f"{weighted} of {time_constant_of(settings):g} s."
+        return
+    chosen = joined(f"{value:g} s in {number(n, 'fold')}" for value, n in counts.most_common())
+    yield (
+        f"{weighted} chosen from {joined(f'{value:g}' for value in sorted(TIME_CONSTANTS_S))} s by "
+        f"nested cross-validation within the training data; the choice was {chosen}."
     )
 
 

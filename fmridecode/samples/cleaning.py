@@ -160,7 +160,7 @@ def clean(
                 signal = np.where(bad, 0, signal)
                 values += signal.mean(axis=0, dtype=float)
             part = signal if not settings.detrend and nuisance.n_regressors == 1 else values
-            _check_size(part, run)
+            check_size(part, run)
         out[rows, columns] = part
     out[list(run.confounds.censored)] = 0
     return int(not_finite[:n_brain].sum()), int(constant[:n_brain].sum())
@@ -185,7 +185,7 @@ def _centred(signal: Array) -> tuple[Array, Array, Array]:
     return part, squares, exponents
 
 
-def _check_size(values: Array, run: Run) -> None:
+def check_size(values: Array, run: Run) -> None:
     if (largest := float(np.abs(values).max())) ** 2 > _SAFE_SQUARES[1]:
         raise InputError(
             f"Run {run.name} has values as large as {largest:.1e}. Decoders compute in float32, "

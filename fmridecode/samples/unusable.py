@@ -30,12 +30,16 @@ def unusable_volumes(raw: Array, run: Run, checks_ends: bool) -> list[int]:
         return []
     if checks_ends and (~is_odd).sum() >= _FEWEST_VOLUMES:
         is_odd[~is_odd] = _odd_ends(sample[~is_odd].mean(axis=1, dtype=float))
-    if is_odd.sum() > _MOST_UNUSABLE:
+    return within_limit(volumes[is_odd].tolist(), run)
+
+
+def within_limit(unusable: list[int], run: Run) -> list[int]:
+    if len(unusable) > _MOST_UNUSABLE:
         raise InputError(
-            f"{is_odd.sum():,} volumes of {run.bold} are blank. If they were censored, give the "
+            f"{len(unusable):,} volumes of {run.bold} are blank. If they were censored, give the "
             "censor file as the run's confounds."
         )
-    return list(volumes[is_odd].tolist())
+    return unusable
 
 
 def unusable_error(run: Run, volumes: list[int]) -> InputError:

@@ -12,11 +12,12 @@ from pathlib import Path
 import numpy as np
 from isal.isal_zlib import crc32
 
-from fmridecode.config.settings import CleaningSettings
+from fmridecode.config.settings import CleaningSettings, time_constant_of
 from fmridecode.errors import InputError
 from fmridecode.records import Array, Grid, Image, Run
+from fmridecode.samples.causal import clean_causally
 from fmridecode.samples.cleaning import check_freedom, clean, nuisance_basis, stored_dtype
-from fmridecode.samples.unusable import unusable_volumes
+from fmridecode.samples.unusable import unusable_volumes, within_limit
 from fmridecode.sources.confounds.censoring import censored
 from fmridecode.sources.images.volumes import read_header
 from fmridecode.spaces.base import Space
@@ -60,21 +61,24 @@ def run_key(run: Run, space: Space, settings: CleaningSettings) -> str:
             sorted(image.removed),
             settings.high_pass and (settings.high_pass, run.tr),
         )
+    causal = (run.tr, time_constant_of(settings)) if settings.causal else ()
     regressors = b"" if confounds.values is None else confounds.values.tobytes()
-    return key_of(recipe, regressors)
+    return key_of((*recipe, *causal), regressors)
 
 
 def cleaned(
     run: Run, space: Space, settings: CleaningSettings, work: Workspace
 ) -> tuple[Entry, Array]:
     """The run's entry and its rows, which the thread's next run overwrites."""
+    if settings.causal:
+        return _causally_cleaned(run, space, settings, work)
     nuisance, dtype = nuisance_basis(run, settings), stored_dtype(settings.standardize)
     check_freedom(run, nuisance)
     unusable: list[int] = []
     room = work.room(run.n_volumes, space.n_columns)
     # Strips leave the room free. A run that fills it is cleaned where it lies, row by row.
     values = room.ravel().view(dtype)[: room.size].reshape(room.shape)
-    step, start = 1 + space.n_features // 256, 0
+    step, start = _mark_step(space), 0
     marks, n_zeroed, bit_sum = [], np.zeros(2, int), 0
     for raw in space.strips(run.series, settings.smooth, work.check, room):
         if raw is room:
@@ -90,6 +94,31 @@ def cleaned(
     work.check()
     content = hashlib.sha256(np.hstack(marks).tobytes()).hexdigest()
     return Entry(content, int(n_zeroed[0]), int(n_zeroed[1]), bit_sum, unusable), values
+
+
+def _causally_cleaned(
+    run: Run, space: Space, settings: CleaningSettings, work: Workspace
+) -> tuple[Entry, Array]:
+    """A volume at a time, as a stream does it. The run's digest is that of any other cleaning."""
+    room = work.room(run.n_volumes, space.n_columns)
+    raw = space.read(run.series, settings.smooth, work.check, room)
+    brain = raw[:, : space.n_features]
+    content = hashlib.sha256(brain[:, :: _mark_step(space)].tobytes()).hexdigest()
+    bit_sum = int(raw.view(np.uint32).sum(dtype=np.uint64))
+    low, high = brain.min(axis=0), brain.max(axis=0)
+    is_finite = np.isfinite(low) & np.isfinite(high)
+    values = room.view(stored_dtype(settings.standardize))[:, : space.n_columns]
+    unusable = within_limit(clean_causally(raw, run, settings, space.n_features, values), run)
+    work.check()
+    # A feature that is finite in some volumes is kept in those.
+    is_zero = ~values[:, : space.n_features].any(axis=0)
+    counts = int((~is_finite & is_zero).sum()), int((is_finite & (low == high)).sum())
+    return Entry(content, *counts, bit_sum, unusable), values
+
+
+def _mark_step(space: Space) -> int:
+    """A run's digest is of every so-manieth feature."""
+    return 1 + space.n_features // 256
 
 
 @contextmanager

@@ -86,6 +86,7 @@ def adopted(ours: Settings, there: Description, where: object, fixed: Collection
     """Our settings over theirs. Those that the other end has fixed can only be repeated."""
     shared = names_of(*SERVED)
     theirs = {name: value for name, value in there.settings.items() if name in shared - PATHS}
+    theirs = {"causal": False, "time_constant": None} | theirs  # which 1.x did not record
     validated(theirs, where)
     unusable = (shared & (PATHS | {"top"}) & ours.model_fields_set) - {"data"}
     return inherit(

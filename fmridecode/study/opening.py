@@ -138,7 +138,8 @@ def study_of(settings: Settings, space: Space | None = None, partial: bool = Fal
         check_space(runs, settings, findings)
     findings.problems.raise_any()
     for run in runs:
-        if run.n_volumes - len(run.confounds.censored) <= len(run.confounds.columns) + 2:
+        n_usable = run.n_volumes - len(run.confounds.censored)
+        if n_usable <= len(run.confounds.columns) + 2 and not settings.causal:
             try:
                 check_freedom(run, nuisance_basis(run, settings))
             except InputError as error:

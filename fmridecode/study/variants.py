@@ -1,4 +1,4 @@
-"""A study under another delay, block or smoothing. Only smoothing cleans the runs again."""
+"""A study under another delay or block; or, cleaned again, another smoothing or time constant."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from fmridecode.config.settings import time_constant_of
 from fmridecode.errors import InputError
 from fmridecode.study.study import Study
 from fmridecode.study.voxel_source import Images
@@ -14,13 +15,18 @@ from fmridecode.study.voxel_source import Images
 def variant_of(study: Study, values: Mapping[str, Any]) -> Study:
     """`values` are settings, of which those that do not shape the samples are ignored."""
     source, rule = study.voxel_source, study.plan.rule
-    if (smooth := values.get("smooth", study.settings.smooth)) != study.settings.smooth:
+    smooth = values.get("smooth", study.settings.smooth)
+    settings = study.settings
+    if (time_constant := values.get("time_constant")) not in (None, time_constant_of(settings)):
+        settings = settings.replace(time_constant=time_constant)
+    if smooth != settings.smooth:
+        settings = settings.replace(smooth=smooth)
+    if settings is not study.settings:
         if not isinstance(source, Images):
             raise InputError(
-                "A store or a server holds its runs as they were smoothed, and `smooth` under "
-                "[tune] needs the images. Give the original data."
+                "A store or a server holds its runs as they were cleaned, and a tuned `smooth` or "
+                "time constant needs the images. Give the original data."
             )
-        settings = study.settings.replace(smooth=smooth)
         study = Study(source.of_runs(study.runs, settings), study.plan)
     delay_s, block = values.get("hrf_delay", rule.delay_s), values.get("block", rule.block)
     if (delay_s, block) == (rule.delay_s, rule.block):

@@ -13,6 +13,7 @@ from fmridecode.results.migration import Legacy
 _CHOICES = {
     "subject": "Subject",
     "hrf_delay": "Delay (s)",
+    "time_constant": "Time constant (s)",
     "alpha": "Regularisation α",
     "standardize": "Standardised",
     "fwhm_mm": "Smoothing (mm FWHM)",
@@ -51,7 +52,9 @@ def fitted_on(result: Result) -> list[tuple[str, str]]:
     """What was fitted, and on which data."""
     settings, record = result.settings, result.record
     rows = []
-    if settings.samples != "maps":
+    if settings.causal:
+        rows.append(("Baseline, confounds, z-scores", "Each run's volumes so far, without labels"))
+    elif settings.samples != "maps":
         rows.append(("Detrending, confounds, z-scores", "Each run alone, without labels"))
     if settings.samples not in ("windows", "maps"):
         blind = settings.samples == "lsa" or not settings.keeps_runs_whole
@@ -68,6 +71,8 @@ def fitted_on(result: Result) -> list[tuple[str, str]]:
         )
     if settings.hrf_delay == "auto":
         rows.append(("The delay", "Training runs, in each fold"))
+    if record["folds"][0]["time_constant"]:
+        rows.append(("The time constant", "Inner folds of the runs outside the test"))
     if settings.tune.lists():
         rows.append(
             ("The settings listed under [tune]", "Inner folds of the runs outside the test")

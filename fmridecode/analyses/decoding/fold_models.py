@@ -42,6 +42,7 @@ class FoldModels:
             fold=fold,
             hrf_delay=self.plan.variant(fold, tuning).plan.rule.stated_delay_s,
             tuning=tuning,
+            time_constant=self.plan.time_constant_s(fold),
             trained_on=self._digest(training),
             training_mean=float(training.known.y.mean()) if is_continuous else None,
             model_file=file.name if file else None,

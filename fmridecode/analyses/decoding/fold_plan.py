@@ -14,6 +14,7 @@ import pandas as pd
 from fmridecode._runtime.progress import log
 from fmridecode.analyses.decoding.records import Tuning
 from fmridecode.analyses.decoding.result import Result
+from fmridecode.analyses.decoding.time_constant import best_time_constant, is_to_be_tuned
 from fmridecode.analyses.decoding.transfer import load_pretrained, untestable_runs
 from fmridecode.analyses.evidence.baselines import (
     UNTRAINED,
@@ -37,6 +38,7 @@ from fmridecode.inference.held_out import HeldOut
 from fmridecode.records import Array
 from fmridecode.results.migration import Legacy
 from fmridecode.runner.analysis import OwnCode
+from fmridecode.samples.base import Samples
 from fmridecode.samples.variants import Variants
 from fmridecode.study.loaded_run import with_usual_order
 from fmridecode.study.samples import StoredSamples
@@ -60,6 +62,7 @@ class FoldPlan:
     decoder: Decoder
     loader: Loader | None
     _delays_s: dict[int, float] = field(default_factory=dict)
+    _time_constants_s: dict[int, float] = field(default_factory=dict)
     _variants: dict[str, tuple[Study, StoredSamples]] = field(default_factory=dict)
 
     @classmethod
@@ -176,15 +179,35 @@ class FoldPlan:
             )
         return baselines
 
+    def time_constant_s(self, fold: int) -> float | None:
+        """What the fold's training data chose for `--causal`, unless there was no choice."""
+
+        def known_under(time_constant_s: float) -> Samples:
+            study = self._variant(self._delay(fold) | {"time_constant": time_constant_s})[0]
+            return training_of(self.fold_in(study, self.plain[fold]), study.samples).known
+
+        if fold not in self._time_constants_s and is_to_be_tuned(self.study):
+            best = best_time_constant(known_under, self.settings.class_weights)
+            log.info("%s: the training data give a time constant of %g s.", fold_label(fold), best)
+            self._time_constants_s[fold] = best
+        return self._time_constants_s.get(fold)
+
     def _cut(self, fold: int, tuning: Tuning | None) -> tuple[Study, StoredSamples]:
-        """With `--hrf-delay auto` or `[tune]`, each fold's training runs say how it is cut."""
+        """With `--hrf-delay auto`, `--causal` or `[tune]`, a fold's training runs shape it."""
         values = {k: v for k, v in tuning.chosen.items() if k in SHAPING} if tuning else {}
-        if self.settings.hrf_delay == "auto":
-            values["hrf_delay"] = self._best_delay_s(fold)
+        values |= self._delay(fold)
+        if time_constant_s := self.time_constant_s(fold):
+            values["time_constant"] = time_constant_s
+        return self._variant(values)
+
+    def _variant(self, values: dict[str, Any]) -> tuple[Study, StoredSamples]:
         if repr(values) not in self._variants:
             study = variant_of(self.study, values)
             self._variants[repr(values)] = study, study.samples.through(self.loader)
         return self._variants[repr(values)]
+
+    def _delay(self, fold: int) -> dict[str, float]:
+        return {"hrf_delay": self._best_delay_s(fold)} if self.settings.hrf_delay == "auto" else {}
 
     def _best_delay_s(self, fold: int) -> float:
         if fold not in self._delays_s:

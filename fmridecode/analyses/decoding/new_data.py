@@ -63,7 +63,7 @@ _OPTIONS = {
 }
 _FIXED = (
     "target", "samples", "standardize_within", "block", "smooth", "detrend", "standardize",
-    "high_pass",
+    "high_pass", "causal", "time_constant",
 )  # fmt: skip
 
 
@@ -99,6 +99,8 @@ def settings_for(result: Result, data: Data, options: dict[str, Any], command: s
             base["statistic"] = trained.statistic
     if not given.labels:
         base = {name: value for name, value in base.items() if name not in OF_LABELS}
+    if given.time_constant and given.time_constant == result.chosen().get("time_constant"):
+        base["time_constant"] = given.time_constant
     conflict = f"The model in {result.folder} needs its own settings"
     return inherit(given, base, _FIXED, conflict, "Drop the option.")
 

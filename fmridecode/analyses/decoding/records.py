@@ -52,6 +52,8 @@ class FoldRecord(BaseModel):
     model_file: str | None = "model.keras"
     model_sha256: str | None = None
     tuning: Tuning | None = None
+    # In seconds, where `--causal` left it to the fold's training data.
+    time_constant: float | None = None
     # What it was trained on, which is recorded since format 3.
     device: str | None = None
     # Of a continuous target, since format 3.

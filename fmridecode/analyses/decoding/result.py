@@ -216,7 +216,7 @@ class Result(ReportedResult):
         return Exchangeability.of_predictions(predictions, self.target, families, by)
 
     def chosen(self, fold: int | Literal["refit"] = 1) -> dict[str, Any]:
-        """Tell what `tune` chose.
+        """Tell what `tune` chose, and the `time_constant` that `causal` did.
 
         Args:
             fold: The fold's number, from 1, or `"refit"` for the model of all the data.
@@ -227,8 +227,9 @@ class Result(ReportedResult):
         Raises:
             InputError: There is no such fold.
         """
-        tuning = self._fitted(REFIT if fold == "refit" else fold).tuning
-        return tuning.chosen if tuning else {}
+        record = self._fitted(REFIT if fold == "refit" else fold)
+        causal = {"time_constant": record.time_constant} if record.time_constant else {}
+        return (record.tuning.chosen if record.tuning else {}) | causal
 
     def unseen_by(self, content: str) -> list[int]:
         """The folds that were neither trained nor validated on the run with this digest."""

@@ -45,7 +45,7 @@ def open_for_training(settings: Settings) -> Study:
     if ModelFile.parse(theirs.model) or theirs.model == FROM_PYTHON:
         # Not inherited, since that would run code that a result names.
         fixed["model"] = settings.model if ModelFile.parse(settings.model) else TRANSFERRED
-    usual = theirs.model_dump(include={"detrend", "standardize", "high_pass"})
+    usual = theirs.model_dump(include={"detrend", "standardize", "high_pass", "causal"})
     usual = {
         name: value for name, value in usual.items() if name not in idle_values(theirs.samples)
     }

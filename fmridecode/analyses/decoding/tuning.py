@@ -59,7 +59,7 @@ def _inner_score(plan: FoldPlan, fold: Fold, values: dict[str, Any]) -> float:
     if not plan.decoder.is_iterative:
         inner["validation_share"] = 0
     folds = known.make_split(folding := plan.settings.group(SplitSettings, **inner)).folds
-    study = variant_of(plan.study, values)
+    study = variant_of(plan.study, values | {"time_constant": plan.time_constant_s(fold.number)})
     allowed = np.zeros(len(study), bool)
     allowed[plan.fold_in(study, fold).known] = True
     folds = [rows_like(each, known.samples.table, study, [allowed] * 3) for each in folds]

@@ -13,7 +13,12 @@ from fmridecode.config.settings import CleaningSettings
 from fmridecode.errors import InputError, listed
 from fmridecode.records import Array, Confounds
 from fmridecode.sources.confounds.motion import MOTION, displacement_mm
-from fmridecode.sources.confounds.table import ConfoundTable, MissingVolumesError, current_name
+from fmridecode.sources.confounds.table import (
+    UNDEFINED_AT_FIRST,
+    ConfoundTable,
+    MissingVolumesError,
+    current_name,
+)
 from fmridecode.sources.listing import Findings, natural_key
 from fmridecode.sources.tables import Table
 
@@ -30,6 +35,7 @@ STRATEGIES = {
 }
 _COMPCOR = re.compile(r"(a|t|)compcor(\d*)")
 _COMPCOR_COMPONENTS = 6
+_OF_WHOLE_RUN = re.compile(r"comp_cor|^cosine|aroma")
 # Names of columns that mark bad volumes with 1, and with 0. Programs disagree on `censor`.
 _OUTLIERS = re.compile(r"(?i)outlier|spike|scrub|censored|exclude|(?<![a-z])bad")
 _KEPT = re.compile(r"(?i)tmask|sample_mask|keep|kept|include|usable|(?<![a-z])(good|valid)")
@@ -60,10 +66,17 @@ def read_confounds(
         findings.warn(f"Head motion is unknown, because {error}")
         return Confounds()
     chosen = _chosen(table, settings.confounds, findings)
+    if settings.causal and (later := list(filter(_OF_WHOLE_RUN.search, chosen))):
+        raise InputError(
+            f"{table.path}: {listed(later, 3)} were computed from the whole run, which --causal "
+            "rules out. Choose --confounds that are known at each volume, such as motion6."
+        )
     flags = _flag_columns(table) if settings.confounds == "auto" else []
     marks = {name: _marked(table, name, rows, not flags) for name in dict.fromkeys(chosen + flags)}
     names = [name for name in chosen if marks[name] is None]
     values = _stack(table, names, rows) if names else None
+    if settings.causal and values is not None:  # or it would be the second volume's
+        values[0, [bool(UNDEFINED_AT_FIRST.search(name)) for name in names]] = 0
     motion, displacement = _movement(table, rows, required=settings.scrub is not None)
     censored = np.zeros(rows.stop - rows.start, dtype=bool)
     for marked in marks.values():

@@ -34,7 +34,7 @@ _OLD_FAMILIES = {
 _UNIT = re.compile(r"[\s_]*[\s_(\[](mm|deg|degrees|rad|radians)[)\]]?(?=_dt$|$)")
 # No head drifts as fast, in millimetres or degrees for each volume.
 _SHORTEST_STEP = 0.3
-_UNDEFINED_AT_FIRST = re.compile(r"derivative|framewise|dvars|rmsd")
+UNDEFINED_AT_FIRST = re.compile(r"derivative|framewise|dvars|rmsd")
 
 
 def current_name(column: str) -> str:
@@ -134,7 +134,7 @@ class ConfoundTable:
             return self._derived(name, rows)
         values = self._table.numbers(self._columns[name])[rows]
         # A difference has no first value. Like nilearn, take the second one.
-        if np.isnan(values[0]) and len(values) > 1 and _UNDEFINED_AT_FIRST.search(name):
+        if np.isnan(values[0]) and len(values) > 1 and UNDEFINED_AT_FIRST.search(name):
             values[0] = values[1]
         if len(gaps := np.flatnonzero(np.isnan(values))):
             row = rows.start + int(gaps[0])
