@@ -17,16 +17,16 @@ from fmridecode.errors import InputError
 MODEL_FILE = "model.npz"
 
 
-def save_arrays(folder: Path, arrays: Mapping[str, Any]) -> Path:
-    with atomic(folder / MODEL_FILE) as scratch:
+def save_arrays(folder: Path, arrays: Mapping[str, Any], name: str = MODEL_FILE) -> Path:
+    with atomic(folder / name) as scratch:
         np.savez(scratch, **arrays)
-    return folder / MODEL_FILE
+    return folder / name
 
 
 @contextmanager
-def stored_arrays(folder: Path) -> Iterator[Mapping[str, Any]]:
+def stored_arrays(folder: Path, name: str = MODEL_FILE) -> Iterator[Mapping[str, Any]]:
     """An array that the block finds missing or misshapen counts as damage too."""
-    require_content(path := folder / MODEL_FILE)
+    require_content(path := folder / name)
     try:
         with np.load(path, allow_pickle=False) as stored:
             yield stored

@@ -9,10 +9,13 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 
 from fmridecode.errors import InputError
 from fmridecode.records import Array
-from fmridecode.samples.base import Samples
+from fmridecode.samples.base import ArraySamples, Samples
+from fmridecode.spaces.base import Space
+from fmridecode.targets.base import Target
 
 # In place of a fold's number: the model that is fitted to all the data.
 REFIT = 0
@@ -156,15 +159,25 @@ class Decoder(ABC):
         maps = weighted_sums(samples.brain, weights)
         return Patterns("activation patterns", maps, maps)
 
-    def along_run(self, windows: Samples, n_volumes: int) -> Array:
-        """Each volume's mean answer over the windows that hold it, or NaN where none does."""
-        answers = windows.target.answers(self.predict(windows))
-        sums, counts = np.zeros((n_volumes, answers.shape[1])), np.zeros((n_volumes, 1))
-        places = windows.table[["first_volume", "n_volumes"]].to_numpy()
-        for (first, count), answer in zip(places, answers, strict=True):
-            sums[first : first + count] += answer
-            counts[first : first + count] += 1
-        return np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)
+    def held_out_scores(self, training: Training) -> tuple[Samples, Array] | None:
+        """Some known samples and their scores while held out, unless `fit` calibrates by itself."""
+        return None
+
+    def window_scorer(self, space: Space, target: Target) -> Callable[[Array], Array]:
+        """What scores one window of (features, time), with all that can be prepared done now."""
+
+        def scores(window: Array) -> Array:
+            samples = ArraySamples(window[None], pd.DataFrame(index=[0]), space, target)
+            return np.asarray(self.predict(samples)[0])
+
+        return scores
+
+    def linear_form(self, space: Space, target: Target) -> tuple[Array, Array] | None:
+        """The weights and biases of `predict`, if it may be linear, up to a score common to all.
+
+        The weights are (features, time or 1, outputs), with the features as they are stored.
+        """
+        return None
 
 
 def weighted_sums(samples: Samples, weights: Array) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 
 from fmridecode.decoders.array_files import save_arrays, stored_arrays
 from fmridecode.decoders.base import Decoder, Retrainer, Training
+from fmridecode.decoders.calibration import inner_scores
 from fmridecode.decoders.linear.features import BUDGET_BYTES, stratified_rows
 from fmridecode.errors import InputError
 from fmridecode.records import Array
@@ -93,6 +94,9 @@ class ClassMeansDecoder(Decoder):
 
     def predict(self, samples: Samples) -> Array:
         return np.concatenate([self.model(chunk) for chunk in _rows(samples)])
+
+    def held_out_scores(self, training: Training) -> tuple[Samples, Array] | None:
+        return inner_scores(training.known, lambda part: self.fit(Training.on(part)))
 
     def retrainer(self, train: Samples, test: Samples) -> Retrainer:
         most = max(_FEWEST_ROWS, BUDGET_BYTES // (8 * train.space.n_features))

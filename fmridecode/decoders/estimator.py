@@ -13,9 +13,11 @@ from fmridecode._runtime import resources
 from fmridecode._runtime.files import atomic
 from fmridecode._runtime.text import require_content
 from fmridecode.decoders.base import Decoder, Retrainer, Training
+from fmridecode.decoders.calibration import inner_scores
 from fmridecode.errors import InputError
 from fmridecode.records import Array
 from fmridecode.samples.base import Samples, stacked
+from fmridecode.spaces.base import Space
 from fmridecode.targets.base import Target
 
 MODEL_FILE = "model.skops"
@@ -66,6 +68,26 @@ class EstimatorDecoder(Decoder):
 
     def predict(self, samples: Samples) -> Array:
         return np.concatenate([self._scores(chunk, samples.target) for chunk in _rows(samples)])
+
+    def held_out_scores(self, training: Training) -> tuple[Samples, Array] | None:
+        try:
+            return inner_scores(training.known, lambda part: self.fit(Training.on(part)))
+        except ValueError:  # an inner fold is too small for it, as for its own cross-validation
+            return None
+
+    def linear_form(self, space: Space, target: Target) -> tuple[Array, Array] | None:
+        """Of a linear model, alone or behind a pipeline's scaling, selection and PCA."""
+        if (weights := _coefficients(self.estimator)) is None:
+            return None
+        at_zero = getattr(self.estimator, "decision_function", self.estimator.predict)
+        bias = np.ravel(at_zero(np.zeros((1, space.n_features))))
+        if target.kind == "classes":
+            known = self._encoded(self.estimator.classes_, target)
+            spread = np.array([[-0.5, 0.5]]) @ known if len(bias) == 1 else known
+            if len(weights) != len(spread):  # of pairs of classes
+                return None
+            weights, bias = spread.T @ weights, bias @ spread
+        return weights.T[np.argsort(space.public_order), None], bias
 
     def migrated(self, public_order: Array) -> Self:
         """Wrap it in a pipeline that first puts the columns in the order that it was fitted to."""
@@ -127,9 +149,14 @@ class EstimatorDecoder(Decoder):
             estimator = TransformedTargetRegressor(estimator, transformer=centring)
         return replace(self, estimator=estimator.fit(rows, target.decode(y)))
 
+    def _encoded(self, labels: Array, target: Target) -> Array:
+        """A user may have fitted it to `Study.labels`, which numbers the classes."""
+        is_numbered = target.kind == "classes" and np.asarray(labels).dtype.kind in "iu"
+        return target.of_numbers(labels) if is_numbered else target.encode(labels)
+
     def _scores(self, rows: Array, target: Target) -> Array:
         estimator = self.estimator
-        predicted = target.encode(estimator.predict(rows))
+        predicted = self._encoded(estimator.predict(rows), target)
         if hasattr(estimator, "predict_proba"):
             support = np.log(np.maximum(estimator.predict_proba(rows), 1e-30))
         elif hasattr(estimator, "decision_function"):
@@ -137,12 +164,36 @@ class EstimatorDecoder(Decoder):
             support = np.outer(support, [-0.5, 0.5]) if support.ndim == 1 else support
         else:
             return predicted.astype(float)
-        known = target.encode(estimator.classes_)
+        known = self._encoded(estimator.classes_, target)
         if support.shape[1] != len(known):  # one-against-one scores are of pairs, not classes
             return predicted.astype(float)
         scores = np.where(known.any(axis=0), support @ known, support.min() - 30)
         # `predict` has the last word: an SVC's probabilities, for one, can disagree with it.
         return np.where(predicted, scores.max(axis=1, keepdims=True) + 1e-6, scores)
+
+
+def _coefficients(estimator: Any) -> Array | None:
+    """(outputs, features), carried back through each step before the last."""
+    from sklearn.decomposition import PCA
+    from sklearn.preprocessing import StandardScaler
+
+    for wrapped in ("best_estimator_", "regressor_"):
+        estimator = getattr(estimator, wrapped, estimator)
+    *steps, last = [step for _, step in getattr(estimator, "steps", [("", estimator)])]
+    if not hasattr(last, "coef_"):
+        return None
+    weights = np.atleast_2d(np.asarray(last.coef_, float))
+    for step in reversed(steps):
+        if isinstance(step, StandardScaler):
+            weights = weights / (step.scale_ if step.with_std else 1)
+        elif isinstance(step, PCA):
+            spread = np.sqrt(step.explained_variance_) if step.whiten else 1
+            weights = (weights / spread) @ step.components_
+        elif hasattr(step, "get_support"):
+            weights = step.inverse_transform(weights)
+        else:
+            return None
+    return weights
 
 
 def _matrix(samples: Samples) -> Array:

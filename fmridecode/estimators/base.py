@@ -16,6 +16,7 @@ from fmridecode.config.applicability import unused_options
 from fmridecode.config.models import own_defaults
 from fmridecode.config.settings import OPTIONS
 from fmridecode.decoders.base import Training
+from fmridecode.decoders.calibration import fit_calibrated
 from fmridecode.decoders.catalogue import decoder_for
 from fmridecode.errors import InputError
 from fmridecode.estimators.rows import ExactRows, Rows, with_validation
@@ -83,7 +84,7 @@ class DecoderEstimator(BaseEstimator):
             decoder = replace(decoder, steering=code.steering)
             training = with_validation(samples, settings.validation_share, settings.seed)
         with announced(quiet=True):
-            self.decoder_ = decoder.fit(training)
+            self.decoder_ = fit_calibrated(decoder, training, settings.class_weights)
         self._space, self._target, self._shape = space, target, x.shape[1:]
 
     def _scores(self, x: Any) -> Array:

@@ -20,6 +20,14 @@ def heads_of(model: keras.Model) -> list[Any]:
     return heads if is_last and all(h.units == model.output_shape[-1] for h in heads) else []
 
 
+def feeds_softmax(model: keras.Model, head: Any) -> bool:
+    """Whether the net's probabilities are the softmax of this layer's weighted sums."""
+    layers = model.layers[model.layers.index(head) :]
+    activations = [getattr(layer, "activation", None) for layer in layers]
+    softmax, linear = keras.activations.softmax, keras.activations.linear
+    return activations in ([softmax], [linear, softmax])
+
+
 def required_heads(model: keras.Model, purpose: str) -> list[Any]:
     if not (heads := heads_of(model)):
         raise InputError(

@@ -13,6 +13,7 @@ import numpy as np
 from fmridecode._runtime.threads import one_blas_thread
 from fmridecode.decoders.array_files import save_arrays, stored_arrays
 from fmridecode.decoders.base import Decoder, Retrainer, Training
+from fmridecode.decoders.calibration import inner_scores
 from fmridecode.decoders.linear.components import Components, compact
 from fmridecode.decoders.linear.features import (
     BUDGET_BYTES,
@@ -25,13 +26,15 @@ from fmridecode.decoders.linear.solvers import SOLVERS, Solver
 from fmridecode.decoders.linear.tuning import Search, Tuned
 from fmridecode.errors import InputError, listed
 from fmridecode.records import Array
-from fmridecode.samples.base import Samples, over_time, stacked
+from fmridecode.samples.base import ArraySamples, Samples, over_time, stacked
+from fmridecode.spaces.base import Space
+from fmridecode.spaces.regions import flat_space
 from fmridecode.targets.base import Target, weights_of
 
 EVERY_CHOICE = frozenset(entry.name for entry in fields(View))
 # Up to this many samples or features, whichever are fewer, the fit is exact.
 _MOST_RANK = 3000
-_FEWEST_ROWS = 200
+_FEWEST_ROWS, _MOST_CALIBRATING = 200, 600
 _MOST_KEPT = 2**21
 
 
@@ -146,11 +149,38 @@ class LinearDecoder(Decoder):
         return self.model.temperature
 
     def predict(self, samples: Samples) -> Array:
-        model = self.model
-        if self.public_order is None:
-            model = model.of_features(np.argsort(samples.space.public_order))
+        model = self._in_stored_order(samples.space)
         chunks = samples.means() if model.weights.shape[1] == 1 else samples.chunks()
         return np.concatenate([model(chunk) for chunk in chunks])
+
+    def window_scorer(self, space: Space, target: Target) -> Callable[[Array], Array]:
+        model = self._in_stored_order(space)
+        return lambda window: model(window[None])[0]
+
+    def linear_form(self, space: Space, target: Target) -> tuple[Array, Array]:
+        model = self._in_stored_order(space)
+        return model.weights, model.bias
+
+    def _in_stored_order(self, space: Space) -> LinearModel:
+        if self.public_order is None:
+            return self.model.of_features(np.argsort(space.public_order))
+        return self.model
+
+    def held_out_scores(self, training: Training) -> tuple[Samples, Array] | None:
+        """With a fixed penalty. It is scaled by the share of the samples that each fit has."""
+        known, alpha = training.known, self.alpha
+        if alpha is None or known.target.kind != "classes":
+            return None
+        most = min(_MOST_CALIBRATING, BUDGET_BYTES // (4 * known.space.n_features))
+        share = known.take(stratified_rows(known.target.strata(known.y), max(most, _FEWEST_ROWS)))
+        with one_blas_thread():
+            rows = compact(stacked(share.means(), len(share)))
+        small = ArraySamples(rows[:, :, None], share.table, flat_space(rows.shape[1]), known.target)
+
+        def fit(part: Samples) -> Decoder:
+            return replace(self, alpha=alpha * len(part) / len(known)).fit(Training.on(part))
+
+        return inner_scores(small, fit) if rows.size else None
 
     def migrated(self, public_order: Array) -> Self:
         return replace(self, fitted=self.model.of_features(public_order))

@@ -10,6 +10,7 @@ import numpy as np
 
 from fmridecode._runtime import resources
 from fmridecode._runtime.threads import ordered_map
+from fmridecode.decoders.inner_folds import INNER_FOLDS, inner_folds
 from fmridecode.decoders.linear.components import Components, compact
 from fmridecode.decoders.linear.features import (
     BUDGET_BYTES,
@@ -20,9 +21,8 @@ from fmridecode.decoders.linear.features import (
 )
 from fmridecode.decoders.linear.solvers import SOLVERS, Solver
 from fmridecode.records import Array
-from fmridecode.samples.base import HELD_OUT, ArraySamples, Samples, event_numbers, stacked
+from fmridecode.samples.base import ArraySamples, Samples, event_numbers, stacked
 
-INNER_FOLDS = 4
 # In units of a sample's mean squared length, from the strongest, where a warm start is easiest.
 PENALTIES = tuple(10 ** np.arange(3, -3.1, -0.5))
 # Gaussian kernels' FWHM in voxels or vertices, and numbers of features beside all of them.
@@ -44,27 +44,6 @@ class Tuned:
     rows: Array
     scores: Array
     losses: Array
-
-
-def inner_folds(samples: Samples) -> Array | None:
-    """Hold out what the test holds out where possible: sites, families, subjects, runs, time."""
-    table, strata = samples.table, samples.target.strata(samples.y)
-    people = table["group"].fillna(table["subject"])
-    events = event_numbers(table)
-
-    def dealt(units: Array) -> Array:
-        """In the order of the units' first classes, in case each has only one."""
-        first = strata[np.unique(units, return_index=True)[1]]
-        return np.argsort(np.argsort(first, kind="stable"))[units] % INNER_FOLDS
-
-    # Neighbours in time share their noise, so events are dealt singly only as a last resort.
-    consecutive = events * INNER_FOLDS // (events.max() + 1)
-    column = [table[HELD_OUT]] if HELD_OUT in table else []
-    by_unit = (dealt(units.factorize()[0]) for units in (*column, people, table["run"]))
-    for folds in (*by_unit, consecutive, dealt(events)):
-        if all(len(set(folds[strata == stratum])) > 1 for stratum in set(strata)):
-            return np.asarray(folds)
-    return None
 
 
 class Search:

@@ -1,4 +1,4 @@
-"""Integrated gradients (Sundararajan et al., 2017), signed by the data."""
+"""A net's gradients: integrated (Sundararajan et al., 2017) and signed by the data, or at zero."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ from fmridecode.config.settings import NeuralSettings
 from fmridecode.decoders.base import Patterns, weighted_sums
 from fmridecode.decoders.linear.features import stratified_rows
 from fmridecode.decoders.neural.backends.base import backend
-from fmridecode.decoders.neural.inference import ordered_flow
-from fmridecode.nets.outputs import class_scores
+from fmridecode.decoders.neural.inference import ordered_flow, window_scorer
+from fmridecode.nets.outputs import class_scores, split_offset
+from fmridecode.records import Array
 from fmridecode.samples.base import Samples
+from fmridecode.spaces.base import Space
 
 WINDOWS_PER_CLASS = 24
 _PATH_STEPS = 6
@@ -42,3 +44,17 @@ def integrated_gradients(
     means = weighted_sums(samples, samples.y / np.maximum(samples.y.sum(axis=0), 1))
     contrast = means - means[:, samples.y.any(axis=0)].mean(axis=1, keepdims=True)
     return Patterns("integrated gradients", np.maximum(maps, 0) * np.sign(contrast), maps)
+
+
+def tangent_at_zero(model: keras.Model, space: Space, cnn: str) -> tuple[Array, Array]:
+    """The slopes, as (features, time, outputs), and the scores at a window of zeros."""
+    scoring, layouts = class_scores(split_offset(model)[0]), space.layouts(cnn)
+    gradient, n_outputs = backend().input_gradient(scoring), scoring.output_shape[-1]
+    zeros = np.zeros((1, *model.inputs[0].shape[1:]), np.float32)
+    slopes = np.zeros((space.n_features, zeros.shape[-1], n_outputs), np.float32)
+    for output, unit in enumerate(np.eye(n_outputs, dtype=np.float32)):
+        slope = np.asarray(gradient(zeros, unit[None]))[0] / len(layouts)
+        for layout in layouts:
+            inside = layout.places > 0
+            slopes[layout.columns][layout.places[inside] - 1, :, output] = slope[inside]
+    return slopes, window_scorer(model, space, cnn)(np.zeros(slopes.shape[:2], np.float32))

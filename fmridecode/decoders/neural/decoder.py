@@ -22,6 +22,8 @@ from fmridecode.decoders.base import Decoder, Patterns, Training
 from fmridecode.errors import FmridecodeError, TrainingError
 from fmridecode.records import Array
 from fmridecode.samples.base import Samples
+from fmridecode.spaces.base import Space
+from fmridecode.targets.base import Target
 
 MODEL_FILE = "model.keras"
 # TensorFlow's and PyTorch's classes, and what JAX, Apple's MPS and remote workers put in a message.
@@ -123,6 +125,20 @@ class NeuralDecoder(Decoder):
         net, offset = split_offset(self.net)
         with self._advice():
             return offset + outputs_of(class_scores(net), samples, self.settings)
+
+    def window_scorer(self, space: Space, target: Target) -> Callable[[Array], Array]:
+        from fmridecode.decoders.neural.inference import window_scorer
+
+        return window_scorer(self.net, space, self.settings.cnn)
+
+    def linear_form(self, space: Space, target: Target) -> tuple[Array, Array] | None:
+        from fmridecode.decoders.neural.attribution import tangent_at_zero
+        from fmridecode.nets.heads import has_body
+        from fmridecode.nets.outputs import split_offset
+
+        if has_body(split_offset(self.net)[0]):
+            return None
+        return tangent_at_zero(self.net, space, self.settings.cnn)
 
     def paths(self, samples: Samples) -> dict[str, Array]:
         from fmridecode.decoders.neural.linear_path import PATHS, has_linear_path, path_scores

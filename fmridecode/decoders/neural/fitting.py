@@ -13,16 +13,19 @@ import numpy as np
 from fmridecode._runtime.progress import log
 from fmridecode.config.settings import FitSettings
 from fmridecode.decoders.base import Training
-from fmridecode.decoders.linear.tuning import inner_folds
+from fmridecode.decoders.calibration import temperature_on
+from fmridecode.decoders.inner_folds import inner_folds
 from fmridecode.decoders.neural.backends.base import backend
 from fmridecode.decoders.neural.closed_form import Finishing
 from fmridecode.decoders.neural.engine import Engine
+from fmridecode.decoders.neural.inference import outputs_of
 from fmridecode.decoders.neural.linear_path import has_linear_path, trained_part
 from fmridecode.decoders.neural.loop import History, Phase, best_epoch, run_phase
 from fmridecode.decoders.neural.new_nets import freeze_body, new_net
 from fmridecode.decoders.neural.recipe import recipe_for
 from fmridecode.decoders.neural.recorder import Recorder
-from fmridecode.nets.outputs import set_target_scale, with_offset
+from fmridecode.nets.heads import feeds_softmax, heads_of
+from fmridecode.nets.outputs import class_scores, set_target_scale, with_offset
 from fmridecode.records import Array
 
 if TYPE_CHECKING:
@@ -74,9 +77,30 @@ def fit_net(
         like = decoder.like or ([] if len(training.validation) else _pilot(decoder, training))
         model, fitted = finish(model, _validation_rows(training), like)
         choices |= fitted
+    elif engine.is_chief and recipe.loss is None and training.known.target.kind == "classes":
+        choices |= _calibrate(model, decoder, training)
     choices["parameters"] = int(model.count_params())
     choices |= {"epochs": len(history), "best_epoch": best_epoch(history)}
     return with_offset(model, objective.offset), choices
+
+
+def _calibrate(model: keras.Model, decoder: NeuralDecoder, training: Training) -> dict[str, float]:
+    """Temperature scaling on the validation runs, folded into a head that feeds the softmax.
+
+    A refit has none, and takes the folds' median.
+    """
+    heads, validation = heads_of(model), training.validation
+    if len(heads) != 1 or not feeds_softmax(model, heads[0]):
+        return {}
+    if decoder.like:
+        factor = float(np.median([fold.get("head_scale", 1) for fold in decoder.like]))
+    elif len(validation):
+        scores = outputs_of(class_scores(model), validation, decoder.settings)
+        factor = temperature_on(validation, scores, decoder.settings.class_weights)
+    else:
+        return {}
+    heads[0].set_weights([factor * weights for weights in heads[0].get_weights()])
+    return {"head_scale": factor}
 
 
 def _phases(settings: FitSettings) -> Iterator[tuple[str, int, float]]:

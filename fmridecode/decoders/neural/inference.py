@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +13,12 @@ from fmridecode.config.settings import NeuralSettings
 from fmridecode.decoders.linear.features import BUDGET_BYTES
 from fmridecode.decoders.neural.backends.base import Forward, backend
 from fmridecode.flow.batches import Flow
+from fmridecode.flow.readers import Scatter
 from fmridecode.nets.heads import body_of
+from fmridecode.nets.outputs import class_scores, split_offset
 from fmridecode.records import Array
 from fmridecode.samples.base import VALUES_AT_ONCE, ArraySamples, MappedSamples, Samples, stacked
+from fmridecode.spaces.base import Space
 from fmridecode.spaces.regions import flat_space
 
 
@@ -38,6 +41,21 @@ def outputs_of(
 ) -> Array:
     with ordered_flow(samples, settings) as flow:
         return pooled(backend().forward(model), flow, dtype)
+
+
+def window_scorer(net: keras.Model, space: Space, cnn: str) -> Callable[[Array], Array]:
+    """Scores of one window of (features, time). The net is compiled once, and needs no flow."""
+    net, offset = split_offset(net)
+    forward, layouts = backend().forward(class_scores(net)), space.layouts(cnn)
+    x = np.empty((len(layouts), *net.inputs[0].shape[1:]), np.float32)
+    scatters = [Scatter(layout.places, x.shape[-1]) for layout in layouts]
+
+    def scores(window: Array) -> Array:
+        for layout, scatter, out in zip(layouts, scatters, x, strict=True):
+            scatter(window[layout.columns], out)
+        return np.asarray(offset + np.asarray(forward(x), float).mean(axis=0))
+
+    return scores
 
 
 def head_inputs(model: keras.Model, samples: Samples, settings: NeuralSettings) -> Samples:
