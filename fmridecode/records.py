@@ -17,6 +17,8 @@ Array = NDArray[Any]
 
 UNLABELLED = "n/a"
 REST = "rest"
+# The condition of a sample that is to be predicted, and has no label.
+TO_PREDICT = "(no label)"
 # The column in which an event that was set apart keeps its condition.
 MODELLED_AS = "modelled as"
 # The column that scales an event's regressor in a GLM, as in nilearn.

@@ -127,8 +127,12 @@ class SourceSettings(Group):
         "A table of subjects and their families, which a split keeps together.",
         "such a table in the data's folder",
     )
-    labels: bool = LABELS(
-        True, None, "If false, open every window of each run, and read no events.", flag=""
+    labels: bool | Literal["optional"] = LABELS(
+        True,
+        None,
+        "If false, open every window of each run, and read no events. With 'optional', as for "
+        "'predict', samples that lack a label are opened too.",
+        flag="",
     )
     conditions: Names = LABELS([], "A,B", "The classes.", "every condition")
     where: Filters = LABELS(
@@ -167,6 +171,10 @@ class SourceSettings(Group):
         repeats=True,
         kinds=_SERIES,
     )
+
+    @property
+    def needs_labels(self) -> bool:
+        return self.labels is True
 
     @property
     def tasks(self) -> list[str]:

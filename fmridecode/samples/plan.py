@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, listed
-from fmridecode.records import MODULATION, REST, Event, MapRun, Run, Window
+from fmridecode.records import MODULATION, REST, TO_PREDICT, Event, MapRun, Run, Window
 from fmridecode.samples.betas import BETA_RULES
 from fmridecode.samples.class_checks import class_warnings
 from fmridecode.samples.maps import MapRule
@@ -46,6 +46,7 @@ def rule_of(settings: Settings) -> Rule:
         standardize_within=settings.standardize_within,
         uses_labels=settings.samples == "maps"
         or (settings.samples == "lss" and settings.keeps_runs_whole),
+        keeps_unlabelled=not settings.needs_labels,
     )
     if settings.samples == "windows":
         if settings.standardize_within:
@@ -95,7 +96,7 @@ def make_plan(runs: Sequence[Run], rule: Rule, of_sources: Findings) -> Plan:
         )
     classes = sorted({window.condition for window in windows}) if rule.has_labels else []
     doubts = [*rule.doubts(kept, windows), _standardizing_doubt(kept, windows, rule)]
-    if classes and not rule.continuous:
+    if classes and not (rule.continuous or rule.keeps_unlabelled):
         if lost := sorted((named | {REST} if rule.rest else named) - set(classes)):
             findings.warn(f"No {noun} is left of {listed(lost)}, which is therefore not a class.")
         doubts = [*class_warnings(classes, rule.rest), *doubts]
@@ -116,7 +117,8 @@ def _standardizing_doubt(runs: Sequence[Run], windows: Sequence[Window], rule: R
             f"--standardize-within {unit} needs at least two {rule.noun}s in each {unit}, and "
             f"there is one in {listed(alone, 3)}. Drop the option{wider}."
         )
-    if rule.continuous or not (flat := [n for n, own in held.items() if len(set(own)) < 2]):
+    flat = [n for n, own in held.items() if len(set(own)) < 2 and own[0] != TO_PREDICT]
+    if rule.continuous or not flat:
         return None
     return (
         f"There is only one class in the {unit} {listed(flat, 3)}, so --standardize-within {unit} "

@@ -37,6 +37,8 @@ class Rule:
     # Whether a sample's values depend on the conditions of its run's other events. Such samples
     # decode even from noise if one run is both trained and tested on.
     uses_labels: bool = False
+    # Whether a run without events gives all its windows, or none.
+    keeps_unlabelled: bool = False
 
     noun: ClassVar[str] = "window"
     has_delay: ClassVar[bool] = True
@@ -48,6 +50,8 @@ class Rule:
     )
 
     def cut(self, run: Run) -> Cut:
+        if self.keeps_unlabelled and not (run.events or run.other_events):
+            return UnlabelledRule(0.0, self.block).cut(run)
         events = class_events(run, self.merge_gap_s)
         if self.rest:
             labelled = merged([*run.events, *run.other_events], self.merge_gap_s)

@@ -112,7 +112,8 @@ def _asked(settings: Settings) -> set[str]:
 def _report_unlisted(
     table: Table, subjects: list[str], settings: Settings, findings: Findings
 ) -> None:
-    if not table.rows and (settings.participants or any(map(table.find, _asked(settings)))):
+    is_asked = settings.needs_labels and any(map(table.find, _asked(settings)))
+    if not table.rows and (settings.participants or is_asked):
         raise InputError(
             f"{table.path} lists none of the study's subjects, which are {listed(subjects, 5)}. "
             "Spell them alike."

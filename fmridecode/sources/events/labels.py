@@ -17,6 +17,7 @@ from fmridecode.records import (
     MODELLED_AS,
     MODULATION,
     REST,
+    TO_PREDICT,
     UNLABELLED,
     Event,
     Run,
@@ -70,9 +71,10 @@ def choose_classes(
         misspelled_rest = REST in map(str.casefold, renamed)
         if (name != REST or misspelled_rest) and not partial:
             _require(name, renamed, "--conditions")
-    kept = set(settings.conditions) or renamed - not_classes
+    kept = (set(settings.conditions) or renamed - not_classes) | {TO_PREDICT}
     for column, values in settings.where.items():
-        runs = _where(runs, column, values, partial, findings)
+        if settings.needs_labels or _can_choose_by(runs, column):
+            runs = _where(runs, column, values, partial, findings)
     _refuse_ambiguous(runs, new_names, kept)
     chosen = []
     for run in runs:
@@ -80,11 +82,21 @@ def choose_classes(
         others = distinct_events(event for event in events if event.condition not in kept)
         classes = [event for event in events if event.condition in kept]
         if settings.tasks_as_classes:
-            classes = [replace(event, condition=str(run.task)) for event in classes]
+            classes = [replace(event, condition=run.task or TO_PREDICT) for event in classes]
         distinct = distinct_events(classes)
         findings.about(run.subject).drop("repeated_event", len(classes) - len(distinct))
         chosen.append(replace(run, events=distinct, other_events=run.other_events + others))
-    return _with_target(chosen, settings.target, partial, findings) if settings.target else chosen
+    if settings.target and settings.needs_labels:
+        return _with_target(chosen, settings.target, partial, findings)
+    return chosen
+
+
+def _can_choose_by(runs: list[Run], column: str) -> bool:
+    """Samples without labels may also lack the column by which a model's were chosen."""
+    events = [event for run in runs for event in run.events]
+    if any(column_key(name) == column_key(column) for event in events for name in event.columns):
+        return True
+    return not any(event.condition == TO_PREDICT for event in events)
 
 
 def _with_target(runs: list[Run], column: str, partial: bool, findings: Findings) -> list[Run]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from fmridecode.config.settings import SourceSettings
 from fmridecode.errors import InputError, listed
 from fmridecode.limits import MAX_EVENT_SECONDS
-from fmridecode.records import MODULATION, UNLABELLED, Event, Timing
+from fmridecode.records import MODULATION, TO_PREDICT, UNLABELLED, Event, Timing
 from fmridecode.sources.events.condition_files import condition_tables, spm_table
 from fmridecode.sources.events.labels import label
 from fmridecode.sources.events.shared_files import check_one_design, own_rows
@@ -65,6 +65,8 @@ def with_run_columns(
     if "label_column" in of_run and condition != UNLABELLED:
         columns.setdefault("trial_type", condition)
         condition = label(of_run["label_column"])
+        if condition == UNLABELLED and not settings.needs_labels:
+            condition = TO_PREDICT
     if "target" in of_run:
         name = str(settings.target)
         columns = {k: cell for k, cell in columns.items() if column_key(k) != column_key(name)}
@@ -122,7 +124,8 @@ def labelled_rows(
     """
     if not table.rows:
         return []
-    numeric = [*numeric, *filter(None, [settings.target])]
+    if settings.target and (settings.needs_labels or table.find(settings.target)):
+        numeric = [*numeric, settings.target]
     with suppress(InputError):  # a column of words may have that name too
         if table.find(MODULATION) and table.numbers(MODULATION).size:
             numeric = [*numeric, MODULATION]
@@ -138,6 +141,10 @@ def labelled_rows(
 
 def _labels(table: Table, settings: SourceSettings, usual: str) -> Sequence[str | None]:
     column = settings.label_column or table.find(usual)
+    if not settings.needs_labels and not (
+        column and table.find(column) and any(table.texts(column))
+    ):
+        return [TO_PREDICT] * len(table.rows)
     if settings.tasks_as_classes and not (column and any(table.texts(column))):
         return ["task"] * len(table.rows)
     if column is None and settings.target:

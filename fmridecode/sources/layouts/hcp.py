@@ -111,11 +111,11 @@ def _run(
     # `EVs/` also holds files that are no classes; only those asked for by name are read.
     named = {*settings.conditions, *(old for olds in settings.rename.values() for old in olds)}
     events = {name: path for name, path in evs.items() if name in {*classes, "cue", *named}}
-    if bold is None or (settings.labels and not events):
+    if bold is None or (settings.needs_labels and not events):
         lacks = "image" if bold is None else "EVs"
         findings.warn(f"Skipped: the run has no {lacks}.", relative_name(folder, root))
         return None
-    for name in (missing := sorted(classes - events.keys()) if settings.labels else []):
+    for name in (missing := sorted(classes - events.keys()) if settings.labels and events else []):
         findings.warn(
             f"EVs/{name}.txt is missing, so its blocks are unlabelled.", relative_name(folder, root)
         )

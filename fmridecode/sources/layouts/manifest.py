@@ -27,7 +27,7 @@ _TEXT = (".txt", ".tsv", ".csv", ".1d", "")
 
 def list_manifest(path: Path, settings: SourceSettings, findings: Findings) -> list[RunFiles]:
     may_label_runs = settings.tasks_as_classes or settings.label_column or settings.target
-    needs_events = () if may_label_runs or not settings.labels else ("events",)
+    needs_events = () if may_label_runs or not settings.needs_labels else ("events",)
     table = read_table(path, "bold", "subject", *needs_events)
     known = ("bold", "subject", "tr", *_OPTIONAL)
     others = {}

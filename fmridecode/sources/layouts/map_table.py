@@ -13,7 +13,7 @@ from fmridecode._runtime.files import sha256_of
 from fmridecode._runtime.text import reading
 from fmridecode.config.settings import Settings, SourceSettings
 from fmridecode.errors import InputError, counted, listed
-from fmridecode.records import UNLABELLED, Event, Image, MapRun, Run, Timing
+from fmridecode.records import TO_PREDICT, UNLABELLED, Event, Image, MapRun, Run, Timing
 from fmridecode.sources.events.labels import choose_classes, label
 from fmridecode.sources.events.reading import labelled_rows
 from fmridecode.sources.families import FAMILY_COLUMNS, family_column, with_families
@@ -78,10 +78,12 @@ def read_maps(
     rows = select(rows, settings.model_dump(include=set(SELECTORS)))
     rows = with_families(rows, settings, findings)
     table = _joined(table, with_participants(rows, settings, findings, table.columns))
-    if settings.tasks_as_classes and not all(row.task for row in rows):
+    if settings.tasks_as_classes and settings.needs_labels and not all(row.task for row in rows):
         raise InputError("--tasks-as-classes needs a task for each map. Add a `task` column.")
     times = [name for name in ("onset", "duration") if table.find(name)]
     labels = labelled_rows(table, settings, "condition", (*_OF_RUN, *FAMILY_COLUMNS), times)
+    if not settings.needs_labels:
+        labels = [(TO_PREDICT if name == UNLABELLED else name, own) for name, own in labels]
     members = defaultdict(list)
     for row in rows:
         members[row.name].append(row)

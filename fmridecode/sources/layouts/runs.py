@@ -185,12 +185,12 @@ def _usable(
     of_run = labels_of_run(files, settings)
     usable = []
     for run in runs:
-        if settings.tasks_as_classes and run.task is None:
+        if settings.tasks_as_classes and run.task is None and settings.needs_labels:
             raise InputError("--tasks-as-classes needs a task for each run. Add a `task` column.")
         if (settings.tasks_as_classes or of_run) and run.events_path is None:  # a resting run
             whole = Event(run.timing.start_s, run.n_volumes * run.tr, run.task or "run")
             run = replace(run, events=(with_run_columns(whole, files, settings, of_run),))
-        if settings.labels and not run.events:
+        if settings.needs_labels and not run.events:
             cause = "events file has no events" if run.events_path else "events file is missing"
             findings.warn(f"Skipped: the run's {cause}.", run.name)
         elif len(run.confounds.censored) == run.n_volumes:
