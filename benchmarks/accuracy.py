@@ -32,7 +32,7 @@ from fmridecode.simulation.design import SimulatedStudy
 PARTS = (
     "haxby", "regions32", "regions8", "pain", "pain_z", "living", "simulated", "texture",
     "coupling", "shuffled", "fit", "transfer", "transfer_coupling", "coarse", "decoder",
-    "rounding", "episodes", "architectures",
+    "rounding", "architectures",
 )  # fmt: skip
 HAXBY = {"task": "objects", "block": 1, "hrf_delay": 0, "split": "run", "folds": 4}
 _BARE = {"baselines": "none", "controls": "none", "alignment": False}
@@ -148,15 +148,6 @@ class Benchmark:
 
     def coarse(self) -> None:
         self._beside("haxby-25mm", self.data / "haxby-25mm", None, **HAXBY)
-
-    def episodes(self) -> None:
-        data, overlaps = self._simulate("episodes"), []
-        for seed in self.seeds:
-            result = self._train(data, seed=seed, **_BARE)
-            runs = fd.open_study(data).only(result.predictions["run"]).runs
-            found = [fd.predict(result, run.bold, events=run.events_path).overlap for run in runs]
-            overlaps.append(np.mean([overlap["mean_iou"] for overlap in found]))
-        self._show("Simulated motor, held-out runs", {"episodes' mean IoU": overlaps})
 
     def transfer_coupling(self) -> None:
         self.transfer("coupling", (1.0,))

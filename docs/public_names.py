@@ -14,6 +14,7 @@ _ROUTING = {"set_fit_request", "set_score_request"}
 INTERNAL = {
     "Classifier": _ROUTING,
     "Regressor": _ROUTING,
+    "Decoding": {"has_episodes"},
     "Flow": {"batch_ids", "endless", "stream"},
     "LoadedRun": {"of", "voxel_source", "series"},
     "LocalResult": _OF_RESULTS - {"space"}
@@ -29,6 +30,9 @@ INTERNAL = {
         "training_mean",
         "direction",
         "has_learned",
+        "most_persistence",
+        "background",
+        "training_images",
     },
     "Study": {
         *("contents", "make_split", "private_files", "recut", "relatives", "restated", "samples"),

@@ -2,13 +2,17 @@
 from .analyses.catalogue import open_local as open_local, open_result as open_result
 from .analyses.decoding import train as train
 from .analyses.decoding.result import Result as Result
+from .analyses.decoding.stream import Stream as Stream
+from .analyses.decoding.supplied import make_result as make_result
+from .analyses.decoding.weights import Weights as Weights
 from .analyses.neighbourhoods.result import LocalResult as LocalResult
 from .analyses.regions import rois as rois
 from .analyses.searchlight import searchlight as searchlight
 from .analyses.trained_models.compare import compare as compare
+from .analyses.trained_models.decoding import Decoding as Decoding
 from .analyses.trained_models.evaluate import Evaluation as Evaluation, evaluate as evaluate
 from .analyses.trained_models.explain import explain as explain
-from .analyses.trained_models.predict import Decoding as Decoding, predict as predict
+from .analyses.trained_models.predict import predict as predict
 from .config.settings import Augment as Augment
 from .errors import (
     FeedError as FeedError,

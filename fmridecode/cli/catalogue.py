@@ -24,8 +24,8 @@ _COMMANDS = {
         "Score a trained model on labelled runs; by default, its own test runs.",
     ),
     "predict": (
-        "trained_models",
-        "Decode unlabelled runs: each volume's probabilities, and the episodes.",
+        "predict",
+        "Apply a trained model to runs, maps or a study, with or without labels; or live.",
     ),
     "explain": ("trained_models", "Write a brain map per class, and add the maps to the report."),
     "compare": (

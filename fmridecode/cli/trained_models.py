@@ -8,21 +8,13 @@ from typing import Annotated, Any
 import typer
 
 from fmridecode._runtime.progress import log
-from fmridecode.analyses.catalogue import open_result
 from fmridecode.cli import options as opt
 from fmridecode.cli.printing import say, table, where
-from fmridecode.config.commands import EVALUATE, EXPLAIN, PREDICT, SPARK
-from fmridecode.errors import InputError, counted
+from fmridecode.config.commands import EVALUATE, EXPLAIN
 
 ResultFolder = Annotated[
     Path, typer.Argument(metavar="RESULT", help="A folder that 'train' wrote.")
 ]
-
-_WHOSE_RUN = {
-    False: "",
-    True: ", in a subject that the model learned from",
-    None: ", in a subject whom the path does not name, and whom the model may know",
-}
 
 
 def compare(
@@ -60,44 +52,6 @@ def evaluate(result: ResultFolder, **options: Any) -> None:
         log.warning("%s", warning)
     say("\n".join(evaluation_sentences(evaluation.metrics)))
     where(evaluation.folder)
-
-
-@opt.taking(PREDICT, SPARK)
-def predict(
-    result: ResultFolder,
-    bold: Annotated[list[Path], typer.Argument(metavar="BOLD...", help="One or more 4D images.")],
-    threshold: Annotated[
-        float | None, typer.Option(metavar="P", help="The probability that an episode needs.")
-    ] = None,
-    **options: Any,
-) -> None:
-    """Decode unlabelled runs: each volume's probabilities, and the episodes.
-
-    \b
-    Example: fmridecode predict results/motor-3d new_run.nii.gz
-    """
-    from fmridecode.analyses.trained_models.predict import closed_set_note, predict_many
-
-    if len(bold) > 1 and (options["events"] or options["confounds"] not in (None, "none")):
-        raise InputError("--events and --confounds FILE belong to one run. Give one image.")
-    shared = {**opt.given(options), "threshold": threshold}
-    for path, decoding in zip(
-        bold, predict_many(result, [{"bold": b} for b in bold], shared), strict=True
-    ):
-        kind = " (simulated)" if decoding.simulated else ""
-        say(f"{path}{kind}: {counted(len(decoding.episodes), 'episode')}")
-        rows = decoding.episodes.itertuples(index=False)
-        table(
-            ("Onset (s)", "Duration (s)", "Class", "Confidence"),
-            ((f"{a:.1f}", f"{b:.1f}", c, f"{d:.2f}") for a, b, c, d in rows),
-        )
-        if decoding.overlap and decoding.overlap["n_true"]:
-            say(
-                f"Mean overlap (IoU) with {counted(decoding.overlap['n_true'], 'true event')}: "
-                f"{decoding.overlap['mean_iou']:.3f}" + _WHOSE_RUN[decoding.overlap["seen_subject"]]
-            )
-        say(f"Results: {decoding.folder}")
-    say(closed_set_note(open_result(result)))
 
 
 @opt.taking(EXPLAIN)

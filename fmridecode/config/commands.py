@@ -47,11 +47,17 @@ EXPLAIN = (
     OWN_LAYERS,
 )
 EVALUATE = (EXPLAIN, SPARK, OUT, "report")
-PREDICT = (
-    Option("confounds", "FILE", "The run's confounds, or none.", "found beside the image"),
-    Option("events", "FILE", "True events, only to score the detected episodes."),
+PREDICT_RUN = (
+    Option(
+        "confounds",
+        "FILE",
+        "One run's confounds, or none; for a study, as in 'train'.",
+        "found beside the image",
+    ),
+    Option("events", "FILE", "One run's events: to score its episodes, or to estimate its betas."),
     ("tr", "units", "motion_format", CacheSettings, OWN_LAYERS, OUT),
 )
+PREDICT = (EXPLAIN, PREDICT_RUN)
 
 
 def chosen_options(*choices: Choice) -> list[Option]:

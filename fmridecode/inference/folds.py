@@ -111,7 +111,7 @@ def make_split(
     if settings.both_ways:
         ways = {"forward": design.sides, "reverse": design.sides.reversed}
     folds: list[Fold] = []
-    notes, column = _notes_on(design, settings), design.by if design.is_by_column else None
+    notes, column = notes_on(design, settings), design.by if design.is_by_column else None
     for direction, sides in ways.items():
         split = _one_way(design, settings, replace(sides, test=sides.test & testable), spans)
         start, notes = len(folds), notes + split.notes
@@ -120,7 +120,7 @@ def make_split(
     return Split(design, folds, list(dict.fromkeys(notes)))
 
 
-def _notes_on(design: Exchangeability, settings: SplitSettings) -> list[str]:
+def notes_on(design: Exchangeability, settings: SplitSettings) -> list[str]:
     if design.by == "time":
         return [
             "With --split time, training and test come from the same runs. They share each run's "

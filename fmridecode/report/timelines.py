@@ -15,6 +15,7 @@ from fmridecode.report.style import GREY, class_legend, line, literal, panels, p
 from fmridecode.study.study import Study
 
 MOST_RUNS = 40
+_UNKNOWN = "#d5d5d5"
 
 
 def runs_figure(study: Study) -> Figure:
@@ -34,25 +35,30 @@ def runs_figure(study: Study) -> Figure:
 
 def decoding_figure(
     table: pd.DataFrame,
-    classes: Sequence[str],
+    states: Sequence[str],
     delay_s: float,
     detected: Sequence[Event],
     true: Sequence[Event],
     title: str,
 ) -> Figure:
+    """The `states` are the classes, and last the name of none of them."""
+    *classes, unknown = states
     figure, (curves, bars) = panels(11, 4.2, rows=2, sharex=True, height_ratios=(3, 1))
     time = table["time"] - delay_s
     handles = [
         curves.plot(time, table[f"p_{name}"], **line(k))[0] for k, name in enumerate(classes)
     ]
-    curves.set(ylabel="Probability among these classes", ylim=(0, 1.02))
+    handles.append(curves.fill_between(time, table["unknown"], color=_UNKNOWN, linewidth=0))
+    curves.set(ylabel="Probability", ylim=(0, 1.02))
     curves.set_title(literal(title, 100), loc="left")
     lanes = {"True": true, "Detected": detected} if true else {"Detected": detected}
     for height, events in enumerate(lanes.values()):
         _bars(bars, events, classes, height)
+    spans = [(e.onset_s, e.duration_s) for e in detected if e.condition == unknown]
+    bars.broken_barh(spans, (len(lanes) - 1, 0.8), color=_UNKNOWN)
     bars.set_yticks(np.arange(len(lanes)) + 0.4, list(lanes))
     bars.set_xlabel(f"Time (s), with the delay of {delay_s:g} s taken out")
-    class_legend(figure, handles, classes)
+    class_legend(figure, handles, states)
     return figure
 
 

@@ -19,7 +19,7 @@ _OWN_SPACES = {
     "fsnative",
 }  # fmt: skip
 # Of the entries of a rotation matrix: about half a degree.
-_SAME_TILT = 0.01
+SAME_TILT = 0.01
 _LIKE_MNI152 = re.compile(r"mni(152|$)|ixi549")
 # The numbers of fsaverage5 and fsaverage6 are densities, which the vertices tell apart.
 _FSAVERAGE = re.compile("fsaverage")
@@ -33,6 +33,16 @@ def spaces_named(file_names: Iterable[str]) -> set[str]:
 
 def is_own_space(space: str) -> bool:
     return space.lower() in _OWN_SPACES
+
+
+def are_one_space(*spaces: str) -> bool:
+    names = {space.lower() for space in spaces}
+    return len(names) == 1 or all(map(_FSAVERAGE.match, names))
+
+
+def are_like_mni152(*spaces: str) -> bool:
+    """Such templates differ by a few millimetres."""
+    return all(_LIKE_MNI152.match(space.lower()) for space in spaces)
 
 
 def file_names(runs: Iterable[Run]) -> list[str]:
@@ -60,8 +70,8 @@ def why_unregistered(runs: Sequence[Run]) -> str | None:
     if len({(run.series.axis, run.frame) for run in _one_each(runs) if run.frame is not None}) > 1:
         return "their first levels are each in the scan's own space (for FEAT, run featregapply)"
     grids = {run.subject: run.image.axis for run in runs if run.image}.values()
-    tilts = [_tilt(grid) for grid in set(grids) if isinstance(grid, Grid)]
-    if tilts and np.ptp(tilts, axis=0).max() > _SAME_TILT:
+    tilts = [tilt_of(grid) for grid in set(grids) if isinstance(grid, Grid)]
+    if tilts and np.ptp(tilts, axis=0).max() > SAME_TILT:
         return "their grids are tilted differently, as a scanner's are"
     return None
 
@@ -73,10 +83,10 @@ def check_template(path: Path, runs: Sequence[Run], findings: Findings) -> None:
     named = (BidsFile.parse(Path(name)).entities.get("space") for name in file_names(runs))
     for ours in sorted(set(filter(None, named))) if theirs else ():
         pair = ours.lower(), str(theirs).lower()
-        if pair[0] == pair[1] or all(map(is_own_space, pair)) or all(map(_FSAVERAGE.match, pair)):
+        if are_one_space(*pair) or all(map(is_own_space, pair)):
             continue
         both = f"{path} is in space-{theirs} and the runs in space-{ours}"
-        if not all(map(_LIKE_MNI152.match, pair)):
+        if not are_like_mni152(*pair):
             raise InputError(f"{both}, so its regions are misplaced. Give one in the runs' space.")
         findings.warn(f"{both}, which differ by a few millimetres.")
 
@@ -95,7 +105,7 @@ def require_registered(runs: Sequence[Run]) -> None:
         )
 
 
-def _tilt(grid: Grid) -> Array:
+def tilt_of(grid: Grid) -> Array:
     """The directions of the grid's axes, whatever their order and their signs."""
     turn = nib.orientations.io_orientation(grid.affine)
     return (grid.affine[:3, :3] / grid.voxel_mm * turn[:, 1])[:, np.argsort(turn[:, 0])]

@@ -186,7 +186,24 @@ def find_table(path: Path, *required: str | Sequence[str]) -> Table | None:
 
 def read_numeric(path: Path) -> Table:
     """Read a table of numbers that may have a header, comments or a title above it."""
-    text = re.sub(rf"(?m)^[ \t]*({_COMMENT}|sep=).*$", "", _bounded_text(path))
+    return _numeric_table(path, _uncommented(_bounded_text(path)))
+
+
+def read_numeric_row(path: Path, row: int) -> Table | None:
+    """One row of such a table as it grows, counted from 0; or `None`, until its line has ended."""
+    lines = [line for line in _uncommented(_bounded_text(path)).split("\n")[:-1] if line.strip()]
+    is_data = (any(_numeric_rows(line, mark) for mark in _SEPARATORS) for line in lines)
+    first = next((number for number, found in enumerate(is_data) if found), len(lines))
+    if first + row >= len(lines):
+        return None
+    return _numeric_table(path, "\n".join([*lines[:first], lines[first + row]]))
+
+
+def _uncommented(text: str) -> str:
+    return re.sub(rf"(?m)^[ \t]*({_COMMENT}|sep=).*$", "", text)
+
+
+def _numeric_table(path: Path, text: str) -> Table:
     # In "0,5 1,5" the comma is a decimal one, so it is the last to be tried as a separator.
     separator = max(("\t", ";", "|", " ", ","), key=lambda option: _numeric_rows(text, option))
     if _TWO_COLUMNS.fullmatch(text.strip()):

@@ -66,12 +66,17 @@ def make_study(
     cache = Cache.of(load_settings(**{k: options.get(k) for k in ("cache", "config")}))
     for name in ("mask", "parcellate"):
         if options.get(name) is not None:
-            options[name] = _as_file(options[name], cache)
-    images = [_as_file(image, cache) for image in bold]
+            options[name] = as_file(options[name], cache)
+    given = {"events": events, "subjects": subjects, "confounds": confounds, "groups": groups}
+    return open_study(cached_run_list(bold, given, cache), **options)
+
+
+def cached_run_list(bold: Sequence[Any], given: Mapping[str, Any], cache: Cache) -> Path:
+    """The record of these runs, with their `events`, `subjects`, `confounds` and `groups`."""
+    images = [as_file(image, cache) for image in bold]
     if not images:
         raise InputError("`bold` is empty. Give one image per run.")
     root = Path(os.path.commonpath([path.parent for path in images]))
-    given = {"events": events, "subjects": subjects, "confounds": confounds, "groups": groups}
     lists = {name: one_per_run(values, len(images), name) for name, values in given.items()}
     runs = []
     for n, (image, path) in enumerate(zip(bold, images, strict=True)):
@@ -87,7 +92,7 @@ def make_study(
                 confounds=_table(lists["confounds"][n], f"confounds[{n}]"),
             )
         )
-    return open_study(cache.kept(RunList(runs=runs).model_dump_json().encode(), ENDING), **options)
+    return cache.kept(RunList(runs=runs).model_dump_json().encode(), ENDING)
 
 
 def cached_manifest(columns: Mapping[str, Sequence[Any]], cache: Cache) -> Path:
@@ -132,7 +137,8 @@ def _table(value: Any, name: str) -> Table | str | None:
     return Table(Path(name), columns, rows, has_header=headed)
 
 
-def _as_file(image: Any, cache: Cache) -> Path:
+def as_file(image: Any, cache: Cache) -> Path:
+    """An image or a table that is only in memory is kept in the cache."""
     if _is_path(image):
         return _absolute(image)
     import pandas as pd

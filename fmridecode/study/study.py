@@ -64,6 +64,8 @@ class Study:
     ) -> None:
         self.voxel_source, self.plan, self.part = voxel_source, plan, part
         self._settings = settings or voxel_source.settings
+        # Of a part from `split` or `folds`: the unit that was kept whole.
+        self.divided_by: str | None = None
 
     @property
     def settings(self) -> Settings:
@@ -401,7 +403,7 @@ class Study:
         if not design.is_by_column:
             self.plan.rule.check_folds(self.runs, (fold.runs(table) for fold in split.folds))
         elif design.cuts_runs and self.settings.samples != "maps":
-            _check_volumes_apart(table, split, self.plan.rule)
+            check_volumes_apart(table, split, self.plan.rule)
         if split.by == "subject" and not self.simulated and is_hcp(table["run"].unique()):
             split.notes.append(
                 "Many HCP subjects are twins or siblings. To keep them together, put HCP's "
@@ -508,7 +510,8 @@ class Study:
         return self
 
     def _divided(self, folds: int | str | None, **given: Any) -> list[Parts]:
-        return list(map(self._parts, self._split(folds, **given).folds))
+        split = self._split(folds, **given)
+        return [self._parts(fold, split.by) for fold in split.folds]
 
     def _split(self, folds: int | str | None, **given: Any) -> Split:
         if self.settings.within:
@@ -523,8 +526,9 @@ class Study:
             log.warning("%s", note)
         return split
 
-    def _parts(self, fold: Fold) -> Parts:
+    def _parts(self, fold: Fold, by: str) -> Parts:
         train, validation, test = (self.take(rows, part) for part, rows in fold.parts.items())
+        train.divided_by = validation.divided_by = test.divided_by = by
         return train, validation, test
 
     def _require_delay(self) -> None:
@@ -554,7 +558,7 @@ class Study:
         return event_spans(table, (start_s + tr_s * np.array([first, first + count])).T)
 
 
-def _check_volumes_apart(table: pd.DataFrame, split: Split, rule: Rule) -> None:
+def check_volumes_apart(table: pd.DataFrame, split: Split, rule: Rule) -> None:
     """For a split by a column that varies within runs."""
     if rule.uses_labels:
         raise InputError(

@@ -35,7 +35,7 @@ from fmridecode.storage.preparer import image_identity, unchanged
 # Gaps that take more values than this to find are kept in the cache.
 _MANY_VALUES = 2**26
 # Of a trained model's features. Brains differ by less at their edges.
-_MOST_LACKING = 0.2
+MOST_LACKING = 0.2
 # The words by which the methods know the warning about gaps.
 GAPS_SAID = "are 0 or NaN in the data of subject"
 
@@ -183,7 +183,7 @@ class StudySpaces:
             elif isinstance(space, RegionSpace):
                 regions = list(compress(space.names, lacking))
             said += f", and so lacks {listed(regions, 5)}" if regions else ""
-            if max(lacking.mean(), len(regions) / space.n_features) > _MOST_LACKING:
+            if max(lacking.mean(), len(regions) / space.n_features) > MOST_LACKING:
                 raise InputError(
                     f"{said} ({self._runs_of[subject][0].bold}). Leave the subject out with "
                     "--exclude-subjects, or train a model within a --mask of what they have."

@@ -9,7 +9,7 @@ import pytest
 import fmridecode as fd
 from benchmarks.false_positives import discoveries, too_high
 from benchmarks.null_studies import DESIGNS, write
-from fmridecode.decoders.linear.tuning import inner_folds
+from fmridecode.decoders.inner_folds import inner_folds
 from fmridecode.inference.cross_validation import training_of
 from tests.support.signals import N_FEATURES, block_study, ridge, write_maps
 from tests.support.studies import SHAPE, write_image

@@ -12,7 +12,7 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 import fmridecode as fd
 from fmridecode.analyses.decoding import within
-from fmridecode.decoders.linear.tuning import inner_folds
+from fmridecode.decoders.inner_folds import inner_folds
 from fmridecode.inference.group_tests import prevalence
 from fmridecode.results.tables import load_table
 from tests.support.studies import QUICK_FLAGS, bids_run, noise, write_table

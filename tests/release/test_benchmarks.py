@@ -63,3 +63,11 @@ def test_growth():
 def test_first_levels():
     printed = benchmark("first_levels", "--toy")
     assert "| AFNI |" in printed and "| Sign flips |" in printed
+
+
+def test_live():
+    assert benchmark("live", "--toy").count("; target") == 3
+
+
+def test_live_accuracy(public):
+    assert benchmark("live_accuracy", "--toy").count("| living-objects |") == 3

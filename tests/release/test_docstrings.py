@@ -64,7 +64,7 @@ def test_classes_and_their_attributes(name):
     members = public_members(name, kind)
     fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else []
     stored = [f.name for f in fields if f.name in members] or list(
-        getattr(kind, "model_fields", ())
+        getattr(kind, "model_fields", getattr(kind, "_fields", ()))
     )
     assert kind.__doc__ and not kind.__doc__.startswith(f"{kind.__name__}(")
     assert entries(kind, "Attributes") == stored

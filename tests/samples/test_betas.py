@@ -246,7 +246,7 @@ def test_a_result_of_betas(cli):
     assert "least squares all" in page and "own betas were used to centre" in page
     assert "window" not in page.lower() and "delay" not in page
     bold = next(Path("d").rglob("*_bold.nii.gz"))
-    assert cli("predict", result.folder, bold).refused("lsa", "evaluate")
+    assert cli("predict", result.folder, bold).refused("betas", "--events")
 
 
 def long_run(n_events):

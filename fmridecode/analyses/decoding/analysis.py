@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 from fmridecode.analyses.decoding import OPTIONS
 from fmridecode.analyses.decoding.result import Result
 from fmridecode.analyses.decoding.transfer import open_for_training
+from fmridecode.config.commands import Choice
 from fmridecode.config.models import CLASSICAL, own_defaults
 from fmridecode.config.settings import Settings
 from fmridecode.runner.analysis import Analysis, OwnCode
@@ -13,9 +16,16 @@ from fmridecode.study.study import Study
 
 class DecodingAnalysis(Analysis):
     command = "train"
-    options = OPTIONS
+    options: ClassVar[Choice] = OPTIONS
     result_class = Result
-    task_files = ("checkpoint-", "tuning.json", "model.", "history.tsv", "events.out.tfevents.")
+    task_files = (
+        "checkpoint-",
+        "tuning.json",
+        "model.",
+        "background.",
+        "history.tsv",
+        "events.out.tfevents.",
+    )
 
     @classmethod
     def open_study(cls, settings: Settings) -> Study:

@@ -78,7 +78,9 @@ def fitted_on(result: Result) -> list[tuple[str, str]]:
             ("The settings listed under [tune]", "Inner folds of the runs outside the test")
         )
     validated, first = (result.splits["part"] == "validation").any(), record["folds"][0]
-    if "head" in first:
+    if record["decoder"]["supplied"]:
+        rows.append(("The decoder", "Training runs, as its user states. This was not observed."))
+    elif "head" in first:
         rows.append(("The CNN's filters", "Training runs"))
         what = "Its head, the linear path, their hyperparameters and the weights of the two paths"
         rows.append((what, "Training and validation runs" if validated else "Training runs"))

@@ -5,13 +5,17 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from fmridecode._runtime.files import sha256_of
 from fmridecode._runtime.progress import log, stage
+from fmridecode.analyses.decoding.background import Background
 from fmridecode.analyses.decoding.fold_plan import FoldPlan
+from fmridecode.analyses.decoding.novelty import most_persistence
 from fmridecode.analyses.decoding.records import FoldRecord, Tuning
 from fmridecode.analyses.decoding.transfer import register_layers
 from fmridecode.decoders.base import Decoder, Training
+from fmridecode.decoders.calibration import calibrated, fit_calibrated
 from fmridecode.errors import InputError
 
 
@@ -23,12 +27,12 @@ class FoldModels:
 
     def fit(self, decoder: Decoder, fold: int, folder: Path, tuning: Tuning | None) -> Decoder:
         training = replace(self.plan.training(fold, tuning), folder=folder)
-        if not decoder.is_iterative:
+        if self.plan.is_to_be_fitted and not decoder.is_iterative:
             log.info(
                 "%s: fitting %s on %d samples.", training.label, decoder.name, len(training.known)
             )
         with stage(f"{training.label}, fitting"):
-            return decoder.fit(training)
+            return fit_calibrated(decoder, training, self.plan.settings.class_weights)
 
     def save(self, decoder: Decoder, fold: int, folder: Path, tuning: Tuning | None) -> FoldRecord:
         """Write the model in place of its checkpoints."""
@@ -38,9 +42,13 @@ class FoldModels:
             checkpoint.unlink()
         training = self.plan.training(fold, tuning)
         is_continuous = training.known.target.kind == "continuous"
+        study, known = self.plan.variant(fold, tuning), training.known.brain
+        if background := file and Background.fit(study, known.windows):
+            background.save(folder)
+        choices: dict[str, Any] = decoder.choices | {"strategy": self.plan.settings.strategy}
         return FoldRecord(
             fold=fold,
-            hrf_delay=self.plan.variant(fold, tuning).plan.rule.stated_delay_s,
+            hrf_delay=study.plan.rule.stated_delay_s,
             tuning=tuning,
             time_constant=self.plan.time_constant_s(fold),
             trained_on=self._digest(training),
@@ -48,13 +56,16 @@ class FoldModels:
             model_file=file.name if file else None,
             model_sha256=sha256_of(file) if file else None,
             device=decoder.device(),
-            **decoder.choices | {"strategy": self.plan.settings.strategy},
+            most_persistence=most_persistence(known),
+            has_background=bool(background),
+            **choices,
         )
 
     def load(self, record: FoldRecord, folder: Path, training: Training) -> Decoder:
         """From the saved file, so that the figures are those of the model that the user gets."""
         if record.model_file is None:
-            return self._unsaved.get(training.fold) or self.plan.decoder.fit(training)
+            unsaved = self._unsaved.get(training.fold)
+            return unsaved or calibrated(self.plan.decoder.fit(training), record.calibration)
         register_layers(self.plan.settings.model)
         decoder = self.plan.decoder.load(folder, self.plan.settings)
         if record.trained_on != self._digest(training) or not record.is_in(folder):
@@ -62,7 +73,7 @@ class FoldModels:
                 f"The model in {folder} was not trained on this job's training samples, so it may "
                 "have seen the test. Delete that folder and --resume, or start again."
             )
-        return decoder
+        return calibrated(decoder, record.calibration)
 
     def _digest(self, training: Training) -> str:
         table, contents = training.known.table, self.plan.study.contents()

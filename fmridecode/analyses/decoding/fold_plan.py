@@ -61,6 +61,8 @@ class FoldPlan:
     split: Split
     decoder: Decoder
     loader: Loader | None
+    # False for a model that its user has fitted, on samples as they were.
+    is_to_be_fitted: bool = True
     _delays_s: dict[int, float] = field(default_factory=dict)
     _time_constants_s: dict[int, float] = field(default_factory=dict)
     _variants: dict[str, tuple[Study, StoredSamples]] = field(default_factory=dict)
@@ -186,7 +188,11 @@ class FoldPlan:
             study = self._variant(self._delay(fold) | {"time_constant": time_constant_s})[0]
             return training_of(self.fold_in(study, self.plain[fold]), study.samples).known
 
-        if fold not in self._time_constants_s and is_to_be_tuned(self.study):
+        if (
+            self.is_to_be_fitted
+            and fold not in self._time_constants_s
+            and is_to_be_tuned(self.study)
+        ):
             best = best_time_constant(known_under, self.settings.class_weights)
             log.info("%s: the training data give a time constant of %g s.", fold_label(fold), best)
             self._time_constants_s[fold] = best

@@ -12,7 +12,8 @@ from fmridecode.analyses.evidence.baselines import UNTRAINED
 from fmridecode.analyses.evidence.control_methods import controls_text
 from fmridecode.config.models import CONNECTIVITY, OF_CLASS_MEANS
 from fmridecode.decoders.connectivity import COMPONENTS, MOST_REGIONS
-from fmridecode.decoders.linear.tuning import INNER_FOLDS, SELECTIONS
+from fmridecode.decoders.inner_folds import INNER_FOLDS
+from fmridecode.decoders.linear.tuning import SELECTIONS
 from fmridecode.report import data_methods as data
 from fmridecode.report.methods_section import Methods
 from fmridecode.report.statistics_methods import intervals, measures, scheme, scheme_sentences
@@ -36,10 +37,13 @@ def training_methods(result: Result) -> Methods:
     describe = {"neural": net_text, "linear": _linear, "estimator": _estimator}
     describe |= {"class_means": _class_means, "connectivity": _connectivity}
     decoder = describe[result.record["decoder"]["kind"]](result)
+    validation = data.validation_text(result, result.splits, result.record["split_by"])
+    if result.record["decoder"]["supplied"]:
+        decoder, validation = _supplied(result), _supplied_split(result)
     paragraphs = {
         "Samples": [*data.samples_text(result), *_loader(result)],
-        "Decoder": [*decoder, *_tuning(result)],
-        "Cross-validation": data.validation_text(result, result.splits, result.record["split_by"]),
+        "Decoder": [*decoder, *_tuning(result), *_calibration(result)],
+        "Cross-validation": validation,
         "Statistics": _statistics(result),
         "Baselines and controls": [
             *_baselines(result),
@@ -123,6 +127,41 @@ def _estimator(result: Result) -> Iterator[str]:
         "2011)."
     )
     yield from _averaged(result)
+
+
+def _supplied(result: Result) -> Iterator[str]:
+    about, fold = result.record["decoder"], result.record["folds"][0]
+    kind = f"an estimator ({about['name']})"
+    if about["kind"] == "neural":
+        kind = f"a neural network (Keras, with {fold['parameters']:,} parameters)"
+    yield f"The decoder was {kind}, which the authors fitted with their own code."
+    yield (
+        "fmridecode did not see the training, and was given only the fitted model and the data "
+        "that it was stated to have learned from. [Describe the model, its training and how its "
+        "settings were chosen.]"
+    )
+
+
+def _supplied_split(result: Result) -> Iterator[str]:
+    by, splits = result.record["split_by"], result.splits
+    unit = "subject" if by in ("subject", "group") else "run"
+    known, tested = (splits[unit][(splits["part"] == "test") == side].nunique() for side in (0, 1))
+    noun = data.run_noun(result) if unit == "run" else unit
+    yield (
+        f"The authors divided the data once, into {number(known, noun)} for training and "
+        f"{number(tested, noun)} for testing."
+    )
+    apart = {"group": "subject or family", "run": noun, "time": "volume"}.get(by, by)
+    yield f"It was verified that no {apart} was on both sides."
+
+
+def _calibration(result: Result) -> Iterator[str]:
+    folds = result.record["folds"]
+    if count := sum(fold["calibration"] * fold.get("head_scale", 1) != 1 for fold in folds):
+        yield (
+            f"In {number(count, 'fold')}, probabilities were calibrated by temperature scaling "
+            "(Guo et al., 2017), on held-out data within the training data."
+        )
 
 
 def _tuning(result: Result) -> Iterator[str]:
@@ -265,8 +304,10 @@ def _linear_baselines(result: Result, names: list[str]) -> Iterator[str]:
     their = "Their" if len(names) > 1 else "Its"
     if set(names) <= OF_CLASS_MEANS.keys():
         yield f"{'They have' if len(names) > 1 else 'It has'} no hyperparameters."
-    elif result.record["decoder"]["kind"] == "linear" and any(
-        fold["tuned"] for fold in result.record["folds"]
+    elif (
+        result.record["decoder"]["kind"] == "linear"
+        and any(fold["tuned"] for fold in result.record["folds"])
+        and not result.record["decoder"]["supplied"]
     ):
         yield f"{their} hyperparameters were chosen in the same way as the decoder's."
     else:

@@ -8,12 +8,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fmridecode._runtime.files import fresh_folder
 from fmridecode._runtime.progress import log
 from fmridecode.analyses.decoding.result import Result
+from fmridecode.analyses.decoding.same_space import check_same_orientation, check_same_space
 from fmridecode.analyses.decoding.transfer import register_layers
 from fmridecode.config.applicability import OF_LABELS, unused_options
-from fmridecode.config.commands import EVALUATE, EXPLAIN, PREDICT, SPARK, STUDY, names_taken
+from fmridecode.config.commands import (
+    EVALUATE,
+    EXPLAIN,
+    PREDICT,
+    PREDICT_RUN,
+    SPARK,
+    STUDY,
+    names_taken,
+)
 from fmridecode.config.loading import inherit, load_settings
 from fmridecode.config.models import ModelFile
 from fmridecode.config.settings import (
@@ -30,21 +41,19 @@ from fmridecode.config.settings import (
 )
 from fmridecode.decoders.base import Decoder
 from fmridecode.errors import InputError, listed
-from fmridecode.records import Grid
+from fmridecode.records import Array
 from fmridecode.results.folder import CONFIG, METRICS
 from fmridecode.results.migration import Legacy
+from fmridecode.samples.base import Samples
 from fmridecode.samples.plan import Plan, rule_of
 from fmridecode.sources.events.labels import choose_classes
 from fmridecode.sources.layouts.manifest import event_files
 from fmridecode.sources.layouts.registry import holds_first_levels
 from fmridecode.sources.layouts.runs import read_run
 from fmridecode.sources.layouts.single_image import list_single
-from fmridecode.sources.listing import Findings, subject_key
+from fmridecode.sources.listing import Findings
 from fmridecode.sources.own_files import own_options
-from fmridecode.sources.registration import file_names, is_own_space, spaces_named
-from fmridecode.spaces.geometry import other_orientation
-from fmridecode.spaces.regions import ParcellatedSpace, RegionSpace
-from fmridecode.spaces.volume import VolumeSpace
+from fmridecode.spaces.regions import RegionSpace
 from fmridecode.study.loaded_run import with_usual_order
 from fmridecode.study.opening import Data, PathLike, study_of, with_source
 from fmridecode.study.screening import screened
@@ -59,7 +68,8 @@ _OPTIONS = {
     "evaluate": (EVALUATE, STUDY),
     "explain": (EXPLAIN, STUDY),
     "embed": (EXPLAIN, STUDY),
-    "predict": (PREDICT, SPARK, WindowSettings, CleaningSettings, "batch_size", *_LABELS),
+    "predict": (PREDICT, SPARK, STUDY),
+    "predict RUN": (PREDICT_RUN, SPARK, WindowSettings, CleaningSettings, "batch_size", *_LABELS),
 }
 _FIXED = (
     "target", "samples", "standardize_within", "block", "smooth", "detrend", "standardize",
@@ -121,7 +131,7 @@ def _used_raw_images(result: Result) -> bool:
 
 def labelled_study(result: Result, settings: Settings) -> Study:
     """Labelled runs on the model's grid, with the model's classes."""
-    if not settings.labels:
+    if not settings.needs_labels:
         raise InputError("A study without labels cannot be scored. Use `predict` or `embed`.")
     study = study_of(settings, result.space, partial=True)
     check_like_training(result, study)
@@ -197,11 +207,17 @@ def chosen_for(result: Result, settings: Settings, fold: int) -> dict[str, Any]:
     return {k: v for k, v in result.chosen(fold).items() if not (stated and k == "hrf_delay")}
 
 
-def cut_for(result: Result, study: Study, folds: list[int]) -> Study:
+def shaped_for(result: Result, study: Study, folds: list[int]) -> Study:
+    """The study, cleaned and cut as these folds' training runs were."""
     study = variant_of(study, chosen_for(result, study.settings, folds[0]))
     if study.settings.hrf_delay == "auto":
         study = study.recut(replace(study.plan.rule, delay_s=result.delay_s(folds)))
-    study = screened(study)
+    return screened(study)
+
+
+def cut_for(result: Result, study: Study, folds: list[int]) -> Study:
+    """Of those samples, the ones that these folds can be scored on."""
+    study = shaped_for(result, study, folds)
     if result.settings.is_cross_decoding and is_own_data(result, study):
         sides = study.sides(result.settings, partial=True)
         is_reverse = result.direction(folds[0]) == "reverse"
@@ -213,6 +229,15 @@ def cut_for(result: Result, study: Study, folds: list[int]) -> Study:
 def decoder_of(result: Result, fold: int, settings: Settings) -> Decoder:
     register_layers(settings.model)
     return result.decoder(fold, settings.batch_size)
+
+
+def fold_outputs(
+    result: Result, fold: int, decoder: Decoder, samples: Samples
+) -> tuple[Array, Array]:
+    """The answers and the decision values of one fold's model."""
+    scores, target = decoder.predict(samples), result.target
+    mean = np.array(0.0 if result.classes else result.training_mean(fold))
+    return target.answers(scores), target.decisions(scores / decoder.temperature, mean)
 
 
 def checked_loader(result: Result, loader: Loader | None) -> Loader | None:
@@ -228,8 +253,9 @@ def checked_loader(result: Result, loader: Loader | None) -> Loader | None:
 
 def check_like_training(result: Result, study: Study) -> None:
     trained = result.record["runs"]
-    _check_same_space(result, study)
-    _check_same_orientation(result, study)
+    if "parcellate" not in own_options(result.settings) or not _has_own_spaces(result):
+        check_same_space(result, study.runs)
+    check_same_orientation(result, study.runs)
     trs = sorted({round(run["tr"], 3) for run in trained if run["tr"]})
     if other := sorted({round(run.tr, 3) for run in study.runs if run.tr} - set(trs)):
         log.warning(
@@ -241,35 +267,6 @@ def check_like_training(result: Result, study: Study) -> None:
         if regressed:
             had = "had confounds removed, and these have none"
         log.warning("The training runs %s: %s. See --confounds.", had, listed(unlike, 3))
-
-
-def _check_same_orientation(result: Result, study: Study) -> None:
-    """Formats 1 and 2 did not record whether a model's images had one."""
-    space = result.space.dense if isinstance(result.space, ParcellatedSpace) else result.space
-    if Legacy.UNRECORDED_ORIENTATION in result.legacy or not isinstance(space, VolumeSpace):
-        return
-    for run in study.runs:
-        grid = run.image and run.image.axis
-        if isinstance(grid, Grid) and grid.oriented != space.grid.oriented:
-            raise InputError(f"{run.bold} {other_orientation(grid)}")
-
-
-def _check_same_space(result: Result, study: Study) -> None:
-    """A subject's own space matches neither a template nor the own space of another subject."""
-    trained = result.record["runs"]
-    theirs = spaces_named(run["name"] for run in trained)
-    ours = spaces_named(file_names(study.runs))
-    if "parcellate" in own_options(result.settings) and _has_own_spaces(result):
-        return
-    if not (theirs and ours and any(map(is_own_space, theirs | ours))):
-        return
-    people = {subject_key(run["subject"]) for run in trained}
-    if theirs != ours or not people.issuperset(map(subject_key, study.subjects)):
-        raise InputError(
-            f"{study.runs[0].name} is not registered to the data of {result.folder}: they are in "
-            f"the spaces {listed(sorted(ours))} and {listed(sorted(theirs))}, and a subject's own "
-            "space fits nobody else. Give images in the model's space; --space chooses them."
-        )
 
 
 def output_folder(

@@ -20,6 +20,7 @@ from fmridecode.analyses.decoding.map_files import write_maps
 from fmridecode.analyses.decoding.patterns import MOST_MAPS, held_out_maps
 from fmridecode.analyses.decoding.records import DecoderRecord, FoldRecord, StudyRecord, SubjectTest
 from fmridecode.analyses.decoding.result import model_folder
+from fmridecode.analyses.decoding.training_images import TrainingImages
 from fmridecode.analyses.decoding.transfer import namesakes_note, pretraining_runs
 from fmridecode.analyses.decoding.tuning import TRIALS, tune
 from fmridecode.analyses.evidence.audit import audit
@@ -48,7 +49,7 @@ class PooledDecoding(DecodingAnalysis):
     """With a `subject`, it is that subject's part of `--within subject`."""
 
     def __init__(self, study: Study, code: OwnCode, subject: str | None = None) -> None:
-        self.folds = FoldPlan.of(study, code)
+        self.folds = self.fold_plan(study, code)
         super().__init__(self.folds.study, code)
         self.models, self.warnings = FoldModels(self.folds), self.folds.split.notes
         if self.folds.decoder.is_iterative:
@@ -59,6 +60,9 @@ class PooledDecoding(DecodingAnalysis):
             fold: Task(subject, fold, phase=int(fold == REFIT), folder=model_folder(fold, tested))
             for fold in self.folds.plain
         }
+
+    def fold_plan(self, study: Study, code: OwnCode) -> FoldPlan:
+        return FoldPlan.of(study, code)
 
     @property
     def resolved(self) -> Settings:
@@ -157,7 +161,7 @@ class PooledDecoding(DecodingAnalysis):
         first, table = cutting.first_study, cutting.samples.table
         data = data_record([study], first.plan.dropped, study.space)
         data.counts = dict(Counter(first.samples.table["condition"]))
-        if plan.decoder.is_iterative:
+        if plan.decoder.kind == "neural":
             backend = import_module("keras").backend.backend()
             data.versions |= {name: import_module(name).__version__ for name in ("keras", backend)}
         alignment = None
@@ -185,6 +189,7 @@ class PooledDecoding(DecodingAnalysis):
             ),
             alignment=asdict(alignment) if alignment else None,
             source_runs=pretraining_runs(self.settings.from_model),
+            images=TrainingImages.of(study),
         )
 
     def _doubts(self, record: StudyRecord) -> list[str]:
@@ -195,13 +200,15 @@ class PooledDecoding(DecodingAnalysis):
         if any(fold.model_file is None for fold in record.folds):
             warnings.append(
                 f"This result holds no model, since its {decoder.name} could only have been saved "
-                "as a pickle. So `evaluate`, `predict` and `explain` cannot use it."
+                "as a pickle or with its code. So `evaluate`, `predict` and `explain` cannot use "
+                "it."
             )
         runs = self.study.samples.table["run"]
         names = {name for fold in split.folds for name in runs.iloc[fold.test].unique()}
         tested = [run for run in record.runs if run.name in names]
         if split.by in ("group", "subject") and len({run.subject for run in tested}) == 1:
-            advice = "" if self.settings.is_cross_decoding else " Use --folds."
+            can_fold = not self.settings.is_cross_decoding and self.folds.is_to_be_fitted
+            advice = " Use --folds." if can_fold else ""
             warnings.append(
                 f"Only one subject was tested, so the result may not generalise to others.{advice}"
             )

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, computed_field, model_validator
 
 from fmridecode._runtime.files import sha256_of
+from fmridecode.analyses.decoding.training_images import TrainingImages
 from fmridecode.results.records import DataRecord, Metrics
 from fmridecode.targets.classes import Classes
 from fmridecode.targets.continuous import Continuous
@@ -18,6 +19,8 @@ class DecoderRecord(BaseModel):
     name: str = "net"
     # The name of the user's loader, which must be given again to use the model.
     loader: str | None = None
+    # Whether the user fitted it, and gave it to `make_result`.
+    supplied: bool = False
 
 
 class Trial(BaseModel):
@@ -54,6 +57,11 @@ class FoldRecord(BaseModel):
     tuning: Tuning | None = None
     # In seconds, where `--causal` left it to the fold's training data.
     time_constant: float | None = None
+    # The factor that calibrates its scores, where the model's file does not include one.
+    calibration: float = 1.0
+    # The highest correlation of successive volumes that is like its training runs.
+    most_persistence: float | None = None
+    has_background: bool = False
     # What it was trained on, which is recorded since format 3.
     device: str | None = None
     # Of a continuous target, since format 3.
@@ -83,6 +91,7 @@ class StudyRecord(DataRecord):
     alignment: dict[str, list[float]] | None
     # The runs that the model of --from-model had learned from.
     source_runs: list[PretrainingRun]
+    images: TrainingImages = TrainingImages()
 
 
 class Scores(BaseModel):

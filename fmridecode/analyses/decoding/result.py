@@ -12,9 +12,13 @@ import numpy as np
 import pandas as pd
 
 from fmridecode.analyses.decoding import verdict
+from fmridecode.analyses.decoding.background import Background
 from fmridecode.analyses.decoding.records import DecodingMetrics, FoldRecord, StudyRecord
+from fmridecode.analyses.decoding.training_images import TrainingImages
+from fmridecode.config.loading import load_settings
 from fmridecode.config.settings import Settings
 from fmridecode.decoders.base import REFIT, Decoder
+from fmridecode.decoders.calibration import calibrated
 from fmridecode.decoders.catalogue import decoder_class
 from fmridecode.errors import InputError, listed
 from fmridecode.inference.exchangeability import Exchangeability
@@ -30,6 +34,8 @@ from fmridecode.targets.base import Target
 from fmridecode.targets.catalogue import target_of
 
 if TYPE_CHECKING:
+    from fmridecode.analyses.decoding.stream import Stream
+    from fmridecode.analyses.decoding.weights import Weights
     from fmridecode.records import Array
     from fmridecode.report.exhibit import Exhibit
     from fmridecode.study.opening import Data
@@ -172,9 +178,52 @@ class Result(ReportedResult):
         from fmridecode.analyses.decoding.embedding import embed
 
         self._require_pooled()
-        if fold is None:
-            fold = "refit" if self.record["refit"] else 1
-        return embed(self, data, REFIT if fold == "refit" else fold, loader, options)
+        return embed(self, data, self._number(fold), loader, options)
+
+    def stream(self, tr: float | None = None, model: str | None = None) -> Stream:
+        """Start to decode one run live. Its volumes must come realigned to the training images.
+
+        Args:
+            tr: The repetition time in seconds. By default, that of the training runs.
+            model: `FILE.py:FUNCTION`, if the net has layers of your own.
+
+        Returns:
+            A stream, with its models loaded: the refit, or else the folds' together.
+
+        Raises:
+            InputError: The result was not trained with `causal`, or has a loader.
+        """
+        from fmridecode.analyses.decoding.stream import Stream
+
+        return Stream(self, load_settings(tr=tr, model=model))
+
+    def weights(self, fold: int | Literal["refit"] | None = None) -> Weights:
+        """Give a linear decoder as images and biases, for a dot product with cleaned data.
+
+        Weights also cancel noise, so they do not show where the signal is. `explain` does.
+
+        Args:
+            fold: The fold's number, from 1, or `"refit"`. By default the refit, or else the first.
+
+        Returns:
+            `images, biases`, each by class or under a continuous target's name.
+
+        Raises:
+            InputError: The decoder is not linear, or there is no such fold.
+        """
+        from fmridecode.analyses.decoding.weights import weights_of
+
+        return weights_of(self, self._number(fold))
+
+    @cached_property
+    def training_images(self) -> TrainingImages:
+        return TrainingImages.model_validate(self.record["images"])
+
+    def most_persistence(self, fold: int) -> float | None:
+        return self._fitted(fold).most_persistence
+
+    def background(self, fold: int) -> Background | None:
+        return Background.load(self._folder(fold)) if self._fitted(fold).has_background else None
 
     def has_learned(self, fold: int, content: str) -> bool:
         """Whether a fold's model was trained or validated on the run with this digest."""
@@ -192,7 +241,7 @@ class Result(ReportedResult):
                 f"The model in {self._folder(fold)} is not the one that this result trained, so "
                 "nothing tells which runs it has seen. Restore the file."
             )
-        return decoder
+        return calibrated(decoder, self._fitted(fold).calibration)
 
     def delay_s(self, folds: list[int]) -> float:
         """The delay that these folds were trained with. With `auto`, they may differ."""
@@ -302,6 +351,11 @@ class Result(ReportedResult):
                 f"and mask. Give one subject's result, such as {own.folder}."
             )
 
+    def _number(self, fold: int | Literal["refit"] | None) -> int:
+        if fold is None:
+            return REFIT if self.record["refit"] else 1
+        return REFIT if fold == "refit" else fold
+
     def _fitted(self, fold: int) -> FoldRecord:
         for record in (*self.record["folds"], self.record["refit"]):
             if record and record["fold"] == fold:
@@ -319,7 +373,8 @@ class Result(ReportedResult):
         if self._fitted(fold).model_file is None:
             raise InputError(
                 f"{self.folder} holds no model: its {about['name']} could only have been saved "
-                "as a pickle. Build it from scikit-learn's own parts, or fit it on study.arrays()."
+                "as a pickle or with its code. Build it from scikit-learn's own parts, or from "
+                "registered Keras layers."
             )
         decoder = decoder_class(about["kind"]).load(self._folder(fold), settings)
         if Legacy.X_FASTEST in self.legacy and about["loader"] is None:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import numpy as np
-
 from fmridecode.config.settings import TIME_CONSTANTS_S
+from fmridecode.decoders.calibration import is_clear_gain
 from fmridecode.decoders.linear.decoder import solver_of
 from fmridecode.decoders.linear.features import View
 from fmridecode.decoders.linear.tuning import Search
-from fmridecode.samples.base import Samples
+from fmridecode.samples.base import Samples, event_numbers
 from fmridecode.study.study import Study
 from fmridecode.study.voxel_source import Images
 
@@ -25,16 +24,19 @@ def is_to_be_tuned(study: Study) -> bool:
 def best_time_constant(known_under: Callable[[float], Samples], balanced: bool) -> float:
     """Nested cross-validation of the linear discriminant, which is quick whatever the model is.
 
-    `known_under` gives the fold's training samples as a time constant cleans them. Where nothing
-    can be held out, the usual one stays.
+    `known_under` gives the fold's training samples as a time constant cleans them. The usual one
+    stays unless another is clearly better, since the drift of a few runs says little of the next.
     """
-
-    def held_out_loss(time_constant_s: float) -> float:
+    losses = {}
+    for time_constant_s in TIME_CONSTANTS_S:
         samples = known_under(time_constant_s)
         solver = solver_of(samples.target.discriminant, samples.target)
         if (tuned := Search(samples, balanced).best(solver, View(), frozenset())) is None:
-            return 0.0
-        weights = samples.target.weights(samples.y[tuned.rows], balanced)
-        return float(np.average(tuned.losses, weights=weights))
-
-    return min(TIME_CONSTANTS_S, key=held_out_loss)
+            return TIME_CONSTANTS_S[0]
+        losses[time_constant_s] = tuned.losses * samples.target.weights(
+            samples.y[tuned.rows], balanced
+        )
+        events = event_numbers(samples.table.iloc[tuned.rows])
+    usual = losses[TIME_CONSTANTS_S[0]]
+    best = min(losses, key=lambda each: losses[each].sum())
+    return best if is_clear_gain(usual - losses[best], events) else TIME_CONSTANTS_S[0]

@@ -128,6 +128,7 @@ class WithinSubjectDecoding(DecodingAnalysis):
                 for kind, shared in first["audit"].items()
             },
             "alignment": alignment,
+            "images": {},
             "space": {"origin": first["space"].get("origin")},
         }
         return StudyRecord.model_validate(first | joined)

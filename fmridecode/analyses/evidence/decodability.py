@@ -14,8 +14,10 @@ from fmridecode.study.study import Study
 def check_decodable(study: Study, sees_coupling: bool) -> None:
     """A decoder that `sees_coupling` needs no difference between the classes' means."""
     settings, where = study.settings, study.settings.data or "The study"
-    if not settings.labels:
-        raise InputError(f"{where} was opened with labels=False, and decoding needs them. Drop it.")
+    if not settings.needs_labels:
+        raise InputError(
+            f"{where} was opened with labels={settings.labels!r}, and decoding needs them. Drop it."
+        )
     if settings.target is None and len(study.classes) < 2:
         raise InputError(
             f"{where} has only the class '{study.classes[0]}', and decoding needs two. Choose "

@@ -11,28 +11,40 @@ import numpy as np
 
 from fmridecode.records import REST, Array, Event, Timing
 
+UNKNOWN = "unknown"
 # A change of state costs as much as this many seconds of being wrong by one in probability.
 _SWITCH_COST_S = 0.5
 
 
-def find_episodes(
-    probabilities: Array, classes: Sequence[str], timing: Timing, delay_s: float, threshold: float
-) -> list[tuple[Event, float]]:
-    """Viterbi decoding into events, less the delay, each with its mean probability.
+def unknown_state(classes: Sequence[str]) -> str:
+    """What an episode of none of the classes is called."""
+    return "none of the classes" if UNKNOWN in classes else UNKNOWN
 
-    The path goes through the classes and one more state, "no task", whose probability is
-    `threshold` throughout. Censored volumes, which are NaN, favour no state.
+
+def find_episodes(
+    probabilities: Array,
+    states: Sequence[str],
+    timing: Timing,
+    delay_s: float,
+    threshold: float,
+    confidence: Array | None = None,
+) -> list[tuple[Event, float]]:
+    """Viterbi decoding into events, less the delay, each with its mean `confidence`.
+
+    The path goes through these states and one more, "no task", whose probability is `threshold`
+    throughout. Censored volumes, which are NaN, favour no state.
     """
+    confidence = probabilities if confidence is None else confidence
     support = np.column_stack([probabilities, np.full(len(probabilities), threshold)])
     support[np.isnan(support).any(axis=1)] = 0
     episodes, first = [], 0
     for state, stretch in itertools.groupby(_best_path(support, _SWITCH_COST_S / timing.tr_s)):
         count = len(list(stretch))
-        if state < len(classes) and classes[state] != REST:
-            own = probabilities[first : first + count, state]
+        if state < len(states) and states[state] != REST:
+            own = confidence[first : first + count, state]
             if not np.isnan(own).all():
                 onset_s = round(timing.start_s + first * timing.tr_s - delay_s, 4)
-                event = Event(onset_s, round(count * timing.tr_s, 4), classes[state])
+                event = Event(onset_s, round(count * timing.tr_s, 4), states[state])
                 episodes.append((event, float(np.nanmean(own))))
         first += count
     return episodes

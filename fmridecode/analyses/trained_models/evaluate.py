@@ -21,6 +21,7 @@ from fmridecode.analyses.decoding.new_data import (
     cut_for,
     decoder_of,
     ensembles,
+    fold_outputs,
     is_own_data,
     labelled_study,
     output_folder,
@@ -34,13 +35,11 @@ from fmridecode.analyses.trained_models.evaluation_report import (
 )
 from fmridecode.config.commands import EVALUATE, listing
 from fmridecode.config.loading import validated
-from fmridecode.decoders.base import Decoder
 from fmridecode.errors import InputError, listed
 from fmridecode.inference.columns import required_levels
 from fmridecode.inference.exchangeability import Exchangeability, labels_are_of_people
 from fmridecode.inference.metrics import prediction_table, score
 from fmridecode.inference.scoring import DIRECTION
-from fmridecode.records import Array
 from fmridecode.results.folder import METRICS, REPORT_FILES
 from fmridecode.results.records import FORMAT_VERSION
 from fmridecode.results.tables import save_table
@@ -218,7 +217,7 @@ def _predict(
     for folds, group in runs_by_folds.items():
         if (part := cut_for(result, study.only(group), list(folds))).windows:
             samples = part.samples.through(loader)
-            outputs = [_outputs(result, fold, decoder(fold), samples) for fold in folds]
+            outputs = [fold_outputs(result, fold, decoder(fold), samples) for fold in folds]
             number = folds[0] if len(folds) == 1 else None
             table = prediction_table(number, samples, *np.mean(outputs, axis=0))
             table[_SEEN] = [judges[name].know_subject for name in table["run"]]
@@ -237,13 +236,6 @@ def _design_columns(result: Result, samples: Samples, own_fold: int | None) -> d
     if own_fold and (direction := result.direction(own_fold)):
         columns[DIRECTION] = direction
     return columns
-
-
-def _outputs(result: Result, fold: int, decoder: Decoder, samples: Samples) -> tuple[Array, Array]:
-    """The answers and the decision values of one fold's model."""
-    scores, target = decoder.predict(samples), result.target
-    mean = np.array(0.0 if result.classes else result.training_mean(fold))
-    return target.answers(scores), target.decisions(scores / decoder.temperature, mean)
 
 
 def _warnings(result: Result, tested: pd.DataFrame, left_out: dict[str, list[str]]) -> list[str]:

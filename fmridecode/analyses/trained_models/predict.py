@@ -1,93 +1,46 @@
-"""`predict`: continuous decoding of a run that has no labels."""
+"""`predict`: a trained model on data that needs no labels."""
 
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from fmridecode._runtime.files import file_name, write_json
-from fmridecode._runtime.html_output import notebook_html
 from fmridecode._runtime.inventory import Inventory
-from fmridecode._runtime.outputs import replacing
-from fmridecode._runtime.progress import log, stage
 from fmridecode._runtime.signals import Terminated
 from fmridecode._runtime.threads import one_blas_thread
 from fmridecode.analyses.decoding.new_data import (
-    agreeing,
+    check_like_training,
     checked_loader,
-    chosen_for,
-    decoder_of,
     one_run,
-    output_folder,
     settings_for,
 )
-from fmridecode.analyses.decoding.provenance import Learned
 from fmridecode.analyses.decoding.result import Result
-from fmridecode.analyses.trained_models.episodes import find_episodes, overlap_scores
+from fmridecode.analyses.trained_models.decoding import Decoding, saved_predictions
+from fmridecode.analyses.trained_models.loose_images import (
+    list_of_runs,
+    names_a_study,
+    table_of_maps,
+)
+from fmridecode.analyses.trained_models.sample_predictions import sample_predictions
+from fmridecode.analyses.trained_models.sliding import decode_run
 from fmridecode.config.commands import PREDICT, listing
 from fmridecode.config.loading import load_settings
 from fmridecode.config.settings import Settings
-from fmridecode.decoders.base import REFIT
-from fmridecode.errors import InputError, counted, listed
-from fmridecode.records import REST, UNLABELLED, Array, Run, Window
-from fmridecode.report.timelines import decoding_figure
-from fmridecode.results.folder import METRICS
-from fmridecode.results.records import FORMAT_VERSION
-from fmridecode.results.tables import save_table
+from fmridecode.errors import InputError
 from fmridecode.runner import spark as on_spark
-from fmridecode.samples.cleaning import kept_volumes
-from fmridecode.samples.windows import class_events
-from fmridecode.sources.layouts.single_image import subject_in
 from fmridecode.storage.cache import Cache
-from fmridecode.study.opening import PathLike
+from fmridecode.study.from_lists import as_file
+from fmridecode.study.opening import PathLike, announce_warnings, study_of
 from fmridecode.study.study import Loader, Study
-from fmridecode.study.variants import variant_of
-
-_FILES = ("probabilities.tsv", "events.tsv", "decoding.png", "decoding.json")
-_USUAL_THRESHOLD = 0.6
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Decoding:
-    """What `predict` returns.
-
-    Attributes:
-        folder: Where it is saved.
-        probabilities: A row per volume, with `volume`, `time`, `predicted` and `p_<class>`.
-        episodes: A BIDS events table, with a `confidence` for each row.
-        overlap: How well the episodes match the true `events`, if those were given.
-        simulated: Whether the run or the training data was simulated.
-    """
-
-    folder: Path
-    probabilities: pd.DataFrame
-    episodes: pd.DataFrame
-    overlap: dict[str, Any] | None
-    simulated: bool
-
-    def __repr__(self) -> str:
-        kind = "simulated, " if self.simulated else ""
-        return f"Decoding({kind}{len(self.episodes)} episodes in {len(self.probabilities)} volumes)"
-
-    def _repr_html_(self) -> str:
-        rows = list(self.episodes.round(2).itertuples(index=False))
-        title = f"{counted(len(rows), 'episode')} in {self.folder.name}"
-        return notebook_html(
-            title + (" (simulated)" if self.simulated else ""), [(list(self.episodes), rows)]
-        )
 
 
 @listing(PREDICT)
 @one_blas_thread()
 def predict(
     result: PathLike | Result,
-    bold: PathLike,
+    bold: Any = None,
     *,
     confounds: PathLike | None = None,
     events: PathLike | None = None,
@@ -95,92 +48,95 @@ def predict(
     loader: Loader | None = None,
     **options: Any,
 ) -> Decoding:
-    """Slide a trained model over a run that needs no labels.
+    """Apply a trained model to runs, maps or a whole study, with or without labels.
 
-    Probabilities are among the trained classes only: any other task is called the nearest of them.
+    A model of windows slides over one run, and finds its episodes. Anything else gets a prediction
+    for each sample. Data on another grid is resampled, unless it is in another space.
 
     Args:
         result: A `Result`, or its folder.
-        bold: The path of one run.
-        confounds: Their file, or `"none"`. By default it is looked for beside the image.
-        events: The true events, which are only used to score the episodes. A model that learned
-            from the run is never scored on it.
+        bold: Whatever `train` takes, which may also be given as `data`. Or a run, a map, or a list
+            of either: as paths, or in memory as for `make_study`.
+        confounds: For one run, their file or `"none"`; by default it is looked for beside the
+            image. For a study, as in `train`.
+        events: One run's. They score its episodes, unless the model learned from the run. A model
+            of betas needs them, though not their labels.
         threshold: The probability that an episode needs. By default 0.6; more with up to four
             classes, and 0 for a model that knows rest.
         loader: The loader that the model was trained with, if any.
         **options: The settings below.
 
     Returns:
-        The probabilities and episodes, which are also saved in the result's `decoded/`, or `out`.
+        The predictions and episodes, which are also saved in the result's `decoded/`, or `out`.
 
     Raises:
-        InputError: The run does not fit the model, or the model is of betas, maps or a continuous
-            target.
+        InputError: The data does not fit the model, or an option cannot apply to it.
 
     Example:
         >>> fd.predict("lda", fd.open_study("study").runs[0].bold).episodes
+        >>> fd.predict("lda", "study").predictions
     """
-    if not isinstance(bold, str | os.PathLike):
-        raise InputError("`bold` is a path. Save an image with its to_filename() first.")
-    result, path = Result.of(result), Path(os.path.abspath(bold))
-    if (kind := result.settings.samples) != "windows":
-        raise InputError(
-            f"`predict` slides a window along a run, and the samples of {result.folder} are "
-            f"{kind}. Use `evaluate`, which writes a prediction for every map or beta."
+    result, data = Result.of(result), _one_source(bold, options)
+    loader, kind = checked_loader(result, loader), result.settings.samples
+    is_study = data is None or names_a_study(data)
+    is_one_run = not (is_study or kind == "maps" or isinstance(data, list | tuple))
+    _check_threshold(threshold, is_one_run and kind == "windows" and bool(result.classes))
+    if events is not None and not is_one_run:
+        raise InputError("--events belongs to one run. A study has its own, and maps need none.")
+    cache = Cache.of(load_settings(**{name: options.get(name) for name in ("cache", "config")}))
+    if is_one_run:
+        settings = settings_for(result, as_file(data, cache), options, "predict RUN")
+        if kind != "windows" and events is None:
+            raise InputError(
+                f"The samples of {result.folder} are betas, which need the run's onsets and "
+                "durations. Give them with --events; they need no labels."
+            )
+        if kind != "windows" or not result.classes:  # episodes are scored by labels alone
+            settings = settings.replace(labels="optional")
+        study = one_run(result, settings, confounds, events)
+        if kind == "windows":
+            return decode_run(result, study, loader, events is not None, threshold)
+        study = study.recut(study.plan.rule)
+        return saved_predictions(result, study, sample_predictions(result, study, loader))
+    name = None
+    if not is_study:
+        images = list(data) if isinstance(data, list | tuple) else [data]
+        name = "maps" if kind == "maps" else "runs"
+        is_maps = kind == "maps"
+        data = (
+            table_of_maps(images, result.settings, cache)
+            if is_maps
+            else list_of_runs(images, cache)
         )
-    if not result.classes:
-        raise InputError(
-            f"`predict` finds episodes of classes, and {result.folder} has a continuous --target. "
-            "Use `evaluate`, which writes a prediction for every event."
-        )
-    loader = checked_loader(result, loader)
-    settings = settings_for(result, path, options, "predict")
-    if threshold is None:  # a model that knows rest needs no other way to say "no task"
-        usual_threshold = max(_USUAL_THRESHOLD, 0.5 + 0.5 / len(result.classes))
-        threshold = 0.0 if REST in result.classes else usual_threshold
-    if not 0 <= threshold <= 1:
+    study = _opened(result, data, options | {"confounds": confounds})
+    return saved_predictions(result, study, sample_predictions(result, study, loader), name)
+
+
+def _one_source(bold: Any, options: dict[str, Any]) -> Any:
+    """Takes `data` out of the options."""
+    sources = [each for each in (bold, options.pop("data", None)) if each is not None]
+    if len(sources) + bool(options.get("servers")) != 1:
+        raise InputError("Give one thing to predict: a run, maps or a study.")
+    return sources[0] if sources else None
+
+
+def _check_threshold(threshold: float | None, has_episodes: bool) -> None:
+    if threshold is not None and not has_episodes:
+        raise InputError("--threshold is for the episodes of one run, and there are none. Drop it.")
+    if threshold is not None and not 0 <= threshold <= 1:
         raise InputError(f"--threshold is a probability, so it cannot be {threshold}.")
-    study = one_run(result, settings, confounds, events)
-    (run,) = study.runs
-    folds, knows_subject = _models_for(result, study, is_scored=events is not None)
-    probabilities, delay_s = _decode(result, study, loader, folds)
-    episodes = find_episodes(probabilities, result.classes, run.timing, delay_s, threshold)
-    detected = [event for event, _ in episodes]
-    true = [e for e in class_events(run, settings.merge_gap) if e.condition in result.classes]
-    overlap = None
-    if events is not None:
-        seen = None if subject_in(path) is None else knows_subject
-        overlap = overlap_scores(detected, true) | {"seen_subject": seen}
-    simulated = study.simulated or result.metrics["simulated"]
-    usual = result.folder / "decoded" / file_name(path.name.partition(".")[0], stands_alone=True)
-    folder = output_folder(settings, usual, _FILES, "decoding.json")
-    by_volume = _by_volume(run, probabilities, result.classes)
-    rows = [(e.onset_s, e.duration_s, e.condition, confidence) for e, confidence in episodes]
-    as_events = pd.DataFrame(rows, columns=["onset", "duration", "trial_type", "confidence"])
-    about = {
-        "format_version": FORMAT_VERSION,
-        "bold": str(path),
-        "simulated": simulated,
-        "hrf_delay": delay_s,
-        "threshold": threshold,
-        "note": closed_set_note(result),
-        "overlap": overlap,
-    }
-    title = f"{run.name}{' (simulated)' if simulated else ''}"
-    figure = decoding_figure(by_volume, result.classes, delay_s, detected, true, title)
-    with replacing(folder, "decoding", [result.folder / METRICS, *study.private_files]) as scratch:
-        save_table(scratch / "probabilities.tsv", by_volume)
-        save_table(scratch / "events.tsv", as_events)
-        figure.savefig(scratch / "decoding.png")
-        write_json(scratch / "decoding.json", about)
-    return Decoding(folder, by_volume, as_events, overlap, simulated)
 
 
-def closed_set_note(result: Result) -> str:
-    return (
-        f"Probabilities are among the trained classes only ({listed(result.classes, 8)}). A task "
-        "that the model never saw is called the nearest of them, often with high confidence."
-    )
+def _opened(result: Result, data: Any, options: dict[str, Any]) -> Study:
+    """A server, or a study that was opened without labels, has decided on its samples already."""
+    options = {name: value for name, value in options.items() if value is not None}
+    settings = settings_for(result, data, options, "predict")
+    if settings.needs_labels and not settings.servers:
+        settings = settings.replace(labels="optional")
+    study = study_of(settings, result.space, partial=True)
+    check_like_training(result, study)
+    announce_warnings(study)
+    return study
 
 
 @one_blas_thread()
@@ -211,63 +167,3 @@ def _predict_each(folder: Path, calls: list[dict[str, Any]]) -> list[Decoding]:
             Inventory(decoding.folder, "decoding").delete_untouched()
         raise
     return decodings
-
-
-def _models_for(result: Result, study: Study, is_scored: bool) -> tuple[list[int], bool]:
-    """The folds whose models decode the run, and whether they learned from its subject.
-
-    That is the refitted model, or else those that did not learn from the run. Where the episodes
-    are scored, a fold that held out the run and its subject comes first.
-    """
-    (run,), (content,), refit = study.runs, study.prepare(), result.record["refit"]
-    everyone, unseen = [REFIT] if refit else result.folds, result.unseen_by(content)
-    is_known = any(content == other["content"] for other in result.record["runs"])
-    if not is_scored:
-        if not unseen or (refit and is_known):
-            log.warning("The model learned from this run, so it does better here than on new ones.")
-        return (everyone if refit else unseen or everyone), False
-    judges = Learned(result, study).judges(run, content)
-    if not judges.folds:
-        raise InputError(
-            f"The model of {result.folder} learned from {run.bold}, so its episodes cannot be "
-            "scored. Drop --events, or give a run that the model was not trained on."
-        )
-    is_new_to_all = judges.folds == result.folds and not is_known
-    return (everyone if is_new_to_all else judges.folds), judges.know_subject
-
-
-@stage("Decoding the run")
-def _decode(
-    result: Result, study: Study, loader: Loader | None, folds: list[int]
-) -> tuple[Array, float]:
-    """Each volume's mean probabilities over these folds' models, and the delay that they assume."""
-    (run,) = study.runs
-    folds = agreeing(result, folds)
-    chosen, rule = chosen_for(result, study.settings, folds[0]), study.plan.rule
-    block, delay_s = chosen.get("block", rule.block), chosen.get("hrf_delay", rule.delay_s)
-    if study.settings.hrf_delay == "auto":
-        delay_s = result.delay_s(folds)
-    study = variant_of(study, {"smooth": chosen.get("smooth", study.settings.smooth)})
-    study = study.with_plan(replace(study.plan, rule=replace(rule, block=block)))
-    study.prepare()
-    kept = kept_volumes(study.voxel_source.as_cleaned(0))
-    starts = range(run.n_volumes - block + 1)
-    windows = [
-        Window(run.name, -1, UNLABELLED, i, block) for i in starts if kept[i : i + block].all()
-    ]
-    if not windows:
-        return np.full((run.n_volumes, len(result.classes)), np.nan), delay_s
-    samples = study.with_windows(windows).samples.through(loader)
-    decoders = (decoder_of(result, fold, study.settings) for fold in folds)
-    return np.mean([d.along_run(samples, run.n_volumes) for d in decoders], axis=0), delay_s
-
-
-def _by_volume(run: Run, probabilities: Array, classes: list[str]) -> pd.DataFrame:
-    volumes = np.arange(run.n_volumes)
-    columns = {
-        "volume": volumes,
-        "time": np.round(run.timing.start_s + volumes * run.tr, 4),
-        "predicted": [None if np.isnan(row[0]) else classes[row.argmax()] for row in probabilities],
-        **{f"p_{name}": probabilities[:, k] for k, name in enumerate(classes)},
-    }
-    return pd.DataFrame(columns)

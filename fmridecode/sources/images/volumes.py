@@ -30,6 +30,7 @@ _SECONDS_PER_UNIT = {"msec": 1e-3, "usec": 1e-6}
 _MM_PER_UNIT = {1: ("metres", 1e3), 3: ("micrometres", 1e-3)}
 _SMALLEST_VOXEL_MM, _LARGEST_VOXEL_MM = 0.01, 100.0
 _BEST_DEFLATE_RATIO = 1032
+_SCANNER_CODE = 1
 _SKIP_BYTES = 2**22
 _GUESS = "so left and right are unknown, and maps are saved without an orientation."
 
@@ -74,9 +75,23 @@ def read_header(path: Path) -> Header:
     check_shape(path, shape, proxy.dtype.itemsize)
     if not np.isfinite(image.affine).all() or abs(np.linalg.det(image.affine)) < 1e-12:
         raise InputError(f"{path} has no usable affine. Repair its header, or export it again.")
-    affine, doubts = _placement(image, path)
-    grid = Grid.of(shape, affine, oriented=not any(_GUESS in doubt for doubt in doubts))
+    grid, doubts = grid_of(image, path)
     return Header(path, grid, math.prod(shape[3:]), doubts, image)
+
+
+def grid_of(image: Any, path: Path) -> tuple[Grid, tuple[str, ...]]:
+    """The grid of a nibabel image, and what is doubtful about it."""
+    affine, doubts = _placement(image, path)
+    oriented = not any(_GUESS in doubt for doubt in doubts)
+    return Grid.of(image.shape, affine, oriented), doubts
+
+
+def is_in_scanner_space(path: Path) -> bool:
+    """Whether a NIfTI header says so. Other formats do not tell."""
+    image = read_header(path).image
+    if not isinstance(image, nib.Nifti1Pair):
+        return False
+    return int(image.header["sform_code"] or image.header["qform_code"]) == _SCANNER_CODE
 
 
 def _placement(image: Any, path: Path) -> tuple[Array, tuple[str, ...]]:

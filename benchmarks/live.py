@@ -1,0 +1,103 @@
+"""The time of a push of one 2 mm volume, beside the time to read its file; over a long run.
+
+The volumes are simulated noise in the MNI brain mask, on HCP's grid.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import psutil
+
+import fmridecode as fd
+from benchmarks.measuring import run, table
+from benchmarks.speed_data import Generator
+
+HCP_TR_S = 0.72
+# Each decoder's options, and the share of the TR that a push may take.
+DECODERS = {
+    "lda": ({"model": "lda"}, 0.1),
+    "lda, 3 folds": ({"model": "lda", "folds": 3}, 0.1),
+    "default net": ({"epochs": 1, "batch_size": 8}, 0.5),
+}
+_FILES = 50
+
+
+def pushes(result: str, folder: Path, count: int) -> dict[str, float]:
+    """In a process of its own. The median of the first and of the last tenth, in ms and MB."""
+    stream, random = fd.open_result(result).stream(), np.random.default_rng(0)
+    paths, rows = sorted(folder.iterdir()), []
+    for number in range(count):
+        started = time.perf_counter()
+        image = nib.load(paths[number % len(paths)])
+        image = nib.Nifti1Image(np.asarray(image.dataobj), image.affine)
+        read = time.perf_counter()
+        stream.push(image, random.normal(0, 0.01, 6))
+        pushed = time.perf_counter()
+        rows.append(
+            (1e3 * (read - started), 1e3 * (pushed - read), psutil.Process().memory_info().rss)
+        )
+    reads, times, memory = np.array(rows).T
+    early, late = slice(count // 10, count // 5), slice(-count // 10, None)
+    return {
+        "read": np.median(reads),
+        "push": np.median(times),
+        "p99": np.percentile(times, 99),
+        "slowest": times.max(),
+        "time_growth": np.median(times[late]) / np.median(times[early]),
+        "early_mb": np.median(memory[early]) / 1e6,
+        "late_mb": np.median(memory[late]) / 1e6,
+    }
+
+
+def measure(work: Path, toy: bool) -> None:
+    generator = Generator(work, 20 if toy else 2)
+    study, folder = generator.shuffled_runs(3), work / "volumes"
+    folder.mkdir()
+    whole = nib.load(next(study.glob("*/*/*/*/*LR.nii.gz")))
+    for number, volume in enumerate(nib.four_to_three(whole.slicer[..., 1 : _FILES + 1])):
+        volume.to_filename(folder / f"{number:03d}.nii")
+    usual = {"mask": generator.mask, "causal": True, "time_constant": 120, "quiet": True}
+    usual |= {"baselines": "none", "controls": "none", "alignment": False, "report": False}
+    rows, count = [], 40 if toy else 2000
+    for number, (name, (options, share)) in enumerate(DECODERS.items()):
+        result = fd.train(study, out=work / f"result-{number}", **usual, **options)
+        own = run("-m", "benchmarks.live", "--push", result.folder, folder, count)
+        rows.append(
+            [
+                name,
+                *(f"{own[key]:.0f}" for key in ("read", "push", "p99", "slowest")),
+                f"{own['push'] / own['read']:.1f}",
+                f"{own['push'] / (1e3 * HCP_TR_S):.3f}; target {share}",
+                f"{own['time_growth']:.2f}",
+                f"{own['early_mb']:.0f} to {own['late_mb']:.0f}",
+            ]
+        )
+    print(f"{result.space}; windows of 8 volumes, 6 confounds, {count:,} pushes")
+    heading = ["Decoder", "nibabel's read, ms", "push, ms", "99th percentile", "slowest"]
+    table([*heading, "push / read", "push / TR", "time, late / early", "MB, early to late"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--toy", action="store_true", help="at 20 mm; the figures mean nothing")
+    parser.add_argument("--push", nargs=3, help=argparse.SUPPRESS)
+    given = parser.parse_args()
+    if given.push:
+        result, folder, count = given.push
+        print(json.dumps(pushes(result, Path(folder), int(count))))
+        return
+    with tempfile.TemporaryDirectory() as work:
+        os.environ["FMRIDECODE_CACHE"] = str(Path(work, "cache"))
+        measure(Path(work), given.toy)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,100 @@
+"""`predict --watch`: a stream over the files that a scanner writes."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fmridecode._runtime.progress import log
+from fmridecode.analyses.decoding.result import Result
+from fmridecode.config.loading import flag, load_settings
+from fmridecode.errors import InputError, listed
+from fmridecode.sources.confounds.live import confounds_of_volume
+from fmridecode.sources.images.arrivals import Arrivals
+from fmridecode.sources.images.single_volume import Volume, read_one
+
+_POLL_S, _WAIT_TRS = 0.02, 2
+_OPTIONS = {"tr", "model", "confounds", "motion_format"}
+
+
+@dataclass(frozen=True)
+class Pace:
+    """The options `--first`, `--wait` and `--idle`."""
+
+    first: int | None = None
+    wait_s: float | None = None
+    idle_s: float | None = None
+
+
+class Watcher:
+    """Gives a record for every volume, in order. One that never comes keeps its place in time."""
+
+    def __init__(
+        self, result: Result, source: Path, pace: Pace, options: dict[str, Any], clock: Any = time
+    ) -> None:
+        if others := sorted(options.keys() - _OPTIONS):
+            raise InputError(f"{listed(map(flag, others))} cannot apply to --watch. Drop it.")
+        confounds = options.get("confounds", "none")
+        given = load_settings(**{**options, "confounds": None})
+        self._stream = stream = result.stream(given.tr, options.get("model"))
+        self._confounds = None if confounds == "none" else Path(confounds)
+        motion_format = given.motion_format or result.settings.motion_format
+        self._settings = result.settings.replace(motion_format=motion_format)
+        wait_s = _WAIT_TRS * stream.tr if pace.wait_s is None else pace.wait_s
+        self._files = Arrivals(source, pace.first, wait_s)
+        self._result, self._idle_s, self._clock = result, pace.idle_s, clock
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        files = self._files
+        while True:
+            now_s = self._clock.monotonic()
+            last_s = now_s if files.last_seen_s is None else files.last_seen_s
+            is_idle = self._idle_s is not None and now_s - last_s > self._idle_s
+            try:
+                volume, confounds = self._next()
+            except InputError as fault:
+                if is_idle and files.is_empty:
+                    return
+                if not (files.is_overdue(now_s) or (is_idle and files.is_placed)):
+                    self._clock.sleep(_POLL_S)
+                    files.look(self._clock.monotonic())
+                    continue
+                log.warning("Volume %d is left out: %s", files.volume, fault)
+                self._stream.skip()
+                yield self._record(files.due, "missing", None)
+            else:
+                answer = self._stream.push(volume, confounds)
+                yield self._record(files.due, "no window" if answer is None else "ok", answer)
+            files.advance()
+
+    def _next(self) -> tuple[Volume, dict[str, float] | None]:
+        """Raises `InputError` while its file or its row of confounds is absent or half written."""
+        if (path := self._files.due) is None:
+            raise InputError("its file did not come in time.")
+        confounds = None
+        if self._confounds is not None:
+            confounds = confounds_of_volume(self._confounds, self._files.volume, self._settings)
+            if confounds is None:
+                raise InputError(f"its row of {self._confounds} did not come in time.")
+        return read_one(path), confounds
+
+    def _record(self, path: Path | None, status: str, answer: pd.Series | None) -> dict[str, Any]:
+        volume, classes = self._files.volume, self._result.classes
+        record = {
+            "volume": volume,
+            "time": round(volume * self._stream.tr, 4),
+            "file": path and path.name,
+            "status": status,
+        }
+        if answer is None:
+            names = [*(f"p_{name}" for name in classes), "unknown"] if classes else []
+            return record | dict.fromkeys(["predicted", *names])
+        if not classes:
+            return record | {"predicted": float(answer.iloc[0])}
+        probabilities = answer.add_prefix("p_").to_dict()
+        return record | {"predicted": answer.idxmax(), **probabilities, **answer.attrs}
