@@ -36,7 +36,7 @@ def pushes(result: str, folder: Path, count: int) -> dict[str, float]:
     paths, rows = sorted(folder.iterdir()), []
     for number in range(count):
         started = time.perf_counter()
-        image = nib.load(paths[number % len(paths)])
+        image = nib.load(paths[number % len(paths)], mmap=False)
         image = nib.Nifti1Image(np.asarray(image.dataobj), image.affine)
         read = time.perf_counter()
         stream.push(image, random.normal(0, 0.01, 6))

@@ -117,6 +117,10 @@ class Decoder(ABC):
         """What `fit` computes on, in words."""
         return "CPU"
 
+    def with_choices(self, choices: dict[str, Any]) -> Self:
+        """A loaded decoder, told what its fit chose, where its file does not say."""
+        return self
+
     def migrated(self, public_order: Array) -> Self:
         """Reorder a decoder that was saved before format 3, with its features in stored order."""
         return self

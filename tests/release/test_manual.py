@@ -152,3 +152,13 @@ def test_links_lead_somewhere(page):
 
 def test_the_citation_has_this_version():
     assert f"\nversion: {fd.__version__}\n" in (ROOT / "CITATION.cff").read_text()
+
+
+@pytest.mark.slow
+def test_using_a_decoder(cli):
+    names = follow("using.md", cli)
+    assert names["own"].accuracy > 0.3 and Path("own/report.html").exists()
+    assert np.allclose(names["decisions"], names["tested"]["d_rh"], atol=1e-3)
+    feedback, run = np.array(names["feedback"]), fd.open_study("new", conditions="rh")
+    moving = [window.first_volume for window in run.windows if window.run == run.runs[0].name]
+    assert feedback[moving].mean() > 2 * np.delete(feedback, moving).mean()

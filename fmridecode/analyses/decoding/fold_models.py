@@ -15,7 +15,7 @@ from fmridecode.analyses.decoding.novelty import most_persistence
 from fmridecode.analyses.decoding.records import FoldRecord, Tuning
 from fmridecode.analyses.decoding.transfer import register_layers
 from fmridecode.decoders.base import Decoder, Training
-from fmridecode.decoders.calibration import calibrated, fit_calibrated
+from fmridecode.decoders.calibration import fit_calibrated
 from fmridecode.errors import InputError
 
 
@@ -65,7 +65,7 @@ class FoldModels:
         """From the saved file, so that the figures are those of the model that the user gets."""
         if record.model_file is None:
             unsaved = self._unsaved.get(training.fold)
-            return unsaved or calibrated(self.plan.decoder.fit(training), record.calibration)
+            return unsaved or record.restored(self.plan.decoder.fit(training))
         register_layers(self.plan.settings.model)
         decoder = self.plan.decoder.load(folder, self.plan.settings)
         if record.trained_on != self._digest(training) or not record.is_in(folder):
@@ -73,7 +73,7 @@ class FoldModels:
                 f"The model in {folder} was not trained on this job's training samples, so it may "
                 "have seen the test. Delete that folder and --resume, or start again."
             )
-        return calibrated(decoder, record.calibration)
+        return record.restored(decoder)
 
     def _digest(self, training: Training) -> str:
         table, contents = training.known.table, self.plan.study.contents()

@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, computed_field, model_validator
 
 from fmridecode._runtime.files import sha256_of
 from fmridecode.analyses.decoding.training_images import TrainingImages
+from fmridecode.decoders.base import Decoder
+from fmridecode.decoders.calibration import calibrated
 from fmridecode.results.records import DataRecord, Metrics
 from fmridecode.targets.classes import Classes
 from fmridecode.targets.continuous import Continuous
@@ -66,6 +68,10 @@ class FoldRecord(BaseModel):
     device: str | None = None
     # Of a continuous target, since format 3.
     training_mean: float | None = None
+
+    def restored(self, loaded: Decoder) -> Decoder:
+        """The decoder of the fold's file, as it was when it was fitted."""
+        return calibrated(loaded.with_choices(self.model_extra or {}), self.calibration)
 
     def is_in(self, folder: Path) -> bool:
         """Whether the folder's model is the one that this record speaks of."""

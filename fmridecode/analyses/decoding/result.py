@@ -18,7 +18,6 @@ from fmridecode.analyses.decoding.training_images import TrainingImages
 from fmridecode.config.loading import load_settings
 from fmridecode.config.settings import Settings
 from fmridecode.decoders.base import REFIT, Decoder
-from fmridecode.decoders.calibration import calibrated
 from fmridecode.decoders.catalogue import decoder_class
 from fmridecode.errors import InputError, listed
 from fmridecode.inference.exchangeability import Exchangeability
@@ -241,7 +240,7 @@ class Result(ReportedResult):
                 f"The model in {self._folder(fold)} is not the one that this result trained, so "
                 "nothing tells which runs it has seen. Restore the file."
             )
-        return calibrated(decoder, self._fitted(fold).calibration)
+        return self._fitted(fold).restored(decoder)
 
     def delay_s(self, folds: list[int]) -> float:
         """The delay that these folds were trained with. With `auto`, they may differ."""

@@ -75,6 +75,13 @@ class NeuralDecoder(Decoder):
     def choices(self) -> dict[str, Any]:
         return self.chosen
 
+    @property
+    def temperature(self) -> float:
+        return float(self.chosen.get("head_scale", 1))
+
+    def with_choices(self, choices: dict[str, Any]) -> Self:
+        return replace(self, chosen=choices)
+
     def device(self) -> str:
         settings = self.settings
         if settings.model == "default" and not (settings.depth or settings.from_model):
