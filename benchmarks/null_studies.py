@@ -54,6 +54,7 @@ def design(about: str, effect: float, **options: Any) -> Callable[[Any], Any]:
         suffix = "".join(f"_{options[key]}" for key in ("metric", "model") if key in options)
         name = draw.__name__ + suffix + ("_each" if "within" in options else "")
         name += f"_by_{options['split']}" if "split" in options else ""
+        name += "_causal" if "causal" in options else ""
         DESIGNS[name + ("_lss" if "samples" in options else "")] = Design(
             about, draw, effect, options
         )
@@ -258,6 +259,7 @@ def streaks(random: Random) -> Drawn:
     return Drawn(rows, _slow_noise(random), (2, 1))
 
 
+@design("The same events, with `--causal`", 0.2, block=3, causal=True)
 @design("The same, as LSS betas", 0.35, samples="lss")
 @design("Rapid events whose windows overlap, in slow noise", 0.2, block=3)
 def rapid_events(random: Random) -> Drawn:
@@ -331,6 +333,7 @@ def shared_stimuli(random: Random) -> Drawn:
     return stimuli(random, 5, 1)
 
 
+@design("The same, with `--causal`", 0.3, within="subject", causal=True)
 @design("Blocks in a new order for each run, in slow noise", 0.3, within="subject")
 def random_blocks(random: Random) -> Drawn:
     return Drawn(_trials(random, 6, [[0, 1] * 4] * 2), _slow_noise(random), (5, 3))

@@ -34,10 +34,11 @@ INTERNAL = {
         "background",
         "training_images",
     },
+    "Stream": {"lacking"},
     "Study": {
         *("contents", "make_split", "private_files", "recut", "relatives", "restated", "samples"),
         *("sides", "space", "take", "target", "under", "with_plan", "with_windows"),
-        *("checksums", "exchangeability"),
+        *("checksums", "exchangeability", "event_spans_s"),
     },
     "Window": {"leeway"},
 }

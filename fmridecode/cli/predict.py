@@ -57,7 +57,9 @@ def predict(
     ] = None,
     idle: Annotated[
         float | None,
-        _live("SECONDS", "End after so long without a new file. Default: never.", min=1),
+        _live(
+            "SECONDS", "Once files have come, end after so long without one. Default: never.", min=1
+        ),
     ] = None,
     **options: Any,
 ) -> None:

@@ -197,7 +197,7 @@ def _checked(
         tried = [keras.ops.convert_to_numpy(y) for y in keras.tree.flatten(net(probe))]
     except (ValueError, RuntimeError) as error:  # the latter is PyTorch's
         raise InputError(
-            f"The model {model} does not take samples of shape {shape}: {error}"
+            f"The model {model} does not take samples of shape {shape}: {error!s:.400}"
         ) from None
     if any(y.shape != (2, n_classes) for y in tried):
         raise InputError(

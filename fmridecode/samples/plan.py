@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, listed
-from fmridecode.records import MODULATION, REST, TO_PREDICT, Event, MapRun, Run, Window
+from fmridecode.records import MODULATION, REST, Event, MapRun, Run, Window
 from fmridecode.samples.betas import BETA_RULES
 from fmridecode.samples.class_checks import class_warnings
 from fmridecode.samples.maps import MapRule
@@ -106,7 +106,7 @@ def make_plan(runs: Sequence[Run], rule: Rule, of_sources: Findings) -> Plan:
 
 
 def _standardizing_doubt(runs: Sequence[Run], windows: Sequence[Window], rule: Rule) -> str | None:
-    if (unit := rule.standardize_within) is None:
+    if (unit := rule.standardize_within) is None or rule.keeps_unlabelled:  # `predict` checks it
         return None
     unit_of, held = {run.name: rule.unit_of(run) for run in runs}, dict[str, list[str]]()
     for window in windows:
@@ -117,8 +117,7 @@ def _standardizing_doubt(runs: Sequence[Run], windows: Sequence[Window], rule: R
             f"--standardize-within {unit} needs at least two {rule.noun}s in each {unit}, and "
             f"there is one in {listed(alone, 3)}. Drop the option{wider}."
         )
-    flat = [n for n, own in held.items() if len(set(own)) < 2 and own[0] != TO_PREDICT]
-    if rule.continuous or not flat:
+    if rule.continuous or not (flat := [n for n, own in held.items() if len(set(own)) < 2]):
         return None
     return (
         f"There is only one class in the {unit} {listed(flat, 3)}, so --standardize-within {unit} "

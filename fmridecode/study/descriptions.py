@@ -16,6 +16,7 @@ from fmridecode.config.settings import (
     SplitSettings,
     WindowSettings,
     names_of,
+    time_constant_of,
 )
 from fmridecode.records import Run
 from fmridecode.sources.confounds.censoring import censored
@@ -87,7 +88,9 @@ def adopted(ours: Settings, there: Description, where: object, fixed: Collection
     shared = names_of(*SERVED)
     theirs = {name: value for name, value in there.settings.items() if name in shared - PATHS}
     theirs = {"causal": False, "time_constant": None} | theirs  # which 1.x did not record
-    validated(theirs, where)
+    if (cleaning := validated(theirs, where)).causal and cleaning.detrend:
+        theirs["time_constant"] = time_constant_of(cleaning)
+        ours = ours.replace(time_constant=ours.time_constant or theirs["time_constant"])
     unusable = (shared & (PATHS | {"top"}) & ours.model_fields_set) - {"data"}
     return inherit(
         ours,

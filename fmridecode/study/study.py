@@ -398,7 +398,7 @@ class Study:
                 f"--hrf-delay auto reads whole runs, and with --split {design.by} those hold the "
                 "test. Give a number."
             )
-        spans = self._spans() if design.by == "time" else None
+        spans = self.event_spans_s() if design.by == "time" else None
         split = make_split(design, settings, spans, ~table["run"].isin(learned).to_numpy())
         if not design.is_by_column:
             self.plan.rule.check_folds(self.runs, (fold.runs(table) for fold in split.folds))
@@ -538,7 +538,7 @@ class Study:
                 "study with hrf_delay as a number of seconds."
             )
 
-    def _spans(self) -> Array:
+    def event_spans_s(self) -> Array:
         """The seconds of its run that each sample's event bears on."""
         from fmridecode.inference.time_folds import event_spans
 

@@ -17,6 +17,7 @@ def seconds(episodes, query):
     return episodes.query(query)["duration"].sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
     ("known", "strength"), [(1.5, 1.5), (0.4, 3)], ids=["as strong", "stronger"]
@@ -56,6 +57,7 @@ def test_a_runs_own_labels_do_not_shape_its_episodes():
     assert fd.predict(result.folder, "d/0.nii").episodes.round(4).equals(before.episodes.round(4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

@@ -25,6 +25,7 @@ def study():
     return fd.open_study(block_study("d", [1, 1, 2, 2, 3, 3, 4, 4], 0.25))
 
 
+@pytest.mark.slow
 def test_an_estimator_gets_all_that_train_gives(study):
     train, validation, test = study.split()
     model = fitted(train, validation)
@@ -58,6 +59,7 @@ def keras_net(shape, *layers, **head):
     return keras.Sequential([keras.Input(shape), *layers, keras.layers.Flatten(), last])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["default", "scores", "2d", "lambda"])
 def test_a_keras_model_is_tested_and_left_as_it_is(kind):
     import keras
@@ -86,6 +88,7 @@ def test_a_keras_model_is_tested_and_left_as_it_is(kind):
         assert result.stream().push(np.ones((4, 5, 3))) is not None
 
 
+@pytest.mark.slow
 def test_our_estimators_numbered_labels_and_regression(study):
     train, _, test = study.split(validation_share=0)
     for model in (
@@ -161,9 +164,34 @@ def test_other_refusals(study):
         (keras_net((7,)), test, "shape"),
         (model, fd.open_study("d", smooth=5, **reopened), "smooth"),
         (model, fd.open_study("d", resolution=4, **reopened), "other features"),
+        (model, fd.open_study("d", where="subject=4"), "where"),
         (model, "d", "is a study"),
     ):
         with pytest.raises(fd.InputError, match=cause):
             fd.make_result(own, train, tested, **BARE)
     with pytest.raises(fd.InputError, match="folds"):
         fd.make_result(model, train, test, folds=3)
+
+
+@pytest.mark.slow
+def test_a_net_without_an_input_layer_and_with_sigmoids(study):
+    import keras
+
+    train, _, test = study.split(validation_share=0)
+    model = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(2, "softmax")])
+    with test.flow(1000, prefetch=0) as flow:
+        ((x, _),) = flow
+    for own in (model, keras_net(x.shape[1:], activation="sigmoid")):
+        own(x[:7])  # which fixes the first one's batch size
+        expected = np.asarray(own(x))
+        result = fd.make_result(own, train, test, **BARE)
+        assert np.allclose(
+            result.predictions["p_a"], expected[:, 0] / expected.sum(axis=1), atol=1e-5
+        )
+
+
+def test_interleaved_samples_are_no_split_by_time(study):
+    even, odd = (study.take(np.arange(start, len(study), 2)) for start in (0, 1))
+    for split in ("time", "run"):
+        with pytest.raises(fd.InputError, match="overlaps"):
+            fd.make_result(fitted(even), even, odd, split=split, **BARE)

@@ -174,3 +174,22 @@ def test_options_that_cannot_apply(cli):
     assert cli("predict", result, data, "--events", "d/0.tsv").refused("--events", "one run")
     assert cli("predict", result, maps("m", [1], 0)).refused("time series")
     assert "no effect" in cli("predict", result, "d/0.nii", "--subjects", 1).err
+
+
+def test_z_scores_need_a_subjects_maps_together(caplog):
+    result = ridge(maps("d", [1, 2, 3], 1), standardize_within="subject")
+    each = nib.four_to_three(nib.load(maps("new", [7], 2).with_name("maps.nii")))
+    for few in (each[0], each[:2]):
+        with pytest.raises(fd.InputError, match="at least 4 samples"):
+            fd.predict(result, few)
+    assert list(fd.predict(result, each).predictions["predicted"]) == ["low", "low", "high", "high"]
+    assert "depends on the other samples" in caplog.text
+
+
+def test_columns_that_new_data_lacks(caplog):
+    result = ridge(maps("d", [1, 2, 3], 1, kind=["x"] * 12), where="kind=x")
+    new = maps("new", [7], 2)
+    assert len(fd.predict(result, new).predictions) == 4
+    assert "--where kind" in caplog.text
+    with pytest.raises(fd.InputError, match="nonsense"):
+        fd.predict(result, new, label_column="nonsense")

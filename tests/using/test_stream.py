@@ -7,7 +7,15 @@ import pytest
 
 import fmridecode as fd
 from tests.support.signals import N_VOLUMES, block_study
-from tests.support.studies import NO_EVIDENCE, read_tsv, write_image, write_manifest, write_table
+from tests.support.studies import (
+    NO_EVIDENCE,
+    QUICK,
+    coupled_study,
+    read_tsv,
+    write_image,
+    write_manifest,
+    write_table,
+)
 from tests.support.surfaces import brain_models, write_cifti
 
 MOTION = ["trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z"]
@@ -85,6 +93,7 @@ def test_a_skipped_volume_is_as_a_blank_one(folder, result):
     assert same(as_rows(answers), batch(result, write_image("blank.nii", data)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -183,3 +192,24 @@ def test_real_runs(public, name, delay_s, least):
         own = result.predictions[result.predictions["run"] == run.name]
         hits += [answers[row.first_volume].idxmax() == row.true for row in own.itertuples()]
     assert np.mean(hits) == pytest.approx(result.accuracy, abs=0.005)
+
+
+def test_regions_are_matched_by_name():
+    result = causal(coupled_study(), block=2, hrf_delay=0)
+    table = pd.read_csv("0.tsv", sep="\t")
+    answers = map(result.stream().push, (row[::-1] for _, row in table.iterrows()))
+    assert same(as_rows(answers), batch(result, "0.tsv"))
+
+
+@pytest.mark.slow
+def test_the_time_constant_goes_with_a_store_and_a_transfer(folder, cli):
+    assert cli("export", "store", "--data", folder / "new", "--causal").status == 0
+    assert len(fd.predict(causal(folder / "d", time_constant=120), "store").predictions) == 40
+    parent = causal(folder / "d", model="linear", epochs=1, time_constant=30)
+    with pytest.raises(fd.InputError, match="time_constant"):
+        fd.predict(parent, "store")
+    other = block_study("other", [7, 8, 9], seed=2)
+    assert (
+        fd.train(other, from_model=parent.folder, **QUICK, report=False).settings.time_constant
+        == 30
+    )

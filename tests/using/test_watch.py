@@ -168,3 +168,18 @@ def test_the_command_prints_a_line_for_each_file(result, images):
         "p_b",
         "unknown",
     ]
+
+
+@pytest.mark.parametrize("number", [0, 6])
+def test_a_file_that_has_its_size_before_its_voxels(result, images, number):
+    writes = on_time(images, first=0)
+    at_s, name, content = writes[number]
+    writes[number] = (at_s + 1.5, name, content)
+    writes.append((at_s, name, content[:-120] + bytes(120)))
+    assert p_of(watch(result, writes)) == pushed(result, images)
+
+
+def test_a_second_run_is_not_spliced_onto_the_first(result, images):
+    second = [(at_s + 9, *rest) for at_s, *rest in on_time(images, "in/run2_{}.nii")]
+    with pytest.raises(fd.InputError, match=r"run1_1.nii.*run2_1.nii"):
+        watch(result, on_time(images[:4], "in/run1_{}.nii") + second)

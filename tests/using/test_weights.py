@@ -25,6 +25,7 @@ def by_dot_product(result, study, name, fold=None):
     return np.einsum("svt,tv->s", windows, weights) + biases[name]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -92,6 +93,7 @@ def test_a_continuous_target():
     assert np.allclose(ours, result.predictions["predicted"], atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model", ["gnb", "correlation", KNeighborsClassifier(), "default"], ids=str
 )

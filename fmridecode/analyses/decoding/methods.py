@@ -17,7 +17,15 @@ from fmridecode.decoders.linear.tuning import SELECTIONS
 from fmridecode.report import data_methods as data
 from fmridecode.report.methods_section import Methods
 from fmridecode.report.statistics_methods import intervals, measures, scheme, scheme_sentences
-from fmridecode.report.wording import LINEAR_DECODERS, NAMES, extent, joined, number, sentence_case
+from fmridecode.report.wording import (
+    LINEAR_DECODERS,
+    NAMES,
+    extent,
+    joined,
+    number,
+    plural,
+    sentence_case,
+)
 from fmridecode.results.migration import Legacy
 from fmridecode.targets.catalogue import MEASURES
 
@@ -147,11 +155,11 @@ def _supplied_split(result: Result) -> Iterator[str]:
     unit = "subject" if by in ("subject", "group") else "run"
     known, tested = (splits[unit][(splits["part"] == "test") == side].nunique() for side in (0, 1))
     noun = data.run_noun(result) if unit == "run" else unit
-    yield (
-        f"The authors divided the data once, into {number(known, noun)} for training and "
-        f"{number(tested, noun)} for testing."
-    )
-    apart = {"group": "subject or family", "run": noun, "time": "volume"}.get(by, by)
+    parts = f"into {number(known, noun)} for training and {number(tested, noun)} for testing"
+    if result.record["audit"]["runs"]:
+        parts = f"by {by}, so that training and test samples came from the same {plural(noun)}"
+    yield f"The authors divided the data once, {parts}."
+    apart = {"group": "subject or family", "run": noun, "time": "event's response"}.get(by, by)
     yield f"It was verified that no {apart} was on both sides."
 
 

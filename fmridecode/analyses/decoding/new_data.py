@@ -38,6 +38,7 @@ from fmridecode.config.settings import (
     SourceSettings,
     WindowSettings,
     names_of,
+    time_constant_of,
 )
 from fmridecode.decoders.base import Decoder
 from fmridecode.errors import InputError, listed
@@ -63,13 +64,15 @@ from fmridecode.study.voxel_source import Images
 
 # What describes the labels, and so carries over to other data. The rest describes one folder.
 _LABELS = ("task", "conditions", "where", "rename", "label_column", "target", "tasks_as_classes")
+_OF_ONE_RUN = (PREDICT_RUN, SPARK, WindowSettings, CleaningSettings, "batch_size")
 # From Python, these also take the settings that they have no flag for, if only to repeat them.
 _OPTIONS = {
     "evaluate": (EVALUATE, STUDY),
     "explain": (EXPLAIN, STUDY),
     "embed": (EXPLAIN, STUDY),
     "predict": (PREDICT, SPARK, STUDY),
-    "predict RUN": (PREDICT_RUN, SPARK, WindowSettings, CleaningSettings, "batch_size", *_LABELS),
+    "predict RUN": _OF_ONE_RUN,
+    "predict RUN --events": (_OF_ONE_RUN, *_LABELS),
 }
 _FIXED = (
     "target", "samples", "standardize_within", "block", "smooth", "detrend", "standardize",
@@ -109,8 +112,10 @@ def settings_for(result: Result, data: Data, options: dict[str, Any], command: s
             base["statistic"] = trained.statistic
     if not given.labels:
         base = {name: value for name, value in base.items() if name not in OF_LABELS}
-    if given.time_constant and given.time_constant == result.chosen().get("time_constant"):
-        base["time_constant"] = given.time_constant
+    if trained.causal and trained.detrend:  # where the folds chose, each has its own
+        chosen = result.chosen().get("time_constant")
+        is_open = chosen and given.time_constant != chosen
+        base["time_constant"] = None if is_open else chosen or time_constant_of(trained)
     conflict = f"The model in {result.folder} needs its own settings"
     return inherit(given, base, _FIXED, conflict, "Drop the option.")
 

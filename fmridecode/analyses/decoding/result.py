@@ -372,7 +372,7 @@ class Result(ReportedResult):
         if self._fitted(fold).model_file is None:
             raise InputError(
                 f"{self.folder} holds no model: its {about['name']} could only have been saved "
-                "as a pickle or with its code. Build it from scikit-learn's own parts, or from "
+                "as a pickle or with its code. Build it from parts that skops trusts, or from "
                 "registered Keras layers."
             )
         decoder = decoder_class(about["kind"]).load(self._folder(fold), settings)

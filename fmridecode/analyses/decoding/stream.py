@@ -65,7 +65,8 @@ class Stream:
         """Decode the window that ends with the next volume.
 
         Args:
-            volume: A 3D image, its path, or an array on the training images' grid.
+            volume: A 3D image, its path, or an array on the training images' grid. A pandas Series
+                of regions is matched by their names.
             confounds: The volume's, if the training runs had any: by name, or in the order of
                 `confounds`. The six motion estimates, in mm and radians, give their derivatives,
                 squares and displacement too.
@@ -101,6 +102,13 @@ class Stream:
         self._cleaner.skip()
         self._window.clear()
 
+    def lacking(self, volume: Volume) -> float:
+        """The share of the model's features that have no value, where a 0 says so."""
+        values = self._space.sampler(volume.image)(volume.values[None])[0, : self._space.n_features]
+        is_absent = ~(np.abs(values) > 0)
+        may_be_zero = self._space.origin == "none" or (values < 0).any()
+        return float(is_absent.all() if may_be_zero else is_absent.mean())
+
     def __repr__(self) -> str:
         return f"Stream({self._result.folder.name}: {counted(self.n_volumes, 'volume')} so far)"
 
@@ -128,9 +136,7 @@ class Stream:
         if path.exists():
             check_same_space(result, [run])
         check_same_orientation(result, [run])
-        values = self._space.sampler(volume.image)(volume.values[None])[0, : self._space.n_features]
-        lacking = np.mean(~(np.abs(values) > 0))
-        if MOST_LACKING < lacking < 1 and self._space.origin != "none" and not (values < 0).any():
+        if MOST_LACKING < (lacking := self.lacking(volume)) < 1:
             raise InputError(
                 f"{path} is 0 or NaN in {lacking:.0%} of the model's {self._space.feature_noun}s. "
                 "Give whole volumes, realigned to the training images."

@@ -13,7 +13,13 @@ from fmridecode.analyses.decoding.result import Result
 from fmridecode.config.loading import inherit
 from fmridecode.config.models import FROM_PYTHON, TRANSFERRED, ModelFile, own_defaults
 from fmridecode.config.panels import flag
-from fmridecode.config.settings import SPACE_SETTINGS, NetSettings, Settings, idle_values
+from fmridecode.config.settings import (
+    SPACE_SETTINGS,
+    NetSettings,
+    Settings,
+    idle_values,
+    time_constant_of,
+)
 from fmridecode.errors import InputError, listed
 from fmridecode.inference.exchangeability import labels_are_of_people
 from fmridecode.sources.listing import subject_key
@@ -52,6 +58,8 @@ def open_for_training(settings: Settings) -> Study:
     conflict = f"The model in {pretrained.folder} needs its own settings"
     settings = inherit(settings, fixed | usual, fixed, conflict, "Drop the option.")
     settings = settings.or_else(**own_defaults(settings.model))
+    if all(each.causal and each.detrend for each in (settings, theirs)):
+        settings = settings.or_else(time_constant=time_constant_of(theirs))
     differing = [
         flag(name)
         for name in SPACE_SETTINGS

@@ -29,6 +29,7 @@ from fmridecode.config.commands import PREDICT, listing
 from fmridecode.config.loading import load_settings
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError
+from fmridecode.records import TO_PREDICT
 from fmridecode.runner import spark as on_spark
 from fmridecode.storage.cache import Cache
 from fmridecode.study.from_lists import as_file
@@ -85,7 +86,8 @@ def predict(
         raise InputError("--events belongs to one run. A study has its own, and maps need none.")
     cache = Cache.of(load_settings(**{name: options.get(name) for name in ("cache", "config")}))
     if is_one_run:
-        settings = settings_for(result, as_file(data, cache), options, "predict RUN")
+        command = "predict RUN" if events is None else "predict RUN --events"
+        settings = settings_for(result, as_file(data, cache), options, command)
         if kind != "windows" and events is None:
             raise InputError(
                 f"The samples of {result.folder} are betas, which need the run's onsets and "
@@ -134,6 +136,10 @@ def _opened(result: Result, data: Any, options: dict[str, Any]) -> Study:
     if settings.needs_labels and not settings.servers:
         settings = settings.replace(labels="optional")
     study = study_of(settings, result.space, partial=True)
+    if (column := options.get("label_column")) and study.classes == [TO_PREDICT]:
+        raise InputError(
+            f"{settings.data} has no label in a column '{column}'. Drop --label-column."
+        )
     check_like_training(result, study)
     announce_warnings(study)
     return study

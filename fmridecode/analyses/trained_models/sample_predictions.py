@@ -13,13 +13,14 @@ from fmridecode.analyses.decoding.ensemble import usual_folds
 from fmridecode.analyses.decoding.new_data import agreeing, decoder_of, fold_outputs, shaped_for
 from fmridecode.analyses.decoding.provenance import Learned
 from fmridecode.analyses.decoding.result import Result
-from fmridecode.errors import counted, listed
+from fmridecode.errors import InputError, counted, listed
 from fmridecode.inference.metrics import SAMPLE_KEY
 from fmridecode.records import TO_PREDICT, UNLABELLED, Array
 from fmridecode.study.study import Loader, Study
 
 # The further columns by which users know their samples.
 _PLACES = ("map", "index", "onset", "duration")
+_FEWEST_TO_STANDARDIZE = 8
 
 
 @stage("Predicting")
@@ -27,6 +28,7 @@ def sample_predictions(result: Result, study: Study, loader: Loader | None) -> p
     """Each run gets any models that never saw it, so that `true` is a fair comparison."""
     decoder = cache(lambda fold: decoder_of(result, fold, study.settings))
     decoder(usual_folds(result)[0])  # refuses a bad file before any cleaning
+    _check_standardizing(result, study)
     tables = []
     for (folds, has_learned), names in _runs_by_models(result, study).items():
         if has_learned:
@@ -44,6 +46,26 @@ def sample_predictions(result: Result, study: Study, loader: Loader | None) -> p
     table = pd.concat(tables).sort_values("run", key=lambda runs: runs.map(order), kind="stable")
     unused = [name for name in ("true", *_PLACES) if name in table and table[name].isna().all()]
     return table.drop(columns=unused).reset_index(drop=True)
+
+
+def _check_standardizing(result: Result, study: Study) -> None:
+    """Z-scores among a few samples would call one of them each class, whatever they are."""
+    if (unit := result.settings.standardize_within) is None:
+        return
+    trained = result.predictions.drop_duplicates(SAMPLE_KEY)[unit].value_counts().min()
+    needed = min(trained, max(_FEWEST_TO_STANDARDIZE, len(result.classes)))
+    counts = study.samples.table[unit].value_counts()
+    if len(few := counts.index[counts < needed]):
+        raise InputError(
+            f"The model was trained with --standardize-within {unit}, so it needs at least "
+            f"{needed} samples of each {unit}, and {listed(few, 3)} has fewer. Give them all "
+            "together, or train without that option."
+        )
+    log.warning(
+        "The model z-scores within each %s (%s), so each prediction depends on the other samples "
+        "there. They must be of one %s, with a mix of conditions like the training data's.",
+        *(unit, listed(counts.index, 3), unit),
+    )
 
 
 def _runs_by_models(result: Result, study: Study) -> dict[tuple[tuple[int, ...], bool], list[str]]:

@@ -60,8 +60,8 @@ class LiveConfounds:
             base = name.removesuffix("_derivative1")
             return self._value(base, row) - self._value(base, self._previous)
         raise InputError(
-            f"The volume's confounds have no value for '{name}', which the model needs. They "
-            f"have: {listed(row, 12)}."
+            f"The volume's confounds have no plain number for '{name}', which the model needs. "
+            f"They have: {listed(row, 12)}."
         )
 
     def _displacement_mm(self, now: Mapping[str, float]) -> float:
@@ -84,6 +84,7 @@ def confounds_of_volume(
             "Say whose columns and units it has with --motion-format fsl, spm, hcp or afni."
         )
     for name in table.names:
-        with suppress(InputError):  # n/a matters only in a column that the model needs
+        # A fault matters only in a column that the model needs, and is named there.
+        with suppress(InputError):
             values[name] = float(table.column(name, slice(0, 1))[0])
     return values

@@ -75,6 +75,8 @@ def choose_classes(
     for column, values in settings.where.items():
         if settings.needs_labels or _can_choose_by(runs, column):
             runs = _where(runs, column, values, partial, findings)
+        else:
+            findings.warn(f"--where {column} cannot choose among these samples, so all are kept.")
     _refuse_ambiguous(runs, new_names, kept)
     chosen = []
     for run in runs:
@@ -96,7 +98,7 @@ def _can_choose_by(runs: list[Run], column: str) -> bool:
     events = [event for run in runs for event in run.events]
     if any(column_key(name) == column_key(column) for event in events for name in event.columns):
         return True
-    return not any(event.condition == TO_PREDICT for event in events)
+    return column_key(column) in _OF_RUN and all(e.condition != TO_PREDICT for e in events)
 
 
 def _with_target(runs: list[Run], column: str, partial: bool, findings: Findings) -> list[Run]:

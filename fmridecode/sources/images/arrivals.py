@@ -45,6 +45,7 @@ class Arrivals:
         self._known: set[str] = set()
         self._unplaced: list[_File] = []
         self._waiting: dict[int, _File] = {}
+        self._passed: dict[int, str] = {}
         # A name of the run, and which of its numbers counts the volumes. That takes two names.
         self._example: str | None = None
         self._counter, self._is_counter_known = -1, False
@@ -53,6 +54,8 @@ class Arrivals:
         self.last_seen_s: float | None = None
 
     def look(self, now_s: float) -> None:
+        if not self._folder.is_dir():
+            raise InputError(f"{self._folder} has gone while it was being watched.")
         names = set(fnmatch.filter(os.listdir(self._folder), self._pattern))
         for name in sorted(names - self._known):
             if _NUMBERED_IMAGE.fullmatch(name):
@@ -97,7 +100,8 @@ class Arrivals:
         return any(now_s - file.seen_s >= self._wait_s for file in later)
 
     def advance(self) -> None:
-        self._waiting.pop(self.volume, None)
+        if file := self._waiting.pop(self.volume, None):
+            self._passed[self.volume] = file.name
         self.volume += 1
 
     def _begin(self, now_s: float) -> bool:
@@ -122,7 +126,9 @@ class Arrivals:
             )
         if self._first is None and lowest > 1:
             log.warning("The files start at %d, and are counted from 1. See --first.", lowest)
-        self._first = min(lowest, 1) if self._first is None else self._first
+        if self._first is None:
+            self._first = min(lowest, 1)
+            log.info("Volume 0 is the file numbered %d. See --first.", self._first)
         self._example, self._counter, self._is_counter_known = names[0], counter, count > 1
         return True
 
@@ -138,8 +144,11 @@ class Arrivals:
                 self._first += numbers[counter] - numbers[self._counter]
                 self._counter, self._is_counter_known = counter, True
             volume = _numbers(file.name)[self._counter] - self._first
-            if volume in self._waiting:
-                names = listed([self._waiting[volume].name, file.name])
+            other = (
+                self._waiting[volume].name if volume in self._waiting else self._passed.get(volume)
+            )
+            if other:
+                names = listed([other, file.name])
                 raise InputError(
                     f"{names} in {self._folder} are both volume {volume}. One stream is one run: "
                     "give --watch a pattern that matches only its files."

@@ -14,7 +14,7 @@ import numpy as np
 
 from fmridecode._runtime.text import reading
 from fmridecode.errors import InputError, listed
-from fmridecode.records import Array, Axis, Grid, Image
+from fmridecode.records import Array, Axis, Grid, Image, Regions
 from fmridecode.sources.images import series
 from fmridecode.sources.images.volumes import grid_of
 
@@ -41,6 +41,9 @@ def as_volume(source: Any, usual: Sequence[Axis]) -> Volume:
         _require_one(IN_MEMORY, math.prod(source.shape[3:]))
         axis: Axis = grid_of(source, IN_MEMORY)[0]
         values = np.asanyarray(source.dataobj)
+    elif (names := _region_names(source)) is not None:
+        axis, values = Regions(names), np.asarray(source)
+        _require_one(IN_MEMORY, values.size // len(names))
     else:
         values = np.asarray(source.dataobj if isinstance(source, nib.Cifti2Image) else source)
         axis = _axis_of(values, usual)
@@ -54,6 +57,12 @@ def read_one(path: Path) -> Volume:
     image = series.describe((path,))[0]
     _require_one(path, image.n_volumes)
     return Volume(image, series.first_row(image))
+
+
+def _region_names(source: Any) -> tuple[str, ...] | None:
+    """The labels of a pandas Series, or of a DataFrame's columns, unless they only count."""
+    labels = source.axes[-1] if hasattr(source, "axes") else []
+    return tuple(labels) if len(labels) and all(isinstance(n, str) for n in labels) else None
 
 
 def _require_one(source: Path, count: int) -> None:

@@ -100,6 +100,9 @@ def _check_estimator(model: Any, study: Study, loader: Loader | None) -> None:
 
 def _of_net(model: Any, study: Study, loader: Loader | None) -> Supplied:
     """Its input's shape tells whether it reads blocks or slices."""
+    import keras
+    from keras.activations import sigmoid
+
     from fmridecode.decoders.neural.borrowed import BorrowedNet
     from fmridecode.nets.catalogue import build_net
 
@@ -112,7 +115,11 @@ def _of_net(model: Any, study: Study, loader: Loader | None) -> Supplied:
         shape = flow.sample_shape
 
     def given(sample_shape: Any, n_outputs: int) -> Any:
-        return model
+        if n_outputs == 1 or getattr(model.layers[-1], "activation", None) is not sigmoid:
+            return model
+        # Each class's own probability. The softmax of their logarithms makes them sum to 1.
+        sample = keras.Input(sample_shape)
+        return keras.Model(sample, keras.ops.log(model(sample) + 1e-30))
 
     given.__name__ = model.name
     net = build_net(shape, len(study.target.outputs), given)

@@ -23,7 +23,9 @@ from fmridecode.config.settings import (
     names_of,
 )
 from fmridecode.errors import InputError, listed
+from fmridecode.inference.exchangeability import Exchangeability
 from fmridecode.inference.folds import Fold, Split, notes_on
+from fmridecode.inference.time_folds import RESPONSE_S, touching
 from fmridecode.records import Run
 from fmridecode.samples.plan import make_plan
 from fmridecode.sources.listing import subject_key
@@ -36,6 +38,7 @@ Key = tuple[str, int, int]
 _KEPT = (SourceSettings, WindowSettings, CleaningSettings, CacheSettings, FeedSettings)
 # These may differ between studies whose samples are alike.
 _FREE = {*SPACE_SETTINGS, "motion_format"}
+_OF_LABELS = {"target", "label_column", "tasks_as_classes", "where", "rename"}
 _FIX = "Test on data that the model has never seen, such as the last part of Study.split."
 
 
@@ -86,7 +89,7 @@ class Parts:
             np.flatnonzero(keys.isin(list(part))) if part else np.empty(0, int) for part in parts
         )
         fold = Fold(1, *rows, column=design.by if design.is_by_column else None)
-        _check_apart(study, fold, design.by, design.held_out, design.holds_out_people)
+        _check_apart(study, fold, design)
         design.check_split()
         split = Split(design, [fold], notes_on(design, folding))
         if not design.is_by_column and design.by != "time":
@@ -106,9 +109,12 @@ class Parts:
 def _check_alike(trained_on: Sequence[Study], test: Study) -> None:
     if not test.settings.needs_labels or test.settings.hrf_delay == "auto":
         raise InputError("Open the studies with their labels, and hrf_delay as a number.")
-    fixed = (names_of(WindowSettings, CleaningSettings) | {"target"}) - _FREE
+    fixed = (names_of(WindowSettings, CleaningSettings) | _OF_LABELS) - _FREE
     for study in trained_on:
-        conflict, fix = "`test` and `trained_on` were opened differently", "Open them alike."
+        conflict, fix = (
+            "`test` and `trained_on` were opened differently",
+            "Open them alike; to cross-decode, use train(train_on=...).",
+        )
         require_same(test.settings.outcome(), study.settings.outcome(), fixed, conflict, fix)
         if study.target != test.target:
             raise InputError(
@@ -160,10 +166,11 @@ def _settings(source: VoxelSource, test: Study) -> Settings:
     return validated(values | ({"split": test.divided_by} if test.divided_by else {}))
 
 
-def _check_apart(study: Study, fold: Fold, by: str, units: pd.Series, of_people: bool) -> None:
+def _check_apart(study: Study, fold: Fold, design: Exchangeability) -> None:
     """Nothing of the unit that the split keeps whole is on both sides."""
     table, sides = study.samples.table, Fold(1, fold.known, np.empty(0, int), fold.test)
-    if of_people:
+    by = design.by
+    if design.holds_out_people:
         known = set(map(subject_key, table["subject"].iloc[fold.known].unique()))
         tested = table["subject"].iloc[fold.test].unique()
         if shared := [subject for subject in tested if study.relatives(subject) & known]:
@@ -172,5 +179,14 @@ def _check_apart(study: Study, fold: Fold, by: str, units: pd.Series, of_people:
                 f"{listed(shared, 5)} or from a relative. {_FIX} If new runs of known people are "
                 "the question, state split='run'."
             )
-    if by != "time" and (shared := sides.shared(units)):
+    if by == "time":
+        is_tested = np.isin(np.arange(len(table)), fold.test)
+        near = touching(design.runs, study.event_spans_s(), is_tested)[fold.known]
+        if near.any():
+            raise InputError(
+                f"The test overlaps the training: in {table['run'].iloc[fold.known[near][0]]}, "
+                f"their events are less than {RESPONSE_S:g} s apart, and so share responses and "
+                "noise. Divide with Study.split(by='time')."
+            )
+    elif shared := sides.shared(design.held_out):
         raise InputError(f"The test overlaps the training in the {by} {listed(shared, 3)}. {_FIX}")

@@ -64,7 +64,9 @@ class TensorFlow(Backend):
 
 def signature(model: keras.Model) -> list[Any]:
     """The tensor specs of a batch's samples and labels."""
-    return [tf.TensorSpec(each[0].shape, tf.float32) for each in (model.inputs, model.outputs)]
+    # A Sequential that was built by its first batch has kept that batch's size.
+    shapes = (each[0].shape[1:] for each in (model.inputs, model.outputs))
+    return [tf.TensorSpec((None, *shape), tf.float32) for shape in shapes]
 
 
 def descend(step: Descent, x: Any, y: Any, size: Any) -> Any:
