@@ -91,6 +91,7 @@ def outputs(data, target, model, folder, source=None):
     return scores, fitted.patterns(test).signed, fitted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     ["ridge", "svm", Ridge(), "default", pytest.param("linear", marks=pytest.mark.slow)],

@@ -59,6 +59,7 @@ def test_a_stuck_loader_is_an_error(study):
     release.set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["kill", "suspend"])
 def test_a_lost_prefetch_process_loses_and_repeats_nothing(study, how):
     expected, found = samples(study, shuffle=True), []

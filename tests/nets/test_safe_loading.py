@@ -61,6 +61,7 @@ def test_a_model_file_named_in_the_settings_is_not_imported(copy, simulated, qui
     assert not Path("ran").exists()
 
 
+@pytest.mark.slow
 def test_importing_the_nets_registers_every_layer_of_ours():
     """In a new process, which has built no net."""
     script = "import fmridecode.nets, keras; print(*keras.saving.get_custom_objects())"

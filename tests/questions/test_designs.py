@@ -237,6 +237,7 @@ def test_holm_corrects_for_the_number_of_tests():
     assert too_high({"a": 29, "b": 20, "c": 40}, 400) == ["c"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["own_patterns", "families", "blocks"])
 def test_a_few_null_studies(name):
     """With shuffled samples, half or more of these were significant."""

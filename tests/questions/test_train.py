@@ -33,7 +33,7 @@ def test_the_result_folder(trained):
         *("config.toml", "model.keras", "splits.tsv", "predictions.tsv", "metrics.json"),
         *("report.html", "history.tsv", "study.json", "mask.nii.gz"),
         *("unit_scores.tsv", "permutations.tsv", "methods.md", "references.bib"),
-        *("maps", "figures", "tensorboard"),
+        *("maps", "figures", "tensorboard", "background.npz"),
     }
     rows = pd.read_csv(trained.folder / "predictions.tsv", sep="\t")
     metrics = json.loads((trained.folder / "metrics.json").read_text())
@@ -58,6 +58,7 @@ def test_keras_alone_gives_the_predictions(trained, simulated):
     assert np.allclose(p, trained.predictions.filter(regex="^p_"), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_its_settings_repeat_the_run_on_any_thread_count(cli, trained):
     flags = ("--config", trained.folder / "config.toml", "--threads", 4, "--no-maps")
     outcome = cli("train", *flags, "--out", "again")
@@ -162,6 +163,7 @@ def test_a_fault_gives_one_message_and_leaves_nothing(cli, small, flags, words):
     assert not Path("results").exists()
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_process_and_no_half_file(small, tmp_path):
     # A shell's background job ignores SIGINT, and would pass that on.
     signal.signal(signal.SIGINT, signal.default_int_handler)

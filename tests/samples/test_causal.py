@@ -105,6 +105,7 @@ def test_a_run_keeps_its_digest():
     assert fd.open_study(data, causal=True).prepare() == fd.open_study(data).prepare()
 
 
+@pytest.mark.slow
 def test_the_time_constant_follows_the_training_data_alone(quick):
     """A random walk needs a short memory."""
     data, options = block_study("d", [1, 2, 3, 4, 5], effect=0.6), {"model": "lda", "causal": True}
