@@ -15,7 +15,7 @@ from fmridecode.report.style import GREY, class_legend, line, literal, panels, p
 from fmridecode.study.study import Study
 
 MOST_RUNS = 40
-_UNKNOWN = "#d5d5d5"
+_NO_CLASS, _UNKNOWN = "#e3e3e3", "#777777"
 
 
 def runs_figure(study: Study) -> Figure:
@@ -48,7 +48,7 @@ def decoding_figure(
     handles = [
         curves.plot(time, table[f"p_{name}"], **line(k))[0] for k, name in enumerate(classes)
     ]
-    handles.append(curves.fill_between(time, table["unknown"], color=_UNKNOWN, linewidth=0))
+    handles.append(curves.fill_between(time, table["unknown"], color=_NO_CLASS, linewidth=0))
     curves.set(ylabel="Probability", ylim=(0, 1.02))
     curves.set_title(literal(title, 100), loc="left")
     lanes = {"True": true, "Detected": detected} if true else {"Detected": detected}
@@ -58,7 +58,7 @@ def decoding_figure(
     bars.broken_barh(spans, (len(lanes) - 1, 0.8), color=_UNKNOWN)
     bars.set_yticks(np.arange(len(lanes)) + 0.4, list(lanes))
     bars.set_xlabel(f"Time (s), with the delay of {delay_s:g} s taken out")
-    class_legend(figure, handles, states)
+    class_legend(figure, [*handles, Patch(color=_UNKNOWN)], [*classes, "no class", unknown])
     return figure
 
 

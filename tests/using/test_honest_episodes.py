@@ -97,3 +97,18 @@ def test_a_fixed_alpha_is_still_scikit_learns_ridge():
     assert "Guo et al." in (result.folder / "methods.md").read_text()
     ours = fd.Classifier("ridge", alpha=1e4).fit(x[~tested], y[~tested])
     assert ours.predict_proba(x[tested]).max(axis=1).mean() > 0.95
+
+
+def test_a_third_task_among_the_classes_is_unknown_and_rest_is_not():
+    random = np.random.default_rng(0)
+    result = ridge(block_study("d", [1, 2, 3, 4], 1.5), folds=4, **LDA)
+    known = 1.5 * np.random.default_rng(99).normal(size=(2, N_FEATURES))
+    rows, events = block_run(random, [known[0], 1.5 * random.normal(size=N_FEATURES)])
+    episodes = fd.predict(result, write_image("mixed.nii", as_image(rows))).episodes
+
+    def state_at(time_s):
+        return episodes.query(f"onset <= {time_s} < onset + duration")["trial_type"].tolist()
+
+    expected = [["a"] if name == "a" else ["unknown"] for *_, name in events]
+    assert [state_at(onset + 5) for onset, *_ in events] == expected
+    assert sum(state_at(onset + 15) == [] for onset, *_ in events) >= 6

@@ -81,6 +81,7 @@ def test_a_keras_model_is_tested_and_left_as_it_is(kind):
     difference = (scores[:, 0] - scores[:, 1]).reshape(len(test), -1).mean(axis=1)
     assert np.allclose(result.predictions["d_a"], difference, atol=1e-4)
     assert np.array_equal(model(x), before) and (result.folder / "maps/a.nii.gz").exists()
+    assert not result.metrics["paths"]
     if kind == "lambda":
         assert any("holds no model" in warning for warning in result.metrics["warnings"])
     else:

@@ -6,16 +6,20 @@ that, it would find confident episodes at rest.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from fmridecode.analyses.decoding.novelty import persistence
 from fmridecode.decoders.array_files import save_arrays, stored_arrays
-from fmridecode.records import REST, Array, Window
+from fmridecode.records import REST, Array, Run, Window
 from fmridecode.samples.base import stacked
+from fmridecode.samples.windows import Rule
+from fmridecode.study.samples import StoredSamples
 from fmridecode.study.study import Study
 
 T = TypeVar("T")
@@ -37,6 +41,9 @@ class Background:
     weights: Array
     bias: float
     separation: float
+    # The mean pattern of rest, of unit length; and the most `other_persistence` that is like rest.
+    pattern: Array
+    most_persistence: float
 
     @classmethod
     def fit(cls, study: Study, known: Sequence[Window]) -> Self | None:
@@ -49,10 +56,9 @@ class Background:
         runs = (
             source.as_cleaned(source.index[run.name]) for run in study.runs if run.name in whole
         )
-        rest = [
-            w for run in _spaced(list(runs)) for w in rule.cut(run).windows if w.condition == REST
-        ]
-        if min(len(rest), len(known)) < _FEWEST_WINDOWS:
+        chosen = _spaced(list(runs))
+        rest, pairs = (_at_rest(chosen, replace(rule, block=block)) for block in (rule.block, 2))
+        if min(len(rest), len(pairs), len(known)) < _FEWEST_WINDOWS:
             return None
         sides = [_means(study, _spaced(own)) for own in (rest, known)]
         # Each half of the runs, in their order, is scored by the other's discriminant.
@@ -65,13 +71,26 @@ class Background:
         spread = max(float(np.sqrt((at_rest.var() + in_task.var()) / 2)), 1e-30)
         if (separation := float(in_task.mean() - at_rest.mean()) / spread) < _LEAST_SEPARATION:
             return None
-        return cls(np.mean(axes, axis=0) / spread, -float(at_rest.mean()) / spread, separation)
+        pattern = _unit(sides[0].mean(axis=0))
+        chunks = replace(_samples(study, _spaced(pairs)), block=2).chunks()
+        alike = np.concatenate([other_persistence(c[..., 0], c[..., 1], pattern) for c in chunks])
+        weights, bias = np.mean(axes, axis=0) / spread, -float(at_rest.mean()) / spread
+        return cls(weights, bias, separation, pattern, float(alike.mean() + 2 * alike.std()))
 
     @classmethod
     def mean_of(cls, each: Sequence[Background]) -> Self:
-        weights = np.mean([own.weights for own in each], axis=0)
-        bias, separation = np.mean([(own.bias, own.separation) for own in each], axis=0)
-        return cls(weights, bias, separation)
+        means: dict[str, Any] = {
+            n: np.mean([getattr(own, n) for own in each], axis=0) for n in vars(each[0])
+        }
+        return replace(cls(**means), pattern=_unit(means["pattern"]))
+
+    def is_unlike_rest(self, volumes: Iterable[Array]) -> Array:
+        """Whether a pattern other than that of rest lasts through each of a run's volumes."""
+        pairs = itertools.pairwise(volumes)
+        alike = np.array([other_persistence(*pair, self.pattern) for pair in pairs])
+        # Each volume takes the mean of the two pairs on either side of it.
+        padded = np.pad(alike, 2, "edge")
+        return np.asarray(np.convolve(padded, np.full(4, 0.25), "valid") > self.most_persistence)
 
     def log_likelihoods(self, means: Array) -> Array:
         """For each window's mean, that of rest and that of a class. Beyond either is as at it."""
@@ -84,7 +103,7 @@ class Background:
     @classmethod
     def load(cls, folder: Path) -> Self:
         with stored_arrays(folder, FILE) as stored:
-            return cls(stored["weights"], float(stored["bias"]), float(stored["separation"]))
+            return cls(**stored)
 
 
 def _spaced(items: Sequence[T]) -> list[T]:
@@ -92,9 +111,25 @@ def _spaced(items: Sequence[T]) -> list[T]:
     return [items[place] for place in places] if items else []
 
 
+def _at_rest(runs: Sequence[Run], rule: Rule) -> list[Window]:
+    return [window for run in runs for window in rule.cut(run).windows if window.condition == REST]
+
+
+def _samples(study: Study, windows: list[Window]) -> StoredSamples:
+    return study.with_windows([replace(window, event=-1) for window in windows]).samples
+
+
 def _means(study: Study, windows: list[Window]) -> Array:
-    samples = study.with_windows([replace(window, event=-1) for window in windows]).samples
-    return stacked(samples.means(), len(windows))
+    return stacked(_samples(study, windows).means(), len(windows))
+
+
+def other_persistence(before: Array, after: Array, pattern: Array) -> Array:
+    """`persistence`, less the part of it that lies along a pattern."""
+    return persistence(before, after) - persistence(before, pattern) * persistence(after, pattern)
+
+
+def _unit(vector: Array) -> Array:
+    return np.asarray(vector / max(float(np.linalg.norm(vector)), 1e-30))
 
 
 def _discriminant(at_rest: Array, in_task: Array) -> Array:
@@ -103,4 +138,4 @@ def _discriminant(at_rest: Array, in_task: Array) -> Array:
     axis = (in_task.mean(axis=0) - at_rest.mean(axis=0)) / (
         variances + variances.mean() / 10 + 1e-30
     )
-    return np.asarray(axis / max(float(np.linalg.norm(axis)), 1e-30))
+    return _unit(axis)

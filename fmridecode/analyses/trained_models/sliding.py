@@ -170,8 +170,10 @@ def _slide(ensemble: Ensemble, study: Study, loader: Loader | None) -> _Windows:
 def _probabilities(ensemble: Ensemble, windows: _Windows) -> tuple[pd.DataFrame, Array, Array]:
     """The table by volume; and the support and the confidence of each class and of `unknown`."""
     classes, source = ensemble.result.classes, windows.study.voxel_source
-    rows = map(as_float, stored_rows(source, 0)[:, : source.space.n_features])
-    alike = np.array([0, *itertools.starmap(persistence, itertools.pairwise(rows))])
+    stored = stored_rows(source, 0)[:, : source.space.n_features]
+    alike = np.array(
+        [0, *itertools.starmap(persistence, itertools.pairwise(map(as_float, stored)))]
+    )
     after_alike = ensemble.is_too_persistent(alike)
     # With hindsight, the first volume of such a stretch belongs to it too.
     in_stretch = after_alike | np.append(after_alike[1:], False)
@@ -190,6 +192,9 @@ def _probabilities(ensemble: Ensemble, windows: _Windows) -> tuple[pd.DataFrame,
     }
     among_classes = ensemble.held_out.calibrated(windows.answers)
     is_class, unknown = states[:, :1], states[:, 2:]
+    if ensemble.background is not None:
+        unlike = windows.share_of(ensemble.background.is_unlike_rest(map(as_float, stored)))
+        unknown = unknown + states[:, 1:2] * unlike[:, None]
     # The threshold is for a probability among the classes, which other states can only veto.
     support, confidence = (
         windows.averaged(np.hstack([among_classes * factor, unknown]))

@@ -151,7 +151,10 @@ class NeuralDecoder(Decoder):
         from fmridecode.decoders.neural.linear_path import PATHS, has_linear_path, path_scores
         from fmridecode.nets.outputs import target_scale
 
-        if not has_linear_path(self.net):
+        # After a user's own `fit`, the linear path is still 0.
+        if not (
+            has_linear_path(self.net) and self.net.get_layer("discriminant").get_weights()[0].any()
+        ):
             return {}
         centre, spread = target_scale(self.net)
         with self._advice():
