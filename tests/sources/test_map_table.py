@@ -220,7 +220,7 @@ def test_a_result_of_maps(cli, rows):
     )
     stated += (result.folder / "config.toml").read_text() + cli("inspect", "--data", table).out
     assert [word for word in ("TR", "delay", "trend", "indow") if word in stated] == []
-    assert cli("predict", result.folder, rows[0]["map"]).refused("maps", "evaluate")
+    assert cli("predict", result.folder, rows[0]["map"]).refused("at least 3 samples")
     again = fd.train(config=result.folder / "config.toml", report=False, quiet=True)
     assert again.predictions.equals(result.predictions)
 

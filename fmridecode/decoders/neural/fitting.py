@@ -66,6 +66,8 @@ def fit_net(
         )
         history += run_phase(engine, trained_part(model), phase)
     choices = recipe.in_words()
+    # Such a net stays as it was trained, and so equal to what its callbacks have saved.
+    is_steered = bool(choices or settings.loss or settings.optimizer)
     if engine.is_chief:
         recorder.record(history)
     if engine.is_chief and has_linear_path(model):
@@ -77,7 +79,7 @@ def fit_net(
         like = decoder.like or ([] if len(training.validation) else _pilot(decoder, training))
         model, fitted = finish(model, _validation_rows(training), like)
         choices |= fitted
-    elif engine.is_chief and recipe.loss is None and training.known.target.kind == "classes":
+    elif engine.is_chief and not is_steered and training.known.target.kind == "classes":
         choices |= _calibrate(model, decoder, training)
     choices["parameters"] = int(model.count_params())
     choices |= {"epochs": len(history), "best_epoch": best_epoch(history)}
