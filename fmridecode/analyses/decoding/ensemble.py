@@ -24,6 +24,11 @@ def usual_folds(result: Result) -> list[int]:
     return [REFIT] if result.record["refit"] else result.folds
 
 
+def with_persistence(states: Array, shares: Array) -> Array:
+    """`Ensemble.states`, of which the share of a window that `is_too_persistent` is unknown."""
+    return np.asarray((1 - shares[:, None]) * states + shares[:, None] * [0, 0, 1])
+
+
 @dataclass(frozen=True, eq=False)
 class Ensemble:
     """`own_runs` are the result's names for the run, if it has any."""
@@ -58,21 +63,22 @@ class Ensemble:
         return np.asarray(np.mean([self.result.target.answers(own) for own in scores], axis=0))
 
     def is_too_persistent(self, persistence: Array) -> Array:
-        limits = [self.result.most_persistence(fold) or np.inf for fold in self.folds]
-        return np.asarray(persistence > max(limits))
+        return np.asarray(persistence > self._most_persistence)
 
-    def states(self, probabilities: Array, means: Iterable[Array], too_persistent: Array) -> Array:
+    def states(self, probabilities: Array, means: Iterable[Array]) -> Array:
         """For each window, the probabilities of some class, of rest, and of an unknown state.
 
-        `means` are the windows' own in chunks, and `too_persistent` is the share of each one's
-        volumes that `is_too_persistent`.
+        `means` are the windows' own in chunks.
         """
         likelihoods = None
         if self.background is not None:
             chunks = map(self.background.log_likelihoods, means)
             likelihoods = np.concatenate([np.empty((0, 2)), *chunks])
-        states, share = self.held_out.states(probabilities, likelihoods), too_persistent[:, None]
-        return np.asarray((1 - share) * states + share * [0, 0, 1])
+        return self.held_out.states(probabilities, likelihoods)
+
+    @cached_property
+    def _most_persistence(self) -> float:
+        return max(self.result.most_persistence(fold) or np.inf for fold in self.folds)
 
     @cached_property
     def background(self) -> Background | None:

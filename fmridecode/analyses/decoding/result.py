@@ -150,7 +150,7 @@ class Result(ReportedResult):
         if self.subjects and fold != "refit":
             record = self._fitted(fold).model_dump()
             return self.subjects[record["subject"]].model(record["own_fold"])
-        return self._load(REFIT if fold == "refit" else fold, self.settings).model
+        return self._load(self._number(fold), self.settings).model
 
     def embed(
         self,
@@ -275,7 +275,7 @@ class Result(ReportedResult):
         Raises:
             InputError: There is no such fold.
         """
-        record = self._fitted(REFIT if fold == "refit" else fold)
+        record = self._fitted(self._number(fold))
         causal = {"time_constant": record.time_constant} if record.time_constant else {}
         return (record.tuning.chosen if record.tuning else {}) | causal
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fmridecode._runtime.progress import log
-from fmridecode.analyses.decoding.ensemble import Ensemble
+from fmridecode.analyses.decoding.ensemble import Ensemble, with_persistence
 from fmridecode.analyses.decoding.novelty import persistence
 from fmridecode.analyses.decoding.result import Result
 from fmridecode.analyses.decoding.same_space import check_same_orientation, check_same_space
@@ -172,7 +172,9 @@ class Stream:
         answer = pd.Series(answers[0], self._result.target.outputs, float, self.n_volumes - 1)
         if self._result.classes:
             share = np.array([np.mean(too_persistent)])
-            states = self._ensemble.states(answers, [over_time(window)[None]], share)
+            states = with_persistence(
+                self._ensemble.states(answers, [over_time(window)[None]]), share
+            )
             answer.attrs["unknown"] = float(states[0, 1:].sum())
         return answer
 

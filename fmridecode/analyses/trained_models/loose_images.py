@@ -64,7 +64,10 @@ def table_of_maps(images: Sequence[Any], trained: Settings, cache: Cache) -> Pat
 @reading()
 def list_of_runs(images: Sequence[Any], cache: Cache) -> Path:
     """Each with the confounds that lie beside it."""
-    beside = [list_single(as_file(image, cache)).confounds for image in images]
+    paths = (
+        as_file(each, cache) if isinstance(each, str | os.PathLike) else None for each in images
+    )
+    beside = [path and list_single(path).confounds for path in paths]
     given = {"subjects": list(map(_subject_of, images)), "confounds": beside}
     return cached_run_list(images, given | {"events": None, "groups": None}, cache)
 

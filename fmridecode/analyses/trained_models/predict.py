@@ -103,13 +103,10 @@ def predict(
     name = None
     if not is_study:
         images = list(data) if isinstance(data, list | tuple) else [data]
-        name = "maps" if kind == "maps" else "runs"
-        is_maps = kind == "maps"
-        data = (
-            table_of_maps(images, result.settings, cache)
-            if is_maps
-            else list_of_runs(images, cache)
-        )
+        if kind == "maps":
+            name, data = "maps", table_of_maps(images, result.settings, cache)
+        else:
+            name, data = "runs", list_of_runs(images, cache)
     study = _opened(result, data, options | {"confounds": confounds})
     return saved_predictions(result, study, sample_predictions(result, study, loader), name)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fmridecode._runtime.progress import stage
-from fmridecode.analyses.decoding.ensemble import Ensemble, usual_folds
+from fmridecode.analyses.decoding.ensemble import Ensemble, usual_folds, with_persistence
 from fmridecode.analyses.decoding.new_data import agreeing, chosen_for, decoder_of
 from fmridecode.analyses.decoding.novelty import persistence
 from fmridecode.analyses.decoding.provenance import Learned
@@ -131,8 +131,10 @@ def _ensemble_for(result: Result, study: Study, is_scored: bool) -> tuple[Ensemb
     """
     (run,), (content,) = study.runs, study.prepare()
     if not is_scored:
-        first = series.first_row(run.series) if result.settings.causal else np.zeros(0)
-        return Ensemble.for_first_volume(result, first) or Ensemble.for_run(result, content), False
+        replayed = None
+        if result.settings.causal:
+            replayed = Ensemble.for_first_volume(result, series.first_row(run.series))
+        return replayed or Ensemble.for_run(result, content), False
     learned = Learned(result, study)
     if not (judges := learned.judges(run, content)).folds:
         raise InputError(
@@ -177,13 +179,11 @@ def _probabilities(ensemble: Ensemble, windows: _Windows) -> tuple[pd.DataFrame,
     after_alike = ensemble.is_too_persistent(alike)
     # With hindsight, the first volume of such a stretch belongs to it too.
     in_stretch = after_alike | np.append(after_alike[1:], False)
-
-    def states_given(marked: Array) -> Array:
-        means = windows.study.samples.means() if len(windows.firsts) else ()
-        return ensemble.states(windows.answers, means, windows.share_of(marked))
-
-    states = states_given(in_stretch)
-    live = states_given(after_alike) if windows.study.settings.causal else states
+    means = windows.study.samples.means() if len(windows.firsts) else ()
+    by_scores = ensemble.states(windows.answers, means)
+    states = live = with_persistence(by_scores, windows.share_of(in_stretch))
+    if windows.study.settings.causal:
+        live = with_persistence(by_scores, windows.share_of(after_alike))
     shown = windows.by_volume(windows.answers)
     columns = {
         "predicted": [None if np.isnan(row[0]) else classes[row.argmax()] for row in shown],
