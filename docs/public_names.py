@@ -38,7 +38,7 @@ INTERNAL = {
     "Study": {
         *("contents", "make_split", "private_files", "recut", "relatives", "restated", "samples"),
         *("sides", "space", "take", "target", "under", "with_plan", "with_windows"),
-        *("checksums", "exchangeability", "event_spans_s"),
+        *("checksums", "exchangeability", "event_spans_s", "check_samples_apart"),
     },
     "Window": {"leeway"},
 }

@@ -400,10 +400,7 @@ class Study:
             )
         spans = self.event_spans_s() if design.by == "time" else None
         split = make_split(design, settings, spans, ~table["run"].isin(learned).to_numpy())
-        if not design.is_by_column:
-            self.plan.rule.check_folds(self.runs, (fold.runs(table) for fold in split.folds))
-        elif design.cuts_runs and self.settings.samples != "maps":
-            check_volumes_apart(table, split, self.plan.rule)
+        self.check_samples_apart(split)
         if split.by == "subject" and not self.simulated and is_hcp(table["run"].unique()):
             split.notes.append(
                 "Many HCP subjects are twins or siblings. To keep them together, put HCP's "
@@ -412,6 +409,14 @@ class Study:
         if column := self.settings.target:
             split.notes.extend(_unvarying_subjects(table["subject"], self.samples.y[:, 0], column))
         return split
+
+    def check_samples_apart(self, split: Split) -> None:
+        """Refuse folds between which this kind of sample would leak."""
+        table, design = self.samples.table, split.design
+        if not design.is_by_column:
+            self.plan.rule.check_folds(self.runs, (fold.runs(table) for fold in split.folds))
+        elif design.cuts_runs and self.settings.samples != "maps":
+            _check_volumes_apart(table, split, self.plan.rule)
 
     def require_registered(self) -> None:
         """Unless the features are each subject's own regions, which need no common space."""
@@ -558,7 +563,7 @@ class Study:
         return event_spans(table, (start_s + tr_s * np.array([first, first + count])).T)
 
 
-def check_volumes_apart(table: pd.DataFrame, split: Split, rule: Rule) -> None:
+def _check_volumes_apart(table: pd.DataFrame, split: Split, rule: Rule) -> None:
     """For a split by a column that varies within runs."""
     if rule.uses_labels:
         raise InputError(

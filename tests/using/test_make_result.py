@@ -196,3 +196,10 @@ def test_interleaved_samples_are_no_split_by_time(study):
     for split in ("time", "run"):
         with pytest.raises(fd.InputError, match="overlaps"):
             fd.make_result(fitted(even), even, odd, split=split, **BARE)
+
+
+def test_lss_betas_may_be_split_by_session_as_in_train():
+    data = block_study("d", [1] * 4, session=[1, 1, 2, 2])
+    train, _, test = fd.open_study(data, samples="lss").split("session")
+    result = fd.make_result(model := fitted(train), train, test, **BARE)
+    assert result.accuracy == pytest.approx(model.score(*test.arrays()[:2]))

@@ -30,7 +30,7 @@ from fmridecode.records import Run
 from fmridecode.samples.plan import make_plan
 from fmridecode.sources.listing import subject_key
 from fmridecode.sources.selection import SELECTORS
-from fmridecode.study.study import Study, check_volumes_apart
+from fmridecode.study.study import Study
 from fmridecode.study.voxel_source import Images, VoxelSource
 
 # A sample, by its run's name, its event and its first volume.
@@ -92,10 +92,7 @@ class Parts:
         _check_apart(study, fold, design)
         design.check_split()
         split = Split(design, [fold], notes_on(design, folding))
-        if not design.is_by_column and design.by != "time":
-            study.plan.rule.check_folds(study.runs, [fold.runs(table)])
-        elif study.settings.samples != "maps":
-            check_volumes_apart(table, split, study.plan.rule)
+        study.check_samples_apart(split)
         for side, own in (("trained on", fold.known), ("tested", fold.test)):
             absent = sorted(set(study.classes) - set(table["condition"].iloc[own]))
             if absent and study.target.kind == "classes":
