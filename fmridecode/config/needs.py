@@ -48,3 +48,4 @@ FORGETTING = Need("--causal, with detrending", lambda job, _: job.causal and job
 CROSS_DECODING = Need("--train-on or --test-on", lambda job, _: job.is_cross_decoding)
 TEST = Need("--permutations or --within", lambda job, _: bool(job.permutations or job.within))
 SERVERS = Need("--from", lambda job, _: bool(job.servers))
+CLUSTERS = Need("--correction cluster", lambda job, _: job.correction == "cluster")

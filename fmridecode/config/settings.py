@@ -375,7 +375,11 @@ class WithinSettings(Group):
 
 class NeighbourhoodSettings(Group):
     atlas: Location | None = MODEL(
-        None, "ATLAS", "The regions of 'rois', which has it as --atlas.", flag="", essential=True
+        None,
+        "ATLAS",
+        "The regions of 'rois', or the names of a searchlight's clusters. Both have it as --atlas.",
+        flag="",
+        essential=True,
     )
     radius: Annotated[float, Field(gt=0, le=100)] | None = MODEL(
         None,
@@ -384,6 +388,11 @@ class NeighbourhoodSettings(Group):
         flag="",
         essential=True,
     )
+
+    @property
+    def regions_atlas(self) -> Path | None:
+        """The atlas, unless it only names a searchlight's clusters."""
+        return self.atlas if self.radius is None else None
 
 
 class Augment(Group):
@@ -624,6 +633,19 @@ class EvidenceSettings(Group):
     )
 
 
+class CorrectionSettings(Group):
+    correction: Annotated[Literal["max", "cluster", "tfce", "fdr"], AnyCase] = EVIDENCE(
+        "max",
+        "max|cluster|tfce|fdr",
+        "How p is corrected for the number of regions or centres: by the maximum statistic, by "
+        "cluster mass, by threshold-free cluster enhancement, or for the false discovery rate.",
+        essential=True,
+    )
+    cluster_p: Annotated[float, Field(ge=1e-9, lt=0.5)] = EVIDENCE(
+        0.001, "P", "The uncorrected p that forms clusters.", needs=needs.CLUSTERS
+    )
+
+
 class CacheSettings(Group):
     threads: Annotated[int, Field(ge=1, le=1024)] | None = EXECUTION(
         None, "N", "Loader threads.", "the job's cores under cgroups and SLURM, at most 16"
@@ -709,6 +731,7 @@ class ExecutionSettings(CacheSettings, FeedSettings):
 
 class Settings(
     ExecutionSettings,
+    CorrectionSettings,
     EvidenceSettings,
     NeighbourhoodSettings,
     TuneSettings,

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,13 @@ from scipy.special import bdtrc, betaincinv, stdtr
 
 from fmridecode.inference.corrections import ALPHA, ROUNDING
 from fmridecode.inference.intervals import jackknife_variance, t_reach
+from fmridecode.inference.nulls import HIGHEST_T, TNull, maps_at_once
 from fmridecode.records import Array
 from fmridecode.targets.catalogue import MEASURES, measures_in
 
 # Each subject's entry of metrics.json for one decoder.
 SubjectScores = Sequence[Mapping[str, Any]]
 _MOST_FLIPS = 1024
-_PLACES_AT_ONCE = 4096
 
 
 def mean_interval(
@@ -87,20 +87,30 @@ def prevalence(p_values: Sequence[float]) -> dict[str, float]:
     return {"n": n, "n_significant": k, "alpha": ALPHA, "estimate": estimate, "lower_bound": bound}
 
 
-def sign_flip_null(gains: Array, families: Array, seed: int) -> Iterator[list[Array]]:
-    """Sign-flip test of (places, subjects) scores less chance, as a null for `corrections`.
-
-    A family is flipped as one. Flips keep the sum of squares, so the normalised sum is monotonic
-    in t. They are all there are or a random choice, and the first flips nobody.
-    """
-    n_families = int(families.max()) + 1  # numpy's power of 2 would overflow at 63
-    gains = gains @ np.eye(n_families, dtype=gains.dtype)[families]
-    if 2**n_families <= _MOST_FLIPS:
+def sign_flips(n_families: int, count: int, seed: int) -> Array:
+    """(families, flips) of ±1: all there are, or `count` at random. The first flips nobody."""
+    if 2**n_families <= count:
         is_flipped = np.arange(2**n_families) >> np.arange(n_families)[:, None] & 1
     else:
-        is_flipped = np.random.default_rng([seed, 21]).integers(2, size=(n_families, _MOST_FLIPS))
+        is_flipped = np.random.default_rng([seed, 21]).integers(2, size=(n_families, count))
         is_flipped[:, 0] = 0
-    signs = np.asarray(1 - 2 * is_flipped, np.float32)
+    return np.asarray(1.0 - 2 * is_flipped)
+
+
+def sign_flip_null(gains: Array, families: Array, seed: int) -> TNull:
+    """Sign-flip test of (places, subjects) scores less chance, by the t of the families' sums.
+
+    A family is flipped as one. Flips keep the sum of squares, so t follows from the normalised sum.
+    """
+    n_families = int(families.max()) + 1  # numpy's power of 2 would overflow at 63
+    gains = gains @ np.eye(n_families)[families]
     gains = np.where(np.abs(gains) > ROUNDING, gains, 0)
     units = gains / np.maximum(np.linalg.norm(gains, axis=1, keepdims=True), ROUNDING)
-    return ([part @ signs] for part in np.array_split(units, 1 + len(units) // _PLACES_AT_ONCE))
+    signs, step = sign_flips(n_families, _MOST_FLIPS, seed), maps_at_once(len(gains))
+
+    def t_maps(first: int) -> Array:
+        sums = units @ signs[:, first : first + step]
+        t = sums * np.sqrt((n_families - 1) / np.maximum(n_families - sums**2, 1e-12))
+        return np.asarray(np.clip(t, -HIGHEST_T, HIGHEST_T))
+
+    return TNull(map(t_maps, range(0, signs.shape[1], step)), n_families - 1)

@@ -103,7 +103,7 @@ def data_text(result: SavedResult) -> Iterator[str]:
     features = f"The features were {_described(space)}{f' within {mask}' if mask else ''}"
     if len(set(sizes := [own.n_features for own in result.feature_spaces])) > 1:
         features += f" in the first subject, and numbered {extent(sizes, ',')} across subjects"
-    elif settings.atlas and own_options(settings):
+    elif settings.regions_atlas and own_options(settings):
         features = f"In one subject, the{features.removeprefix('The')}"
     yield f"{features}."
     if any(GAPS_SAID in warning for warning in result.metrics["warnings"]):
@@ -116,7 +116,7 @@ def data_text(result: SavedResult) -> Iterator[str]:
     elif settings.parcellate:
         yield f"The regions were those of the atlas {settings.parcellate.name}."
     if settings.top and settings.rank_by:
-        where = "each region" if settings.parcellate or settings.atlas else "the mask"
+        where = "each region" if settings.parcellate or settings.regions_atlas else "the mask"
         whose = "of each subject" if is_own(settings.rank_by) else f"({settings.rank_by.name})"
         yield (
             f"In {where}, only the {settings.top:,} features with the highest values in a "

@@ -13,7 +13,7 @@ from pathlib import Path
 from fmridecode._runtime.files import write_text
 from fmridecode.report.wording import joined
 
-_TEX = str.maketrans({"ä": r"{\"a}", "ö": r"{\"o}", "ß": r"{\ss}", "–": "--"})
+_TEX = str.maketrans({"ä": r"{\"a}", "ö": r"{\"o}", "ß": r"{\ss}", "ć": r"{\'c}", "–": "--"})
 _MARKUP = re.compile(r"[\\`*<>\[\]$&~]|(?<![^\W_])_|_(?![^\W_])")
 
 

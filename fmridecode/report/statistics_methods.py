@@ -9,6 +9,7 @@ from fmridecode.report.data_methods import run_noun
 from fmridecode.report.wording import joined, number, plural
 from fmridecode.results.folder import SavedResult
 from fmridecode.results.migration import Legacy
+from fmridecode.spaces.base import Space
 
 _OF_TARGETS = {
     "r": "Pearson's r between predicted and observed values",
@@ -118,3 +119,9 @@ def floor(classes: bool) -> str:
     return (
         f"Where necessary, they were widened to cover the jackknife interval over events{wilson}."
     )
+
+
+def adjacency(space: Space) -> str:
+    if space.feature_noun == "voxel":
+        return "Voxels were adjacent if they shared a face."
+    return "Vertices were adjacent if an edge of the mesh joined them, and voxels by their faces."

@@ -49,6 +49,7 @@ _HEADINGS = {f"{axis}_mm": f"{axis} (mm)" for axis in "xyz"} | {
     "low": "95% CI from",
     "high": "to",
     "p_fwe": "p (FWE)",
+    "p_fdr": "p (FDR)",
     "auc": "AUC",
     "r2": "R²",
     "within_subject_r": "r within subjects",

@@ -176,6 +176,10 @@ class Space(ABC):
     def neighbours(self, radius_mm: float) -> Any:
         """A sparse boolean matrix whose row `i` marks the features within the radius of `i`."""
 
+    def adjacency(self) -> Any:
+        """A sparse boolean matrix of the features that touch, of which clusters are made."""
+        return self.neighbours(0)
+
     @abstractmethod
     def smooth(self, rows: Array, fwhm_mm: float) -> Array:
         """Smooth float32 rows of features. The operator is symmetric, so it serves weights too."""

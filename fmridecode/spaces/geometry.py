@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from nibabel import orientations
@@ -103,3 +104,15 @@ def other_orientation(grid: Grid) -> str:
 
 def _turned(grid: Grid) -> Grid:
     return canonical(grid) if grid.oriented else grid
+
+
+def sharing_faces(voxels: Array) -> Any:
+    """A sparse boolean matrix of the pairs among (voxels, 3) that are one step apart."""
+    from scipy import sparse
+
+    numbers = np.full(voxels.max(axis=0) + 2, -1)
+    numbers[tuple(voxels.T)] = np.arange(len(voxels))
+    following = np.array([numbers[tuple((voxels + step).T)] for step in np.eye(3, dtype=int)])
+    ends = np.nonzero(following >= 0)[1], following[following >= 0]
+    forward = sparse.csr_array((np.ones(len(ends[0]), bool), ends), shape=(len(voxels),) * 2)
+    return forward + forward.T

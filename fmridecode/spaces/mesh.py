@@ -37,6 +37,15 @@ class Mesh:
             vertices = linked @ vertices / counts
         return vertices
 
+    @property
+    def adjacency(self) -> Any:
+        """A sparse boolean matrix of the vertices that an edge joins."""
+        from scipy import sparse
+
+        ends, size = self._sides[:2], len(self.vertices)
+        forward = sparse.csr_array((np.ones(len(ends[0]), bool), ends), shape=(size, size))
+        return forward + forward.T
+
     def pairs(self, radius_mm: float) -> tuple[Array, Array, Array]:
         """Every two vertices within a geodesic distance, itself too, and that distance."""
         from scipy.sparse.csgraph import dijkstra

@@ -16,7 +16,7 @@ import numpy as np
 from fmridecode.errors import InputError
 from fmridecode.records import Array, Axis, Grayordinates, Image, Structure
 from fmridecode.sources.images import cifti, gifti
-from fmridecode.spaces import matching
+from fmridecode.spaces import geometry, matching
 from fmridecode.spaces.base import Sampling, Space
 from fmridecode.spaces.mesh import Mesh
 from fmridecode.spaces.resampling import FWHM_PER_SIGMA
@@ -139,6 +139,20 @@ class SurfaceSpace(Space):
         near = self._distances(radius_mm)
         near.data = np.ones(near.nnz, bool)
         return near
+
+    def adjacency(self) -> Any:
+        """By the mesh's edges, and by faces within a subcortical structure."""
+        from scipy import sparse
+
+        if self.spacing_mm is None:
+            return super().adjacency()
+        parts = [
+            self.meshes[s.name].adjacency[s.numbers][:, s.numbers]
+            if s.n_vertices
+            else geometry.sharing_faces(self._voxels(s))
+            for s in self.axis.structures
+        ]
+        return sparse.csr_array(sparse.block_diag(parts))
 
     def smooth(self, rows: Array, fwhm_mm: float) -> Array:
         if not fwhm_mm:

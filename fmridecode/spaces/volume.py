@@ -172,6 +172,10 @@ class VolumeSpace(Space):
         ends = ends.astype(np.int32) if ends[-1] < 2**31 else ends  # or scipy widens the indices
         return sparse.csr_array((np.ones(len(indices), bool), indices, ends))
 
+    def adjacency(self) -> Any:
+        """Voxels that share a face, as in nilearn and MNE."""
+        return geometry.sharing_faces(self.points[: self.n_features])
+
     def smooth(self, rows: Array, fwhm_mm: float) -> Array:
         sigmas = fwhm_mm / FWHM_PER_SIGMA / self.grid.voxel_mm
         gaussian = SeparableFilter(list(map(_gaussian, self.grid.shape, sigmas))[::-1])

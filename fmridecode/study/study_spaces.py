@@ -137,7 +137,7 @@ class StudySpaces:
             owner = (runs[0].subject, given) if given and is_own(given) else None
             regions = chosen_regions(space, settings.parcellate, settings, self.findings, owner)
             return parcellated(space, regions)
-        if settings.top and settings.rank_by and settings.atlas is None:  # `rois` ranks by region
+        if settings.top and settings.rank_by and not settings.regions_atlas:  # else by region
             every = np.arange(space.n_features)
             top = highest(space, {"the mask": every}, settings.top, settings.rank_by, self.findings)
             return space.masked(np.isin(every, top["the mask"]))

@@ -209,7 +209,7 @@ class Images(Cached):
     def under(self, settings: Settings) -> Self:
         """The copy shares the entries if they are still right."""
         same_cleaning = settings.values(CleaningSettings) == self.settings.values(CleaningSettings)
-        if settings.top and (settings.atlas is None) != (self.settings.atlas is None):
+        if settings.top and bool(settings.regions_atlas) != bool(self.settings.regions_atlas):
             return type(self)(self.runs, settings, self.findings)  # `rois` ranks in each region
         if self.entries and same_cleaning and Cache.of(settings).root == self.cache.root:
             return super().under(settings)

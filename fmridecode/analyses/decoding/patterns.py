@@ -11,7 +11,7 @@ import numpy as np
 from fmridecode._runtime.progress import progress
 from fmridecode.decoders.base import Decoder, Patterns
 from fmridecode.errors import InputError, listed
-from fmridecode.inference.corrections import adjacency_of, connected
+from fmridecode.inference.clusters import connected
 from fmridecode.records import Array
 from fmridecode.samples.base import Samples
 from fmridecode.spaces.base import Space
@@ -72,7 +72,7 @@ def held_out_maps(tested: Sequence[tuple[Decoder, Samples]]) -> Maps:
 
 def clusters(maps: Array, names: Sequence[str], space: Space) -> list[dict[str, Any]]:
     """Connected features among each map's highest hundredth, with the strongest peak first."""
-    rows, adjacency = [], adjacency_of(space)
+    rows, adjacency = [], space.adjacency()
     for name, values in zip(names, maps.T, strict=True):
         floor = min(
             np.percentile(values, _CLUSTER_PERCENTILE), np.sort(values)[-_MOST_CLUSTERS:][0]

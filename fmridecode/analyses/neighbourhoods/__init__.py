@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from fmridecode.config.commands import RUNNING, STUDY
 from fmridecode.config.panels import EVIDENCE, MODEL, Option
-from fmridecode.config.settings import OPTIONS
+from fmridecode.config.settings import OPTIONS, CorrectionSettings
 
 # A decoder of the voxels outside the brain would take longer than all of the regions.
 USUAL_CONTROLS = ["motion", "time"]
@@ -12,7 +12,7 @@ _MODELS = "ridge, which is fast, or lda, svm, logistic, correlation or gnb."
 SHARED_OPTIONS = (
     STUDY,
     ("split", "folds", "train_on", "test_on", "both_ways", "within", "seed", "class_weights"),
-    ("metric", "permute_within", "alignment"),
+    ("metric", "permute_within", "alignment", CorrectionSettings),
     replace(OPTIONS["controls"], default=",".join(USUAL_CONTROLS)),
     Option("model", "NAME", _MODELS, "ridge", MODEL.title),
     Option(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import zlib
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -41,6 +42,7 @@ from fmridecode.config.models import CLASSICAL, CONNECTIVITY
 from fmridecode.config.settings import Settings
 from fmridecode.decoders.catalogue import decoder_for
 from fmridecode.errors import InputError, counted, listed
+from fmridecode.inference.corrections import correction_for
 from fmridecode.inference.folds import Split
 from fmridecode.inference.held_out import HeldOut
 from fmridecode.inference.permutations import shortage
@@ -92,10 +94,17 @@ class NeighbourhoodAnalysis(Analysis):
         self._fitter = lru_cache(1)(self._new_fitter)
         self.first = next(iter(self.studies))
         self.neighbourhoods = self._overview()
+        self.correction = correction_for(settings, self.neighbourhoods.adjacency)
         self.labels = {name: self._labels(name) for name in self.studies}
         self.n_permutations = settings.permutations if can_permute else 0
         if self.n_permutations and n_permutations(self.labels.values()) < 2:
             self.n_permutations = 0
+        if settings.correction != "max" and not self._is_to_be_tested:
+            raise InputError(
+                f"--correction {settings.correction} corrects a test of the group's map, and none "
+                "would be run. That takes subjects in one space, and --permutations 1000 or "
+                "several subjects with --within subject."
+            )
         notes = [note for split in self.splits.values() for note in split.notes]
         for labels in self.labels.values():
             notes += labels.held_out.doubts(settings.permutations - self.n_permutations)
@@ -189,7 +198,7 @@ class NeighbourhoodAnalysis(Analysis):
         if self.has_common_places:
             if not set(own_options(self.settings)) - {"mesh"}:
                 regions.space.save_mask(folder)
-            scores.test = self._test(scores, records)
+            scores.test = self._test(scores, records, folder)
         own, test = self._outputs(scores, records, folder), scores.test
         tables = {"splits": splits_table(self.splits.values()), **own.tables}
         if test and test.about.permuted:
@@ -226,12 +235,18 @@ class NeighbourhoodAnalysis(Analysis):
         not_run = {name: why for own in each for name, why in own.not_run.items()}
         return each[0] if len(each) == 1 else ControlScores(entries, not_run)
 
-    def _test(self, scores: GroupScores, records: Records) -> GroupTest | None:
+    def _test(self, scores: GroupScores, records: Records, folder: Path) -> GroupTest | None:
         if self.n_permutations:
             tasks = [self.tasks_of(name) for name in self.studies]
             null = _mean_null(tasks, records, self.study.target.chance)
-            return permutation_test(scores, null, self._has_stand_in())
-        return sign_flip_test(scores, self.settings.seed) if self._flips_signs else None
+            return permutation_test(scores, null, self._has_stand_in(), self.correction, folder)
+        if self._flips_signs:
+            return sign_flip_test(scores, self.correction, self.settings.seed)
+        return None
+
+    @property
+    def _is_to_be_tested(self) -> bool:
+        return self.has_common_places and bool(self.settings.permutations or self._flips_signs)
 
     @property
     def _flips_signs(self) -> bool:
@@ -253,6 +268,14 @@ class NeighbourhoodAnalysis(Analysis):
         elif not about.permuted and about.n < 1 / about.alpha:
             few = counted(about.n, "sign flip")
             yield f"With only {few}, p cannot reach {about.alpha:g}. Use --permutations 1000."
+        elif self.settings.correction == "fdr" and self.neighbourhoods.names:
+            needed = math.ceil(len(self.neighbourhoods) / (about.alpha * about.n))
+            if needed > 1 and not about.n_significant and scores.p_values[0].min() <= 1.5 / about.n:
+                yield (
+                    f"No p can be below 1/{about.n:,}, so FDR finds nothing unless {needed:,} "
+                    f"{self.result_class.noun}s reach that. A smaller effect needs more "
+                    "--permutations, or another --correction."
+                )
 
     def _labels(self, subject: str | None) -> FoldedLabels:
         study, split, settings = self.studies[subject], self.splits[subject], self.settings

@@ -19,22 +19,24 @@ from fmridecode.targets.catalogue import MEASURES
 
 
 def null_exhibits(result: LocalResult, note: str = "") -> dict[str, Exhibit]:
-    if "permuted" not in (test := result.metrics["test"] or {}):
+    test, correction = result.metrics["test"] or {}, result.correction
+    if "permuted" not in test or correction.column != "p_fwe":
         return {}
     maxima, highest = result.table("permutations", ["maximum"], test["n"]), test["highest"]
     p = (1 + (maxima["maximum"] >= highest - ROUNDING).sum()) / (1 + len(maxima))
     p = max(p, 1 / test.get("n_distinct", np.inf))
-    label = f"Highest {MEASURES[result.metrics['tested']].label}"
+    label = f"Highest {correction.statistic or MEASURES[result.metrics['tested']].label}"
     caption = (
-        f"The highest score of any {result.noun} under each of {len(maxima):,} permutations, "
-        "and with the true labels. Corrected p values come from this distribution."
+        f"The highest {correction.statistic or 'score'} of any {result.noun} under each of "
+        f"{len(maxima):,} permutations, and with the true labels. Corrected p values come from "
+        "this distribution."
     )
     draw = partial(null_figure, label=label, observed=highest, p=p)
     return {"permutations": Exhibit("Permutation test", caption + note, maxima, draw)}
 
 
 def map_exhibits(
-    result: LocalResult, table: pd.DataFrame, scores: Array, p_fwe: Array | None, note: str = ""
+    result: LocalResult, table: pd.DataFrame, scores: Array, p: Array | None, note: str = ""
 ) -> dict[str, Exhibit]:
     """Of everything above chance and, unless that is the same, of what is significant."""
     metrics, space = result.metrics, result.space
@@ -51,13 +53,13 @@ def map_exhibits(
 
     caption = f"Every {result.noun} that scores above chance, whether or not it is significant."
     exhibits = {"map-group": exhibit("Map of scores", "Unthresholded", caption, scores)}
-    significant = (
-        np.zeros(len(scores), bool) if p_fwe is None else result.is_significant(scores, p_fwe)
-    )
+    significant = np.zeros(len(scores), bool) if p is None else result.is_significant(scores, p)
     if significant.any() and (scores[~significant] > chance + 1e-6).any():
-        caption = f"The {result.noun}s that are above chance after family-wise error correction."
+        caption = (
+            f"The {result.noun}s above chance after correction by {result.correction.summary}."
+        )
         values = np.where(significant, scores, np.nan)
         exhibits["map-significant"] = exhibit(
-            "Significant scores", f"FWE p ≤ {ALPHA:g}", caption, values
+            "Significant scores", f"{result.correction.abbreviation} p ≤ {ALPHA:g}", caption, values
         )
     return exhibits

@@ -28,6 +28,11 @@ class Neighbourhoods:
     def sizes(self) -> Array:
         return np.diff(self.members.indptr)
 
+    @property
+    def adjacency(self) -> Any:
+        """Of the centres. Regions have none."""
+        return None if self.names else self.space.adjacency()
+
     def as_space(self) -> Space:
         """The space that has a feature for each neighbourhood that is not empty."""
         if not self.names:

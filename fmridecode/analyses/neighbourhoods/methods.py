@@ -93,9 +93,16 @@ def _statistics(result: LocalResult, on_group: list[str]) -> Iterator[str]:
     yield (
         f"In each {result.noun}, {'mean ' if alone else ''}{label} was tested against chance "
         f"(one-sided) with {how}. "
-        f"The family-wise error rate over {result.noun}s was controlled at {test['alpha']:g} with "
-        "the maximum statistic (Nichols and Holmes, 2002)."
+        f"The {result.correction.rate} over {result.noun}s was controlled at {test['alpha']:g} "
+        f"with {result.correction.method(settings)}."
     )
+    if result.correction.statistic:
+        yield statistics.adjacency(result.space)
+    if settings.correction != "max" and settings.radius:
+        if "permuted" in test:
+            yield "Each centre's scores were first z-scored over the true and the permuted labels."
+        if settings.correction == "fdr":
+            yield "The uncorrected p values came from one null distribution of all centres."
     if "permuted" in test:
         yield from statistics.scheme_sentences(result, test["null"])
     if metrics.get("has_stand_in"):

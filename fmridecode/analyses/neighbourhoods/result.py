@@ -11,7 +11,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from fmridecode.errors import InputError
-from fmridecode.inference.corrections import ALPHA
+from fmridecode.inference.corrections import ALPHA, CORRECTIONS, Correction
 from fmridecode.records import Array
 from fmridecode.report.data_methods import run_noun
 from fmridecode.report.result import ReportedResult
@@ -37,7 +37,7 @@ class TestRecord(BaseModel):
     # How many the design allows, up to a billion.
     n_distinct: int | None = None
     null: str
-    # Of a permutation test: the true labels' highest score, and what was permuted.
+    # Of a permutation test: the true labels' highest score, mass or TFCE, and what was permuted.
     highest: float | None = None
     permuted: str | None = None
     # Of those with a corrected p up to `alpha`: those that time cannot account for, and the rest.
@@ -93,7 +93,7 @@ class LocalResult(ReportedResult):
     @property
     def group(self) -> pd.DataFrame:
         """A row per region, with its interval and p, from `rois`."""
-        columns = ["region", self.metrics["tested"], "low", "high", "p_fwe"]
+        columns = ["region", self.metrics["tested"], "low", "high", self.correction.column]
         return self._own_table("group", columns, self.metrics["n_neighbourhoods"])
 
     @property
@@ -105,6 +105,10 @@ class LocalResult(ReportedResult):
     def maps(self) -> dict[str, Path]:
         """The files of a searchlight's maps, by names such as `group_accuracy`."""
         return {name: self.folder / "maps" / file for name, file in self.metrics["maps"].items()}
+
+    @property
+    def correction(self) -> type[Correction]:
+        return CORRECTIONS[self.settings.correction]
 
     @property
     def has_group_scores(self) -> bool:
@@ -128,7 +132,7 @@ class LocalResult(ReportedResult):
         if test is None:
             return [*sentences, *self._untested()]
         label = sentence_case(MEASURES[metrics["tested"]].label)
-        level = f"at a family-wise error (FWE) rate of {test['alpha']:g}"
+        level = f"at a {self.correction.rate} of {test['alpha']:g}"
         n_confounded = test.get("n_confounded", 0)
         if test["n_significant"] or not n_confounded:
             sentences.append(
@@ -146,12 +150,15 @@ class LocalResult(ReportedResult):
             name = test["name"]
             if "permuted" in test:
                 name = name.replace(test["permuted"], scheme(self, test["permuted"]))
-            sentences.append(f"The test: {test['n']:,} {name}, corrected by the maximum statistic.")
+            correction = self.correction
+            sentences.append(f"The test: {test['n']:,} {name}, corrected by {correction.summary}.")
+            sentences += [correction.claim] if correction.claim else []
             sentences.append(f"Its null: {test['null']}")
         if test and metrics.get("has_stand_in"):
+            highest = f" Its highest score is {test['highest']:.3f}."
             sentences.append(
                 "The classes are uneven, so for speed the test weights the labels in place of the "
-                f"samples. Its highest score is {test['highest']:.3f}."
+                f"samples.{highest if self.settings.correction == 'max' else ''}"
             )
         for name, control in metrics.get("controls", {}).items():
             outcome = "above chance" if control["above_chance"] else "not above chance"
@@ -167,9 +174,9 @@ class LocalResult(ReportedResult):
             cautions += legacy_scheme(self, test["permuted"])
         return cautions
 
-    def is_significant(self, scores: Array, p_fwe: Array) -> Array:
+    def is_significant(self, scores: Array, corrected: Array) -> Array:
         limit = self.metrics.get("confounded_up_to")
-        return (p_fwe <= ALPHA + 1e-7) & (scores > (-np.inf if limit is None else limit))
+        return (corrected <= ALPHA + 1e-7) & (scores > (-np.inf if limit is None else limit))
 
     def _untested(self) -> Iterator[str]:
         if not self.has_group_scores or not (self.settings.permutations or self.is_of_group):

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from fmridecode.analyses.neighbourhoods.labellings import DESIGN_CHANCE, FoldedLabels
 from fmridecode.analyses.neighbourhoods.result import TestRecord
-from fmridecode.inference.corrections import ALPHA, ROUNDING, CorrectedTest, maximum_statistic
+from fmridecode.inference.corrections import ALPHA, ROUNDING, CorrectedTest, Correction
 from fmridecode.inference.exchangeability import numbered
 from fmridecode.inference.group_tests import sign_flip_null
+from fmridecode.inference.nulls import ScoreNull
 from fmridecode.inference.schemes import MOST_COUNTED
 from fmridecode.records import Array
 from fmridecode.spaces.base import Space
@@ -90,7 +92,7 @@ class GroupScores:
         """Uncorrected and corrected, or NaN without a test."""
         if self.test is None:
             return (unknown := np.full(len(self.measures[0]), np.nan)), unknown
-        return self.test.corrected.p, self.test.corrected.p_fwe
+        return self.test.corrected.p, self.test.corrected.corrected
 
     @property
     def is_confounded(self) -> Array:
@@ -105,14 +107,18 @@ def n_permutations(labels: Iterable[FoldedLabels]) -> int:
 
 
 def permutation_test(
-    scores: GroupScores, null: Iterable[Iterable[Array]], has_stand_in: bool
+    scores: GroupScores,
+    null: Iterable[Iterable[Array]],
+    has_stand_in: bool,
+    correction: Correction,
+    scratch: Path,
 ) -> GroupTest:
-    """`null` streams the studies' mean scores, as `maximum_statistic` takes them."""
-    corrected, n_distinct = maximum_statistic(null), n_permutations(scores.labels)
-    least = np.full(len(corrected.p), 1 / n_distinct)
+    """`null` streams the studies' mean scores, as `Null.blocks` does."""
+    n_distinct = n_permutations(scores.labels)
+    least = np.full(len(scores.measures[0]), 1 / n_distinct)
     if has_stand_in:  # which may succeed where the decoder of the scores does not
         least[scores.mean(scores.tested) <= scores.target.chance + ROUNDING] = 1
-    p, p_fwe = (np.maximum(own, least) for own in (corrected.p, corrected.p_fwe))
+    corrected = correction.test(ScoreNull(null, scratch, least))
     schemes = [labels.held_out.scheme for labels in scores.labels]
     permuted = "; or of ".join(dict.fromkeys(own.name for own in schemes if own.count(True) > 1))
     design = scores.labels[0].held_out.design
@@ -125,17 +131,17 @@ def permutation_test(
         "highest": float(corrected.maxima[0]),
         "permuted": permuted,
     }
-    return _counted(scores, about, replace(corrected, p=p, p_fwe=p_fwe))
+    return _counted(scores, about, corrected)
 
 
-def sign_flip_test(scores: GroupScores, seed: int) -> GroupTest | None:
+def sign_flip_test(scores: GroupScores, correction: Correction, seed: int) -> GroupTest | None:
     """Of subjects who were decoded alone. One whose design allows no test is left out."""
     gains = scores.of_studies(scores.tested) - scores.of_studies(DESIGN_CHANCE)
     gains[~scores.is_present] = 0  # which adds nothing to a sum or to its squares
     kept = np.isfinite(gains).all(axis=0)
     if not (families := numbered(scores.families[kept])).any():
         return None
-    corrected = maximum_statistic(sign_flip_null(gains[:, kept], families, seed))
+    corrected = correction.test(sign_flip_null(gains[:, kept], families, seed))
     whose = "subjects'" if families.max() + 1 == len(families) else "families'"
     about = {
         "name": f"sign flips of the {whose} scores minus chance, in a t-test",
@@ -148,7 +154,7 @@ def sign_flip_test(scores: GroupScores, seed: int) -> GroupTest | None:
 
 
 def _counted(scores: GroupScores, about: dict[str, object], corrected: CorrectedTest) -> GroupTest:
-    is_low, is_confounded = corrected.p_fwe <= ALPHA, scores.is_confounded
+    is_low, is_confounded = corrected.corrected <= ALPHA, scores.is_confounded
     counts = {
         "n_significant": int((is_low & ~is_confounded).sum()),
         "n_confounded": int((is_low & is_confounded).sum()),

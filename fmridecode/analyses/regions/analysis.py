@@ -90,7 +90,7 @@ class RegionAnalysis(NeighbourhoodAnalysis):
         return self._regions.overview(self.studies)
 
     def _outputs(self, scores: GroupScores, records: Records, folder: Path) -> Answer:
-        names, (p, p_fwe) = self.neighbourhoods.names, scores.p_values
+        names, (p, corrected) = self.neighbourhoods.names, scores.p_values
         measures = [name for name in scores.labels[0].columns if name in MEASURES]
         rows = [
             (region, name, subject.n, *subject.measures[number, : len(measures)].tolist())
@@ -101,7 +101,7 @@ class RegionAnalysis(NeighbourhoodAnalysis):
         figures = list(self._figures(scores, records))
         key = MEASURES[scores.tested].interval_key
         group[["low", "high"]] = [own[key] or (np.nan, np.nan) for own in figures]
-        group = group.assign(p=p, p_fwe=p_fwe)
+        group = group.assign(p=p, **{self.correction.column: corrected})
         for name in (name for name in _PARTS_OF_R if name in figures[0]):
             group[name] = [own[name] for own in figures]
         if self.settings.both_ways:

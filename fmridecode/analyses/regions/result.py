@@ -41,19 +41,22 @@ class RegionsResult(LocalResult):
     def table_note(self) -> str:
         if self.metrics["test"] is None:
             return "The confidence intervals are uncorrected."
-        return "The confidence intervals and p are uncorrected; p (FWE) allows for all regions."
+        corrected = f"p ({self.correction.abbreviation})"
+        return (
+            f"The confidence intervals and p are uncorrected; {corrected} allows for all regions."
+        )
 
     def exhibits(self) -> dict[str, Exhibit]:
         from fmridecode.analyses.neighbourhoods.exhibits import map_exhibits, null_exhibits
 
         table = self.group
         drawn = table.set_index("region").loc[list(self.space.names)]
-        scores, p_fwe = drawn[self.metrics["shown"]].to_numpy(), drawn["p_fwe"].to_numpy()
+        scores, p = drawn[[self.metrics["shown"], self.correction.column]].to_numpy().T
         scaled = " The score of a region that some subjects lack is scaled towards chance."
         note = " The regions are drawn as they lie in one subject." if self._are_own else ""
         return (
             {"regions": self._forest()}
-            | map_exhibits(self, table, scores, p_fwe, note)
+            | map_exhibits(self, table, scores, p, note)
             | null_exhibits(self, scaled if any(self._missing()) else "")
         )
 
@@ -112,7 +115,7 @@ class RegionsResult(LocalResult):
         rows: list[tuple[Any, ...]] = []
         for region in best.to_dict("records"):
             name, role = region["region"], "not significant"
-            if region["p_fwe"] <= ALPHA:
+            if region[self.correction.column] <= ALPHA:
                 role = "confounded" if region.get("confounded") else "significant"
             rows.append((name, role, WHOLE, None, region[tested], region["low"], region["high"]))
             own = scores.get_group(name)[["subject", tested]].dropna().to_numpy() if several else ()
@@ -121,7 +124,8 @@ class RegionsResult(LocalResult):
         if several:
             caption += f" Dots are the {len(metrics['subjects']):,} subjects. {TIES}"
         if metrics["test"]:
-            caption += f" Blue regions are above chance at FWE-corrected p ≤ {ALPHA:g}."
+            level = f"{self.correction.abbreviation}-corrected p ≤ {ALPHA:g}"
+            caption += f" Blue regions are above chance at {level}."
         if (metrics["test"] or {}).get("n_confounded"):
             caption += " Orange ones would be, but are confounded with time in the run."
         if len(best) < metrics["n_neighbourhoods"]:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 OPTIONS = (
     Option("radius", "MM", "The radius of a sphere, or of a disc along the surface."),
+    Option("atlas", "ATLAS", "Name the clusters by these regions, given as for 'rois'."),
     SHARED_OPTIONS,
     permutations_option("0"),
 )

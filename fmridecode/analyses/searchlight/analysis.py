@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fmridecode._runtime.files import file_name, writing
 from fmridecode._runtime.progress import log
 from fmridecode.analyses.neighbourhoods.analysis import NeighbourhoodAnalysis
+from fmridecode.analyses.neighbourhoods.cluster_table import ClusterPlaces
 from fmridecode.analyses.neighbourhoods.engine import EachAlone
 from fmridecode.analyses.neighbourhoods.labellings import FOLD_ACCURACY
 from fmridecode.analyses.neighbourhoods.members import Neighbourhoods
@@ -22,10 +22,12 @@ from fmridecode.analyses.searchlight import OPTIONS
 from fmridecode.analyses.searchlight.result import SearchlightResult
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError
-from fmridecode.inference.corrections import ALPHA, adjacency_of, connected
+from fmridecode.inference.clusters import connected
+from fmridecode.inference.corrections import ALPHA, rounded_down
 from fmridecode.limits import MAX_NEIGHBOURS
 from fmridecode.records import Array
-from fmridecode.runner.analysis import Answer
+from fmridecode.results.maps import MapWriter, subject_map_name
+from fmridecode.runner.analysis import Answer, OwnCode
 from fmridecode.runner.tasks import Records
 from fmridecode.sources.own_files import own_options
 from fmridecode.sources.registration import why_unregistered
@@ -47,6 +49,13 @@ class SearchlightAnalysis(NeighbourhoodAnalysis):
         if settings.radius is None:
             raise InputError("`searchlight` needs --radius.")
         return super().with_defaults(settings)
+
+    def __init__(self, study: Study, code: OwnCode) -> None:
+        super().__init__(study, code)
+        self._places = ClusterPlaces.of(self.neighbourhoods.space, self.settings.atlas, study.runs)
+        self.warnings += self._places.warnings
+        if self.settings.atlas and not self.has_common_places:
+            self.warnings.append("--atlas has no effect: it names the clusters of a group's map.")
 
     def further_columns(self, target: Target) -> list[str]:
         """Accuracy is mapped beside the metric, to compare with nilearn's `SearchLight`."""
@@ -113,60 +122,57 @@ class SearchlightAnalysis(NeighbourhoodAnalysis):
         ], True
 
     def _outputs(self, scores: GroupScores, records: Records, folder: Path) -> Answer:
-        metric, study, files = scores.tested, self.study, dict[str, str]()
-        space = self.neighbourhoods.space
+        metric, space, column = scores.tested, self.neighbourhoods.space, self.correction.column
+        maps, chance = MapWriter(folder, self.study.simulated), self.study.target.chance
+
+        def save(name: str, what: str, space: Space, values: Array) -> None:
+            values = np.nan_to_num(values, nan=chance)  # of a subject with one class
+            maps.save(name, space, values, f"searchlight {what}")
+
         # Each map's measure, by its name.
-        mapped = {"accuracy": FOLD_ACCURACY} if self.further_columns(study.target) else {}
+        mapped = {"accuracy": FOLD_ACCURACY} if self.further_columns(self.study.target) else {}
         mapped[metric] = metric
-        # Each subject gets one of them: the metric if it was chosen, and else the first.
-        shown = metric if self.settings.metric else next(iter(mapped))
-        for subject, own in scores.subjects.items():
-            whose = f"sub-{subject.removeprefix('sub-')}"
-            values = own.measures[:, scores.column(mapped[shown])]
-            files |= self._save(folder, whose, shown, own.space, values)
+        for what in self._maps_of_subjects(scores, mapped):
+            for subject, own in scores.subjects.items():
+                values = own.measures[:, scores.column(mapped[what])]
+                save(subject_map_name(subject, what), what, own.space, values)
         rows = []
         if self.has_common_places:
-            means = {name: scores.mean(own) for name, own in mapped.items()}
-            for name, values in means.items():
-                files |= self._save(folder, "group", name, space, values)
+            means = {what: scores.mean(own) for what, own in mapped.items()}
+            for what, values in means.items():
+                save(f"group_{what}", what, space, values)
             if scores.test:
-                p_fwe = _rounded_down(scores.p_values[1])
-                files |= self._save(folder, "group", "p_fwe", space, p_fwe, 1.0)
+                p = rounded_down(scores.p_values[1])
+                maps.save(f"group_{column}", space, p, f"searchlight {column}", outside=1.0)
             rows = self._clusters(scores, means)
-        clusters = pd.DataFrame(rows, columns=None if rows else ["cluster", *mapped, "p_fwe"])
-        return Answer({"shown": metric, "maps": files}, {"clusters": clusters})
+        clusters = pd.DataFrame(rows, columns=None if rows else ["cluster", *mapped, column])
+        return Answer({"shown": metric, "maps": maps.files}, {"clusters": clusters})
+
+    def _maps_of_subjects(self, scores: GroupScores, mapped: dict[str, str]) -> list[str]:
+        """The metric if it was chosen. Else accuracy, and the metric too where it differs."""
+        if self.settings.metric or len(mapped) == 1:
+            return [scores.tested]
+        columns = [scores.column(name) for name in mapped.values()]
+        pairs = (own.measures[:, columns].T for own in scores.subjects.values())
+        return ["accuracy"] if all(np.allclose(a, b, atol=1e-5) for a, b in pairs) else [*mapped]
 
     def _clusters(self, scores: GroupScores, means: dict[str, Array]) -> list[dict[str, Any]]:
         """Of the centres with a low p or, without a test, of the highest."""
-        space, values, p_fwe = self.neighbourhoods.space, means[scores.tested], scores.p_values[1]
-        chosen = p_fwe <= ALPHA
+        values, p = means[scores.tested], scores.p_values[1]
+        chosen = p <= ALPHA
         if scores.test is None:
             chosen = values >= np.percentile(values, _UNTESTED_PERCENTILE)
             chosen &= values > scores.target.chance
         rows, is_confounded = [], scores.is_confounded
-        for number, members in enumerate(connected(values, chosen, adjacency_of(space)), 1):
+        for number, members in enumerate(connected(values, chosen, self.correction.adjacency), 1):
             peak = int(members[0])
-            row = {"cluster": number, **space.peak(peak, members)}
+            row = {"cluster": number, **self._places.columns(members)}
             row |= {name: float(own[peak]) for name, own in means.items()}
-            row["p_fwe"] = p_fwe[members].min()
+            row[self.correction.column] = p[members].min()
             if np.isfinite(scores.confounded_up_to):
                 row["confounded"] = bool(is_confounded[peak])
             rows.append(row)
         return rows
-
-    def _save(
-        self, folder: Path, whose: str, what: str, space: Space, values: Array, outside: float = 0.0
-    ) -> dict[str, str]:
-        """Returns the files by their maps' names, which say the hemisphere if there are two."""
-        stem = file_name(name := f"{whose}_{what}")
-        path = folder / "maps" / f"{stem}{space.map_suffix}"
-        values = np.nan_to_num(values, nan=self.study.target.chance)  # of a subject with one class
-        about = f"searchlight {what}, simulated" if self.study.simulated else f"searchlight {what}"
-        with writing(path):
-            path.parent.mkdir(exist_ok=True)
-            space.save_map(values, path, about, outside)
-        files = [file.name for file in space.map_files(path)]
-        return {name + file[len(stem) : -len(space.map_suffix)]: file for file in files}
 
     def _estimated_time(self) -> timedelta:
         """From one searchlight of the usual size, with and without a few permutations."""
@@ -182,9 +188,3 @@ class SearchlightAnalysis(NeighbourhoodAnalysis):
             seconds.append(time.perf_counter() - started)
         each = seconds[1] + max(seconds[2] - seconds[1], 0) / 5 * count
         return timedelta(seconds=round(each * len(spheres) * len(self.studies)))
-
-
-def _rounded_down(p: Array) -> Array:
-    """To float32, in which 0.05 would otherwise round up and fail a threshold that it meets."""
-    nearest = p.astype(np.float32)
-    return np.where(nearest > p, np.nextafter(nearest, np.float32(0)), nearest)

@@ -9,6 +9,7 @@ from fmridecode.analyses.neighbourhoods.result import LocalResult
 from fmridecode.records import Array
 from fmridecode.report.methods_section import Methods
 from fmridecode.report.wording import cells
+from fmridecode.results.maps import map_file
 
 if TYPE_CHECKING:
     from fmridecode.report.exhibit import Exhibit
@@ -34,9 +35,12 @@ class SearchlightResult(LocalResult):
             return f"No searchlight is {'significant' if is_tested else 'above chance'}."
         if not is_tested:
             return "Adjacent centres among the highest 1% of the map, which even noise has."
+        claim = (
+            self.correction.claim or "The test is of each centre, and not of a cluster's extent."
+        )
         return (
-            "Adjacent centres that each pass the corrected threshold, with the position and score "
-            "of their peak. The test is of each centre, and not of a cluster's extent."
+            "Adjacent centres that pass the corrected threshold, with the position and score of "
+            f"their peak, and their lowest p. {claim}"
         )
 
     def exhibits(self) -> dict[str, Exhibit]:
@@ -45,9 +49,9 @@ class SearchlightResult(LocalResult):
         if not self.has_group_scores:
             return {}
         scores = self._group_map(self.metrics["shown"])
-        p_fwe = self._group_map("p_fwe") if self.metrics["test"] else None
+        p = self._group_map(self.correction.column) if self.metrics["test"] else None
         note = " A score is of the whole searchlight, and is drawn at its centre."
-        return map_exhibits(self, self.clusters, scores, p_fwe, note) | null_exhibits(self)
+        return map_exhibits(self, self.clusters, scores, p, note) | null_exhibits(self)
 
     def methods(self) -> Methods:
         feature = self.metrics["feature"]
@@ -61,7 +65,9 @@ class SearchlightResult(LocalResult):
         averaging = ["Scores were then averaged over subjects."] if is_averaged else []
         if self.metrics["classes"] and self.metrics["shown"] != "accuracy":
             averaging.insert(0, "In the maps of plain accuracy, that was averaged over folds.")
+        if (atlas := self.settings.atlas) and self.has_group_scores:
+            averaging.append(f"Clusters were named by the atlas '{atlas.name}'.")
         return local_methods(self, "Searchlight", opening, averaging)
 
     def _group_map(self, name: str) -> Array:
-        return self.space.load_map(self.folder / "maps" / f"group_{name}{self.space.map_suffix}")
+        return self.space.load_map(map_file(self.folder, f"group_{name}", self.space))
