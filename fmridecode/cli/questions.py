@@ -39,13 +39,16 @@ def command_for(name: str) -> Callable[..., None]:
 
 def report(
     result: Annotated[Path, typer.Argument(metavar="RESULT", help="The folder of any question.")],
+    anatomy: Annotated[
+        Path | None, typer.Option(metavar="IMAGE", help="A 3D image to draw the maps on.")
+    ] = None,
 ) -> None:
     """Build a result's page, figures and methods again.
 
     \b
     Example: fmridecode report results/motor-3d
     """
-    say(f"Report: {open_result(result).write_report()}")
+    say(f"Report: {open_result(result).on_anatomy(anatomy).write_report()}")
 
 
 def _summary(result: Any) -> None:

@@ -62,6 +62,7 @@ def explain(result: ResultFolder, **options: Any) -> None:
     Example: fmridecode explain results/motor-3d
     """
     from fmridecode._runtime.text import read_json
+    from fmridecode.analyses.decoding.randomisation import randomisation_sentence
     from fmridecode.analyses.trained_models.explain import explain
 
     folder = explain(result, **opt.given(options))
@@ -72,11 +73,7 @@ def explain(result: ResultFolder, **options: Any) -> None:
     check = about["randomisation"]
     say(f"Maps by {about['method']}{', of simulated data' if about['simulated'] else ''}: {folder}")
     if check:
-        say(
-            f"Maps from shuffled weights correlate {check['mean_absolute']:.2f} with these, so "
-            "the sanity check "
-            f"{'passes' if check['passed'] else 'FAILS'}."
-        )
+        say(randomisation_sentence(check))
     say(f"Report: {folder.parent / 'report.html'}")
 
 

@@ -37,7 +37,7 @@ STUDY = (CONFIG, SourceSettings, WindowSettings, CleaningSettings, CacheSettings
 SPARK = ("strategy", "workers", "master")
 
 # What the runner gives every question.
-RUNNING = (FeedSettings, SPARK, OUT, "resume", "shard", "report")
+RUNNING = (FeedSettings, SPARK, OUT, "resume", "shard", "report", "anatomy")
 EXPLAIN = (
     DATA,
     ("conditions", "where", "rename", "label_column", "hrf_delay", "merge_gap", "tr", "units"),

@@ -629,7 +629,7 @@ class EvidenceSettings(Group):
     )
     alignment: bool = EVIDENCE(True, None, "Check that the labels line up with the signal.")
     maps: bool | None = EVIDENCE(
-        None, None, "Also run 'explain'.", "on for the report of a classical decoder"
+        None, None, "Also run 'explain'.", "on for a report, up to 32 classes"
     )
 
 
@@ -643,6 +643,15 @@ class CorrectionSettings(Group):
     )
     cluster_p: Annotated[float, Field(ge=1e-9, lt=0.5)] = EVIDENCE(
         0.001, "P", "The uncorrected p that forms clusters.", needs=needs.CLUSTERS
+    )
+
+
+class FigureSettings(Group):
+    anatomy: Location | None = EVIDENCE(
+        None,
+        "IMAGE",
+        "A 3D image to draw the maps on, such as a T1 in the data's space.",
+        "the MNI152 template in MNI space, else the mean image",
     )
 
 
@@ -731,6 +740,7 @@ class ExecutionSettings(CacheSettings, FeedSettings):
 
 class Settings(
     ExecutionSettings,
+    FigureSettings,
     CorrectionSettings,
     EvidenceSettings,
     NeighbourhoodSettings,

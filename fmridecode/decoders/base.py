@@ -62,14 +62,10 @@ class Retrainer:
 
 @dataclass(frozen=True)
 class Patterns:
-    """Maps of shape (features, outputs). `signed` is positive where an output has more signal.
-
-    `attributions` are the same maps before the data gave them that sign.
-    """
+    """Maps of shape (features, outputs). `signed` is positive where an output has more signal."""
 
     method: str
     signed: Array
-    attributions: Array
 
 
 class Decoder(ABC):
@@ -148,8 +144,8 @@ class Decoder(ABC):
         """The decoder to fit on all the data, given what each fold chose on validation runs."""
         return self
 
-    def randomised(self, seed: int) -> Self | None:
-        """The decoder with its weights shuffled, if it has any. This one may be spoiled."""
+    def shuffled_scores(self, samples: Samples, seeds: range) -> list[Array] | None:
+        """The scores of a few samples with the weights shuffled by each seed, if there are any."""
         return None
 
     def patterns(self, samples: Samples) -> Patterns:
@@ -160,8 +156,7 @@ class Decoder(ABC):
         scores = samples.target.contrasts(self.predict(samples))
         scores = (scores - scores.mean(axis=0)).astype(float)
         weights = np.linalg.pinv(scores, _WEAKEST_SCORE).T * scores.std(axis=0)
-        maps = weighted_sums(samples.brain, weights)
-        return Patterns("activation patterns", maps, maps)
+        return Patterns("activation patterns", weighted_sums(samples.brain, weights))
 
     def held_out_scores(self, training: Training) -> tuple[Samples, Array] | None:
         """Some known samples and their scores while held out, unless `fit` calibrates by itself."""

@@ -105,9 +105,8 @@ class Calibrated(Decoder):
     def retrainer(self, train: Samples, test: Samples) -> Retrainer | None:
         return self.inner.retrainer(train, test)
 
-    def randomised(self, seed: int) -> Self | None:
-        shuffled = self.inner.randomised(seed)
-        return None if shuffled is None else replace(self, inner=shuffled)
+    def shuffled_scores(self, samples: Samples, seeds: range) -> list[Array] | None:
+        return self.inner.shuffled_scores(samples, seeds)
 
     def patterns(self, samples: Samples) -> Patterns:
         return self.inner.patterns(samples)

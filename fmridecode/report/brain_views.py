@@ -13,13 +13,15 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
 from fmridecode.records import Array
+from fmridecode.report.anatomy import DARK, Anatomy
 from fmridecode.report.style import Scale
 from fmridecode.spaces.mesh import Mesh
 from fmridecode.spaces.surface import SurfaceSpace
 from fmridecode.spaces.volume import VolumeSpace
 
 _AXIAL_SLICES = 6
-_SURFACE_PIXELS = 480
+_SURFACE_PIXELS, _SLICE_PIXELS = 480, 240
+_SULCUS_SHADE = 0.72
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,27 +35,42 @@ class View:
     sides: str = ""
 
 
-def slices(space: VolumeSpace, values: Array, scale: Scale) -> list[list[View]]:
+def slices(
+    space: VolumeSpace, values: Array, scale: Scale, anatomy: Anatomy | None = None
+) -> list[list[View]]:
     """Three orthogonal slices through the peak, and a series of axial ones.
 
-    They are drawn on the mask itself, since the data need not be in MNI space.
+    They follow the data's own axes, and show its voxels as they are. Without an anatomy, the mask
+    is grey.
     """
     numbered = space.unmask(np.arange(1, space.n_features + 1, dtype=np.int32))
     image: Any = nib.as_closest_canonical(nib.Nifti1Image(numbered, space.grid.affine))
     numbers, sizes = np.asarray(image.dataobj), nib.affines.voxel_sizes(image.affine)
     colours = np.vstack([np.zeros(4), scale(values)])
-    highest = np.argwhere(np.append(False, values == np.nanmax(values))[numbers])
+    is_coloured = np.append(False, scale.shows(values))
+    heights = np.nan_to_num(np.abs(values) if scale.peaks_either_way else values, nan=-np.inf)
+    highest = np.argwhere(np.append(False, heights == heights.max())[numbers])
     # A region or a plateau is cut through its middle.
     peak = highest[np.linalg.norm(highest - highest.mean(axis=0), axis=1).argmin()]
+    pixels = _pixels(numbers.shape, image.affine, anatomy)
 
     def cut(axis: int, index: int) -> View:
         through = np.where(np.arange(3) == axis, index, peak)
         at_mm = round(nib.affines.apply_affine(image.affine, through)[axis])
-        width, height = np.delete(sizes * numbers.shape, axis)
-        picture, caption = colours[numbers.take(index, axis).T], f"{'xyz'[axis]} = {at_mm}"
+        lines = [np.array([index]) if each == axis else pixels[each] for each in range(3)]
+        points = np.stack(np.meshgrid(*lines, indexing="ij"), -1).squeeze(axis).swapaxes(0, 1)
+        voxels = np.clip(np.rint(points).astype(int), -1, numbers.shape) + 1
+        features = np.pad(numbers, 1)[tuple(np.moveaxis(voxels, -1, 0))]
+        picture = colours[features]
+        if anatomy is not None:
+            under = _underlay(anatomy.at(nib.affines.apply_affine(image.affine, points)))
+            picture = np.where(is_coloured[features, None], picture, under)
+        spans = [len(own) * np.append(np.diff(own), 1)[0] for own in pixels]
+        width, height = np.delete(sizes * spans, axis)
         if not space.grid.oriented:
             return View(picture, width, height, "")
-        return View(picture, width, height, caption.replace("-", "−"), "LR" if axis else "PA")
+        caption = f"{'xyz'[axis]} = {at_mm}".replace("-", "−")
+        return View(picture, width, height, caption, "LR" if axis else "PA")
 
     planes = [axis for axis in range(3) if 1 not in np.delete(numbers.shape, axis)] or [2]
     rows = [[cut(axis, peak[axis]) for axis in planes]]
@@ -63,8 +80,31 @@ def slices(space: VolumeSpace, values: Array, scale: Scale) -> list[list[View]]:
     return rows
 
 
-def surfaces(space: SurfaceSpace, values: Array, scale: Scale) -> list[list[View]]:
-    """Each inflated hemisphere from outside and inside, and the subcortex from above."""
+def _pixels(shape: tuple[int, ...], affine: Array, anatomy: Anatomy | None) -> list[Array]:
+    """Along each axis, where the pictures' pixels lie in voxels: over the mask and the anatomy."""
+    if anatomy is None:
+        return [np.arange(size) for size in shape]
+    sizes = nib.affines.voxel_sizes(affine)
+    tissue = nib.affines.apply_affine(np.linalg.inv(affine), anatomy.outline_mm)
+    margin = 0.02 * np.ptp(tissue, axis=0)
+    low = np.minimum(tissue.min(axis=0) - margin, -0.5)
+    high = np.maximum(tissue.max(axis=0) + margin, np.array(shape) - 0.5)
+    steps = ((high - low) * sizes).max() / _SLICE_PIXELS / sizes
+    return [np.arange(a + step / 2, b, step) for a, b, step in zip(low, high, steps, strict=True)]
+
+
+def _underlay(brightness: Array) -> Array:
+    """In grey, with the dark around the tissue left clear for a white page."""
+    from scipy.ndimage import binary_fill_holes
+
+    grey = 0.15 + 0.75 * brightness**1.5
+    return np.stack([grey, grey, grey, binary_fill_holes(brightness > DARK)], axis=-1)
+
+
+def surfaces(
+    space: SurfaceSpace, values: Array, scale: Scale, anatomy: Anatomy | None = None
+) -> list[list[View]]:
+    """Each inflated hemisphere from outside and inside, and slices of the subcortex."""
     rows: list[list[View]] = [[], []]
     for structure, columns in space.axis.parts():
         if mesh := space.meshes.get(structure.name):
@@ -72,7 +112,9 @@ def surfaces(space: SurfaceSpace, values: Array, scale: Scale) -> list[list[View
             whole[structure.numbers] = values[columns]
             corners = whole[mesh.triangles]
             strongest = np.nan_to_num(np.abs(corners)).argmax(axis=1)
-            colours = scale(corners[np.arange(len(corners)), strongest])
+            shown = corners[np.arange(len(corners)), strongest]
+            colours = scale(shown)
+            colours[~scale.shows(shown) & _is_in_sulcus(mesh), :3] *= _SULCUS_SHADE
             name = structure.name.rpartition("_")[2].capitalize()
             outward = 1 if name == "Right" else -1
             for row, side, aspect in zip(
@@ -81,17 +123,32 @@ def surfaces(space: SurfaceSpace, values: Array, scale: Scale) -> list[list[View
                 triangles, light, size_mm = _seen_from(side, mesh)
                 picture = np.vstack([np.zeros(4), colours * light])[triangles]
                 row.append(View(picture, *size_mm, f"{name}, {aspect}"))
-    nuclei = [(space.places(s), values[at]) for s, at in space.axis.parts() if not s.n_vertices]
-    if nuclei and space.axis.grid:
-        places, inside = map(np.concatenate, zip(*nuclei, strict=True))
-        step = space.axis.grid.voxel_mm.max()
-        x, y = np.rint((places - places.min(axis=0)) / step).astype(int).T[:2]
-        picture = np.zeros((y.max() + 1, x.max() + 1, 4))
-        order = np.argsort(np.nan_to_num(np.abs(inside)))
-        picture[y[order], x[order]] = scale(inside[order])
-        height, width = step * np.array(picture.shape[:2])
-        rows[0].append(View(picture, width, height, "Subcortex", "LR"))
-    return [row for row in rows if row]
+    subcortex = _subcortex(space, values, scale, anatomy)
+    return [*rows, *subcortex[:1]] if rows[0] else subcortex
+
+
+def _subcortex(
+    space: SurfaceSpace, values: Array, scale: Scale, anatomy: Anatomy | None
+) -> list[list[View]]:
+    nuclei = [(s.numbers, values[at]) for s, at in space.axis.parts() if not s.n_vertices]
+    if not nuclei or (grid := space.axis.grid) is None:
+        return []
+    numbers, inside = map(np.concatenate, zip(*nuclei, strict=True))
+    numbers, first = np.unique(numbers, return_index=True)
+    mask = np.isin(np.arange(np.prod(grid.shape)), numbers).reshape(grid.shape, order="F")
+    return slices(VolumeSpace(grid, mask).cropped(), inside[first], scale, anatomy)
+
+
+@lru_cache(2)
+def _is_in_sulcus(mesh: Mesh) -> Array:
+    """For each triangle: whether inflating moved it outwards, by more than the median."""
+    folded, inflated = (points[mesh.triangles] for points in (mesh.vertices, mesh.inflated))
+    normals = np.cross(inflated[:, 1] - inflated[:, 0], inflated[:, 2] - inflated[:, 0])
+    # Files differ in the order of a triangle's corners, which the enclosed volume tells.
+    normals *= np.sign((normals * (inflated[:, 0] - mesh.inflated.mean(axis=0))).sum()) or 1
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-12
+    moved = ((inflated - folded).mean(axis=1) * normals).sum(axis=1)
+    return np.asarray(moved > np.median(moved) + 0.05)
 
 
 @lru_cache(4)

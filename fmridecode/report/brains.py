@@ -11,12 +11,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from fmridecode.records import Array
+from fmridecode.report.anatomy import Anatomy
 from fmridecode.report.brain_views import View, slices, surfaces
 from fmridecode.report.style import BLUE, GREY, Scale, chart, literal, panels, place, widest, write
 from fmridecode.spaces.base import Space
 from fmridecode.spaces.regions import ParcellatedSpace, RegionSpace
 from fmridecode.spaces.surface import SurfaceSpace
-from fmridecode.spaces.volume import VolumeSpace
+from fmridecode.spaces.volume import VolumeSpace, knows_sides
 
 SHOWN_PERCENT = 5
 # Below this share of the peak, a colour is so pale that it would look like a hole in the brain.
@@ -24,10 +25,12 @@ _PALEST = 0.15
 _MOST_SAMPLES = 16
 _MOST_BARS = 20
 # In inches.
-_WIDTH, _TALLEST, _HEADING, _CAPTION, _GAP = 5.2, 1.6, 0.6, 0.28, 0.16
+_WIDTH, _TALLEST, _HEADING, _CAPTION, _GAP = 5.2, 1.6, 0.66, 0.32, 0.16
 
 
-def map_figure(space: Space, path: Path, title: str, label: str = "") -> Figure:
+def map_figure(
+    space: Space, path: Path, title: str, label: str = "", anatomy: Anatomy | None = None
+) -> Figure:
     """The map that `space.save_map` wrote to this path."""
     values = np.nan_to_num(space.load_map(path))
     sizes = np.abs(values)
@@ -35,7 +38,23 @@ def map_figure(space: Space, path: Path, title: str, label: str = "") -> Figure:
     threshold = 0.9999 * np.percentile(sizes, 100 - SHOWN_PERCENT)
     threshold = max(threshold, _PALEST * sizes.max()) if is_thresholded(space) else 0
     scale = Scale(label, "RdBu_r", -float(sizes.max()), float(sizes.max()), float(threshold))
-    return _titled(_drawn(space, values, scale) if values.any() else _empty(), title)
+    return _titled(_drawn(space, values, scale, anatomy) if values.any() else _empty(), title)
+
+
+def effect_figure(
+    space: Space, values: Array, title: str, label: str, anatomy: Anatomy | None
+) -> Figure:
+    """Effects of either sign. Those that are NaN are not coloured."""
+    if not (highest := float(np.abs(np.nan_to_num(values)).max())):
+        return _titled(_empty(), title)
+    scale = Scale(label, "RdBu_r", -highest, highest, peaks_either_way=True)
+    return _titled(_drawn(space, values, scale, anatomy), title)
+
+
+def placement(space: Space, anatomy: Anatomy | None) -> str:
+    """For a caption: what the map is drawn on, and which side is which."""
+    sides = "Left is on the left." if knows_sides(space) else "Left and right are unknown."
+    return f"Voxels are drawn on {anatomy.name}. {sides}" if anatomy else sides
 
 
 def is_thresholded(space: Space) -> bool:
@@ -43,12 +62,14 @@ def is_thresholded(space: Space) -> bool:
     return not isinstance(space, RegionSpace) and space.spacing_mm is not None
 
 
-def score_figure(space: Space, scores: Array, chance: float, title: str, label: str) -> Figure:
-    """The scores above chance. Others, and those that are NaN, are grey."""
+def score_figure(
+    space: Space, scores: Array, chance: float, title: str, label: str, anatomy: Anatomy | None
+) -> Figure:
+    """The scores above chance. Others, and those that are NaN, are not coloured."""
     if not (above := scores > chance + 1e-6).any():
         return _titled(_empty(), title)
     scale = Scale(label, "plasma", chance, float(scores[above].max()))
-    return _titled(_drawn(space, np.where(above, scores, np.nan), scale), title)
+    return _titled(_drawn(space, np.where(above, scores, np.nan), scale, anatomy), title)
 
 
 def _titled(figure: Figure, title: str) -> Figure:
@@ -57,19 +78,19 @@ def _titled(figure: Figure, title: str) -> Figure:
     return figure
 
 
-def _drawn(space: Space, values: Array, scale: Scale) -> Figure:
+def _drawn(space: Space, values: Array, scale: Scale, anatomy: Anatomy | None) -> Figure:
     match space:
         case VolumeSpace():
-            return _laid_out(slices(space, values, scale), scale)
+            return _laid_out(slices(space, values, scale, anatomy), scale)
         case SurfaceSpace() if space.spacing_mm is not None:
-            return _laid_out(surfaces(space, values, scale), scale)
+            return _laid_out(surfaces(space, values, scale, anatomy), scale)
         case SurfaceSpace():
             return _points(space, values, scale)
         case ParcellatedSpace() if space.dense.spacing_mm is not None:
             dense = np.full(space.dense.n_features, np.nan)
             for region in np.argsort(np.nan_to_num(np.abs(values))):  # the stronger is on top
                 dense[space.members[region]] = values[region]
-            return _drawn(space.dense, dense, scale)
+            return _drawn(space.dense, dense, scale, anatomy)
         case RegionSpace():
             return _bars(space, values, scale)
     return _empty()
@@ -114,7 +135,7 @@ def _laid_out(rows: Sequence[Sequence[View]], scale: Scale) -> Figure:
     ]
     top = sum(heights) + _CAPTION * len(rows) + 0.1
     figure = Figure(figsize=(_WIDTH, top + _HEADING), dpi=130)
-    scale.draw_bar(figure, _WIDTH - 2.15, top + 0.3, 1.8)
+    scale.draw_bar(figure, _WIDTH - 2.15, top + 0.35, 1.8)
     for row, zoom, height in zip(rows, zooms, heights, strict=True):
         x = _GAP
         for view in row:
@@ -122,9 +143,9 @@ def _laid_out(rows: Sequence[Sequence[View]], scale: Scale) -> Figure:
             place(figure, view.picture, x, top - (height + own) / 2, width, own)
             below = top - height - 0.1
             write(figure, x + width / 2, below, view.caption, size=8, color=GREY)
-            if row is rows[0] or view is row[0]:  # in a series, the first speaks for all
+            if len(row) <= 3 or view is row[0]:  # in a series, the first speaks for all
                 for letter, at in zip(view.sides, (x + 0.06, x + width - 0.06), strict=False):
-                    write(figure, at, top - 0.03, letter, size=8, weight="bold")
+                    write(figure, at, top + 0.04, letter, size=8, weight="bold")
             x += width + _GAP
         top -= height + _CAPTION
     return figure

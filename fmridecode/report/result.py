@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import io
-from functools import partial
+import os
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from fmridecode._runtime.html_output import notebook_html
 from fmridecode._runtime.progress import stage
@@ -19,6 +21,7 @@ from fmridecode.results.folder import SavedResult
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from fmridecode.report.anatomy import Anatomy
     from fmridecode.report.exhibit import Exhibit
 
 
@@ -64,6 +67,32 @@ class ReportedResult(SavedResult):
     def page_values(self, exhibits: dict[str, Exhibit]) -> dict[str, Any]:
         """What its `template` needs besides the result and its exhibits."""
         return {}
+
+    @cached_property
+    def anatomy(self) -> Anatomy | None:
+        from fmridecode.report.anatomy import anatomy_of
+
+        return anatomy_of(self)
+
+    def on_anatomy(self, path: str | os.PathLike[str] | None) -> Self:
+        """Choose another image for the maps of `plot` and `write_report` to be drawn on.
+
+        Args:
+            path: A 3D image in the maps' space, such as a T1. With `None`, nothing changes.
+
+        Returns:
+            The same result. Its config.toml stays as it is.
+
+        Raises:
+            InputError: The image cannot be read, or does not lie where the maps do.
+        """
+        from fmridecode.report.anatomy import given_anatomy
+
+        if path is None:
+            return self
+        result = replace(self)
+        vars(result)["anatomy"] = given_anatomy(Path(path).expanduser(), self.space)
+        return result
 
     @stage("Writing the report")
     @reading()

@@ -134,16 +134,21 @@ class Scale:
     low: float
     high: float
     threshold: float = 0.0
+    # Whether slices go through the lowest value, if that is further from zero than the highest.
+    peaks_either_way: bool = False
+
+    def shows(self, values: Array) -> Array:
+        return np.asarray(np.abs(values) >= self.threshold)
 
     def __call__(self, values: Array) -> Array:
         shares = (np.nan_to_num(values) - self.low) / (self.high - self.low)
-        shown = np.abs(values) >= self.threshold
-        return np.where(shown[..., None], colormaps[self.colours](shares), _NO_VALUE)
+        return np.where(self.shows(values)[..., None], colormaps[self.colours](shares), _NO_VALUE)
 
     def draw_bar(self, figure: Figure, x: float, y: float, width: float) -> None:
         """Its label is above `y`, and its numbers are below."""
         place(figure, self(np.linspace(self.low, self.high, 128)[None]), x, y, width, 0.1)
-        write(figure, x + width / 2, y + 0.2, self.label)
+        middle = x + width - max(width, widest([self.label], 9) - 0.5) / 2  # within the figure
+        write(figure, middle, y + 0.2, self.label)
         for share in (0, 0.5, 1):
             value = self.low + share * (self.high - self.low)
             digits = ".3g" if self.low >= 0 else ".2g"

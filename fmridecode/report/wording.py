@@ -124,6 +124,13 @@ def sentence_case(text: str) -> str:
     return text[:1].upper() + text[1:] if text[1:] else text
 
 
+def score_label(measure: str) -> str:
+    """For an axis or a colour bar: a score's name, with its unit if the name does not say it."""
+    name = MEASURES[measure].label if measure in MEASURES else measure.replace("_", " ")
+    is_share = "accuracy" in measure or measure == "forced_choice"
+    return sentence_case(name) + (" (proportion)" if is_share else "")
+
+
 def exclusions(dropped: dict[str, int]) -> list[str]:
     reasons = (
         (count, *_DROPPED.get(key, ("sample", f"({key})"))) for key, count in dropped.items()

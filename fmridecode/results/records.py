@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib import metadata
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -51,6 +51,8 @@ class DataRecord(BaseModel):
     counts: dict[str, int] = {}
     dropped: dict[str, int]
     space: dict[str, Any]
+    # What volumes' maps are drawn on, since format 3.
+    underlay: Literal["template", "mean"] | None = None
 
 
 class JobRecord(BaseModel):

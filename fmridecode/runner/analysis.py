@@ -18,6 +18,7 @@ from fmridecode.config.settings import NetSettings, Settings
 from fmridecode.decoders.neural.decoder import Steering
 from fmridecode.errors import condensed
 from fmridecode.report.result import ReportedResult
+from fmridecode.results.anatomy import record_underlay
 from fmridecode.results.folder import CONFIG, METRICS
 from fmridecode.results.records import FORMAT_VERSION, DataRecord, data_record
 from fmridecode.results.tables import save_table
@@ -124,6 +125,14 @@ class Analysis(ABC):
     def introduce(self) -> None:  # noqa: B027
         """Tell the user what is about to be done."""
 
+    def check_anatomy(self) -> None:
+        """Before the work, so that a wrong `--anatomy` does not show only in the report."""
+        if (path := self.settings.anatomy) is None:
+            return
+        from fmridecode.report.anatomy import given_anatomy
+
+        given_anatomy(path, next(iter(self.studies.values())).space)
+
     def write_result(self, records: Records, folder: Path, warnings: Sequence[str] = ()) -> None:
         """Gather the records into a whole result, with its report."""
         study, kind = self.study, self.result_class
@@ -134,6 +143,7 @@ class Analysis(ABC):
         record = answer.record or data_record(
             list(self.studies.values()), study.plan.dropped, study.space
         )
+        record.underlay = record_underlay(study, folder)
         write_json(folder / kind.record_file, record.model_dump(mode="json"))
         common = {
             "format_version": FORMAT_VERSION,

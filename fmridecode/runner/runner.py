@@ -69,6 +69,7 @@ class Runner:
         tasks = own_tasks(analysis.tasks(), settings)
         session = self._stack.enter_context(spark.session(settings, self._spark))
         self._clean(analysis, tasks, session)
+        analysis.check_anatomy()
         stated = self._stated
         if volumes := screening.unusable_in(analysis.studies.values()):
             self._stated = screening.censoring(self._stated, volumes)

@@ -13,6 +13,7 @@ from natsort import natsorted
 
 from fmridecode.analyses.decoding.map_files import MapsRecord, about_maps, map_path
 from fmridecode.analyses.decoding.patterns import MOST_MAPS
+from fmridecode.analyses.decoding.randomisation import randomisation_sentence
 from fmridecode.analyses.decoding.result import Result
 from fmridecode.analyses.decoding.verdict import Decoded, compared, decoders_of
 from fmridecode.analyses.evidence.unit_scores import FEWEST_SAMPLES, unit_scores
@@ -31,7 +32,6 @@ from fmridecode.report.score_charts import (
 )
 from fmridecode.report.style import stand_ins
 from fmridecode.report.wording import NAMES, cells, chance_level, sentence_case
-from fmridecode.spaces.volume import knows_sides
 from fmridecode.targets.catalogue import MEASURES
 
 MAP_PREFIX = "map-"
@@ -39,7 +39,6 @@ _CLUSTERS_PER_MAP = 2
 _MOST_CURVES = 12
 # A subject's own ROC curve has a step for each sample of a class.
 _FEWEST_PER_CLASS = 4
-_MAP_LABELS = {"integrated gradients": "Attribution (a.u.)"}
 
 
 def exhibits_of(result: Result) -> dict[str, Exhibit]:
@@ -206,29 +205,41 @@ def maps_section(result: Result, exhibits: dict[str, Exhibit]) -> dict[str, Any]
     if (about := about_maps(result.folder)) is None:
         return None
     names = [name for name in exhibits if name.startswith(MAP_PREFIX)]
+    check = about.randomisation or {}
     clusters = pd.concat([exhibits[name].table for name in names])
     highest = clusters[clusters["cluster"] <= _CLUSTERS_PER_MAP]
     return about.model_dump() | {
         "is_signed": about.is_signed,
         "figures": names,
         "clusters": cells(highest.drop(columns=["cluster", "peak"], errors="ignore")),
-        "knows_sides": knows_sides(result.space),
+        "placement": brains.placement(result.space, result.anatomy),
+        "check": randomisation_sentence(check) if check else "",
+        "fails": "trained" in check and not check["passed"],
         "percent": brains.SHOWN_PERCENT if brains.is_thresholded(result.space) else 0,
     }
 
 
 def _maps(result: Result, about: MapsRecord) -> dict[str, Exhibit]:
     """A figure for each class, with its clusters as the table. The values are in maps/."""
-    label = _MAP_LABELS.get(about.method, "Activation pattern (a.u.)")
+    label = f"Pattern ({_signal_unit(result)} per SD of the score)"
+    if about.method == "integrated gradients":
+        label = f"Attribution (logits per {result.space.feature_noun})"
     clusters = result.table("maps/clusters", ("class", "cluster"))
     shown, space = stand_ins(result.target.outputs), result.space
 
     def draw(name: str, _: pd.DataFrame) -> Figure:
         path = map_path(result.folder / "maps", name, space)
-        return brains.map_figure(space, path, shown.get(name, name), label)
+        return brains.map_figure(space, path, shown.get(name, name), label, result.anatomy)
 
     exhibits = {}
     for name in natsorted(result.target.outputs)[:MOST_MAPS]:
         own = clusters[clusters["class"] == name]
         exhibits[MAP_PREFIX + name] = Exhibit(f"The map of {name}", "", own, partial(draw, name))
     return exhibits
+
+
+def _signal_unit(result: Result) -> str:
+    settings = result.settings
+    if settings.standardize_within or (settings.samples != "maps" and settings.standardize):
+        return "z"
+    return "map units" if settings.samples == "maps" else "image units"

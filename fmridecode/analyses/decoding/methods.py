@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from fmridecode.analyses.decoding.map_files import about_maps
 from fmridecode.analyses.decoding.net_methods import net_text
+from fmridecode.analyses.decoding.randomisation import SHUFFLES
 from fmridecode.analyses.decoding.result import Result
 from fmridecode.analyses.evidence.baselines import UNTRAINED
 from fmridecode.analyses.evidence.control_methods import controls_text
@@ -346,9 +347,10 @@ def _maps(result: Result) -> Iterator[str]:
             f"computed as the covariance, over the test samples, between each {feature} and the "
             f"decoder's standardised {score}{averaged.replace(' and', ', and were')}."
         )
-    if about.randomisation:
+    if "trained" in (about.randomisation or {}):
         yield (
-            "As a sanity check, the maps were recomputed with the decoder's weights shuffled "
-            "(Adebayo et al., 2018)."
+            "As a sanity check, the correlation of the decoder's scores with the test labels was "
+            f"compared with that under {SHUFFLES} shuffles of its weights (after Adebayo et al., "
+            "2018)."
         )
     yield "The maps are descriptive, and were not tested for significance."

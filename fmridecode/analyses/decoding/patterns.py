@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from fmridecode._runtime.progress import progress
-from fmridecode.decoders.base import Decoder, Patterns
+from fmridecode.analyses.decoding.randomisation import label_agreements, randomisation_check
+from fmridecode.decoders.base import Decoder
 from fmridecode.errors import InputError, listed
 from fmridecode.inference.clusters import connected
 from fmridecode.records import Array
@@ -20,8 +21,6 @@ from fmridecode.spaces.base import Space
 MOST_MAPS = 32
 _CLUSTER_PERCENTILE = 99
 _MOST_CLUSTERS = 5
-# Maps that correlate this much with those of random weights show the data, not the model.
-_MOST_SIMILAR = 0.5
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Maps:
 
 
 def held_out_maps(tested: Sequence[tuple[Decoder, Samples]]) -> Maps:
-    """The mean over the folds that tested each class. The decoders may be spoiled."""
+    """The mean over the folds that tested each class."""
     target = tested[0][1].target
     strata = [samples.target.strata(samples.y) for _, samples in tested]
     present = np.array([np.bincount(s, minlength=len(target.outputs)) > 0 for s in strata])
@@ -43,31 +42,15 @@ def held_out_maps(tested: Sequence[tuple[Decoder, Samples]]) -> Maps:
             f"The held-out runs have no sample of {listed(absent)}, so there can be no map of it. "
             "Drop any selection, or train with --folds."
         )
-    trained: list[Patterns] = []
-    shuffled: list[Patterns] = []
+    patterns, agreements = [], []
     with progress("Brain maps", len(tested)) as advance:
-        for seed, (decoder, samples) in enumerate(tested, 1):
-            trained.append(decoder.patterns(samples))
-            if (randomised := decoder.randomised(seed)) is not None:
-                shuffled.append(randomised.patterns(samples))
+        for fold, (decoder, samples) in enumerate(tested):
+            patterns.append(decoder.patterns(samples))
+            agreements.append(label_agreements(decoder, samples, fold))
             advance()
-
-    def mean(maps: list[Array]) -> Array:
-        return np.einsum("fvk,fk->vk", maps, present / present.sum(axis=0))
-
-    check = None
-    if shuffled:
-        pairs = (
-            mean([patterns.attributions for patterns in kind]).T for kind in (trained, shuffled)
-        )
-        correlations = dict(zip(target.outputs, map(_correlation, *pairs), strict=True))
-        size = float(np.mean(np.abs(list(correlations.values()))))
-        check = {
-            "correlations": correlations,
-            "mean_absolute": size,
-            "passed": size < _MOST_SIMILAR,
-        }
-    return Maps(trained[0].method, mean([patterns.signed for patterns in trained]), check)
+    shares = present / present.sum(axis=0)
+    mean = np.einsum("fvk,fk->vk", [each.signed for each in patterns], shares)
+    return Maps(patterns[0].method, mean, randomisation_check(agreements))
 
 
 def clusters(maps: Array, names: Sequence[str], space: Space) -> list[dict[str, Any]]:
@@ -82,7 +65,3 @@ def clusters(maps: Array, names: Sequence[str], space: Space) -> list[dict[str, 
             place = space.peak(int(members[0]), members)
             rows.append({"class": name, "cluster": number, **place, "peak": values[members[0]]})
     return rows
-
-
-def _correlation(a: Array, b: Array) -> float:
-    return float(np.corrcoef(a, b)[0, 1]) if a.std() > 0 and b.std() > 0 else 0.0

@@ -143,14 +143,19 @@ class PooledDecoding(DecodingAnalysis):
 
     def _write_maps(self, tested: CrossValidation[Decoder], cutting: Cutting, folder: Path) -> None:
         settings, study = self.settings, self.study
-        is_cheap = not self.folds.decoder.is_iterative and len(study.target.outputs) <= MOST_MAPS
-        if not (settings.maps or (settings.maps is None and settings.report and is_cheap)):
+        is_usual = settings.report and len(study.target.outputs) <= MOST_MAPS
+        if not (is_usual if settings.maps is None else settings.maps):
             return
         pairs = [(tested.decoders[f.number], cutting.samples.take(f.test)) for f in cutting.folds]
         try:
             maps = held_out_maps(pairs)
         except InputError as error:  # the result is whole without them
             (log.warning if settings.maps else log.info)("%s", error)
+        except Exception as error:
+            # A user's net may have no gradient by its input, which must not cost the training.
+            if settings.maps or not self.folds.decoder.is_iterative:
+                raise
+            log.warning("The net gave no brain maps (%s: %.200s).", type(error).__name__, error)
         else:
             write_maps(folder, maps, study.space, study.target.outputs, study.simulated)
 

@@ -10,11 +10,10 @@ import pandas as pd
 from fmridecode.analyses.neighbourhoods.result import LocalResult
 from fmridecode.inference.corrections import ALPHA, ROUNDING
 from fmridecode.records import Array
-from fmridecode.report.brains import score_figure
+from fmridecode.report.brains import placement, score_figure
 from fmridecode.report.exhibit import Exhibit
 from fmridecode.report.score_charts import null_figure
-from fmridecode.report.wording import sentence_case
-from fmridecode.spaces.volume import knows_sides
+from fmridecode.report.wording import score_label
 from fmridecode.targets.catalogue import MEASURES
 
 
@@ -40,15 +39,14 @@ def map_exhibits(
 ) -> dict[str, Exhibit]:
     """Of everything above chance and, unless that is the same, of what is significant."""
     metrics, space = result.metrics, result.space
-    label, chance = sentence_case(MEASURES[metrics["shown"]].label), metrics["chance"]
-    sides = " Left is on the left." if knows_sides(space) else " Left and right are unknown."
+    label, chance = score_label(metrics["shown"]), metrics["chance"]
 
     def exhibit(heading: str, title: str, caption: str, values: Array) -> Exhibit:
         return Exhibit(
             heading,
-            caption + sides + note,
+            f"{caption} {placement(space, result.anatomy)}{note}",
             table,
-            lambda _: score_figure(space, values, chance, title, label),
+            lambda _: score_figure(space, values, chance, title, label, result.anatomy),
         )
 
     caption = f"Every {result.noun} that scores above chance, whether or not it is significant."

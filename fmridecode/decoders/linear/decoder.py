@@ -204,9 +204,12 @@ class LinearDecoder(Decoder):
             view = View(**{name: stored[name].item() for name in EVERY_CHOICE if stored[name]})
         return cls(settings.model, settings.class_weights, alpha, view, fitted=model)
 
-    def randomised(self, seed: int) -> Self:
-        shuffled = np.random.default_rng([seed, 30]).permutation(self.model.weights)
-        return replace(self, fitted=replace(self.model, weights=shuffled))
+    def shuffled_scores(self, samples: Samples, seeds: range) -> list[Array]:
+        model = self._in_stored_order(samples.space)
+        chunks = samples.means() if model.weights.shape[1] == 1 else samples.chunks()
+        values = stacked(chunks, len(samples))
+        orders = (np.random.default_rng([seed, 30]).permutation(values.shape[1]) for seed in seeds)
+        return [model.of_features(order)(values) for order in orders]
 
     def retrainer(self, train: Samples, test: Samples) -> Retrainer:
         """Refit with the chosen penalty and view. Features are selected anew each time."""

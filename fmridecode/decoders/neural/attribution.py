@@ -43,7 +43,7 @@ def integrated_gradients(
     maps /= np.maximum(chosen.y.sum(axis=0), 1)
     means = weighted_sums(samples, samples.y / np.maximum(samples.y.sum(axis=0), 1))
     contrast = means - means[:, samples.y.any(axis=0)].mean(axis=1, keepdims=True)
-    return Patterns("integrated gradients", np.maximum(maps, 0) * np.sign(contrast), maps)
+    return Patterns("integrated gradients", np.maximum(maps, 0) * np.sign(contrast))
 
 
 def tangent_at_zero(model: keras.Model, space: Space, cnn: str) -> tuple[Array, Array]:

@@ -11,6 +11,7 @@ import keras
 from fmridecode.decoders.neural.decoder import NeuralDecoder
 from fmridecode.errors import InputError
 from fmridecode.nets.saving import check_config
+from fmridecode.samples.base import Samples
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +22,7 @@ class BorrowedNet(NeuralDecoder):
     def choices(self) -> dict[str, Any]:
         return {"parameters": int(self.net.count_params())}
 
-    def randomised(self, seed: int) -> None:  # type: ignore[override]
+    def shuffled_scores(self, samples: Samples, seeds: range) -> None:
         return None
 
     def save(self, folder: Path) -> Path | None:  # type: ignore[override]

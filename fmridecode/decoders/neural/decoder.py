@@ -173,11 +173,13 @@ class NeuralDecoder(Decoder):
         with self._advice():
             return integrated_gradients(self.net, samples, self.settings)
 
-    def randomised(self, seed: int) -> Self:
-        """Shuffle each layer's weights, which keeps their sizes and nothing that was learned."""
-        random, weights = np.random.default_rng([seed, 30]), self.net.get_weights()
-        self.net.set_weights([random.permutation(w.ravel()).reshape(w.shape) for w in weights])
-        return self
+    def shuffled_scores(self, samples: Samples, seeds: range) -> list[Array] | None:
+        from fmridecode.decoders.neural.inference import shuffled_outputs
+        from fmridecode.nets.outputs import class_scores, split_offset
+
+        with self._advice():
+            net = class_scores(split_offset(self.net)[0])
+            return shuffled_outputs(net, samples, self.settings, seeds)
 
     def save(self, folder: Path) -> Path:
         from fmridecode.nets.saving import save_model

@@ -43,6 +43,28 @@ def outputs_of(
         return pooled(backend().forward(model), flow, dtype)
 
 
+def shuffled_outputs(
+    model: keras.Model, samples: Samples, settings: NeuralSettings, seeds: range
+) -> list[Array]:
+    """With each layer's weights shuffled, which keeps their sizes and nothing that was learned.
+
+    The weights are put back afterwards.
+    """
+    forward, variables, outputs = backend().forward(model), model.weights, []
+    trained = [keras.ops.convert_to_numpy(variable).copy() for variable in variables]
+    try:
+        with ordered_flow(samples, settings, cache=True) as flow:
+            for seed in seeds:
+                random = np.random.default_rng([seed, 30])
+                for variable, values in zip(variables, trained, strict=True):
+                    variable.assign(random.permutation(values.ravel()).reshape(values.shape))
+                outputs.append(pooled(forward, flow))
+    finally:
+        for variable, values in zip(variables, trained, strict=True):
+            variable.assign(values)
+    return outputs
+
+
 def window_scorer(net: keras.Model, space: Space, cnn: str) -> Callable[[Array], Array]:
     """Scores of one window of (features, time). The net is compiled once, and needs no flow."""
     net, offset = split_offset(net)

@@ -19,7 +19,16 @@ _SPLIT = Option(
     "What the test holds out. State 'run' where it has other runs of the training subjects.",
     "that of Study.split; else subject, or run if there is only one",
 )
-OPTIONS = (EvidenceSettings, _SPLIT, "seed", "class_weights", "batch_size", OUT, "report")
+OPTIONS = (
+    EvidenceSettings,
+    _SPLIT,
+    "seed",
+    "class_weights",
+    "batch_size",
+    OUT,
+    "report",
+    "anatomy",
+)
 
 
 @listing(OPTIONS)
