@@ -395,6 +395,28 @@ class NeighbourhoodSettings(Group):
         return self.atlas if self.radius is None else None
 
 
+class TransformSettings(Group):
+    covariates: Names = MODEL(
+        [],
+        "A,B",
+        "Regress these columns out of the features, with coefficients from each fold's training "
+        "samples. Words, sites and sessions are categories.",
+        essential=True,
+    )
+
+
+class GroupSettings(Group):
+    between: str | None = EVIDENCE(
+        None, "COLUMN", "For 'group': the column of the two groups.", flag="", essential=True
+    )
+    correlate: str | None = EVIDENCE(
+        None, "COLUMN", "For 'group': the column to correlate with.", flag="", essential=True
+    )
+    regions: Names = EVIDENCE(
+        [], "A,B", "For 'group': the two regions to compare.", flag="", essential=True
+    )
+
+
 class Augment(Group):
     """Random changes to training samples. There is no flip, which would swap left and right.
 
@@ -741,12 +763,14 @@ class ExecutionSettings(CacheSettings, FeedSettings):
 class Settings(
     ExecutionSettings,
     FigureSettings,
+    GroupSettings,
     CorrectionSettings,
     EvidenceSettings,
     NeighbourhoodSettings,
     TuneSettings,
     FitSettings,
     NetSettings,
+    TransformSettings,
     WithinSettings,
     SplitSettings,
     CleaningSettings,

@@ -109,6 +109,20 @@ class Decoder(ABC):
         """The factor by which calibration has multiplied the scores of `predict`."""
         return 1.0
 
+    @property
+    def steps(self) -> list[Any]:
+        """The transforms that samples go through first."""
+        return []
+
+    @property
+    def core(self) -> Decoder:
+        """The decoder without those, and without calibration."""
+        return self
+
+    def around(self, other: Decoder) -> Decoder:
+        """Another decoder, behind this one's transforms."""
+        return other
+
     def device(self) -> str:
         """What `fit` computes on, in words."""
         return "CPU"

@@ -13,6 +13,7 @@ from fmridecode.decoders.base import Decoder, Patterns, Retrainer, Training
 from fmridecode.decoders.inner_folds import inner_folds
 from fmridecode.records import Array
 from fmridecode.samples.base import Samples, event_numbers
+from fmridecode.samples.residuals import regressed_anew
 from fmridecode.spaces.base import Space
 from fmridecode.targets.base import Target
 
@@ -47,7 +48,8 @@ def inner_scores(
     scores = np.zeros(samples.y.shape)
     for fold in np.unique(folds):
         known, held = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-        scores[held] = fit(samples.take(known)).predict(samples.take(held))
+        own = regressed_anew(samples, known)
+        scores[held] = fit(own.take(known)).predict(own.take(held))
     return samples, scores
 
 
@@ -83,6 +85,17 @@ class Calibrated(Decoder):
     @property
     def temperature(self) -> float:
         return self.factor * self.inner.temperature
+
+    @property
+    def steps(self) -> list[Any]:
+        return self.inner.steps
+
+    @property
+    def core(self) -> Decoder:
+        return self.inner.core
+
+    def around(self, other: Decoder) -> Decoder:
+        return self.inner.around(other)
 
     def fit(self, training: Training) -> Self:
         return replace(self, inner=self.inner.fit(training))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from fmridecode.errors import InputError, did_you_mean, listed
 from fmridecode.sources.events.labels import label
 from fmridecode.sources.listing import plain_label
@@ -35,10 +37,7 @@ def levels(table: pd.DataFrame, name: str) -> pd.Series:
 
     Rest has no event to give it a site, so a gap takes its run's value if that has only one.
     """
-    cells = table[name]
-    if cells.isna().any():
-        runs = cells.groupby(table["run"])
-        cells = cells.fillna(runs.transform("first").where(runs.transform("nunique") == 1))
+    cells = _filled(table, name)
     texts = {cell: label(cell) for cell in cells.dropna().unique()}
     spellings = {plain_label(text): text for text in reversed(texts.values())}
     return cells.map({cell: spellings[plain_label(text)] for cell, text in texts.items()})
@@ -53,3 +52,28 @@ def required_levels(table: pd.DataFrame, column: str, flag: str) -> pd.Series:
             "--where or --exclude-runs."
         )
     return values
+
+
+def numbers(table: pd.DataFrame, name: str, flag: str) -> pd.Series | None:
+    """A column as floats, with NaN for what is unknown; or `None` if it holds words."""
+    import pandas as pd
+
+    cells = _filled(table, name)
+    values = pd.to_numeric(cells, errors="coerce").astype(float).replace([np.inf, -np.inf], np.nan)
+    words = cells[values.isna() & cells.notna()].unique()
+    if len(words) and values.nunique() <= len(words):
+        return None
+    if len(words):
+        raise InputError(
+            f"{flag} {name}: the column has {listed(map(repr, map(str, words)), 3)} among its "
+            "numbers. Write a number there, or n/a."
+        )
+    return values
+
+
+def _filled(table: pd.DataFrame, name: str) -> pd.Series:
+    cells = table[name].mask(table[name].isin([""]))
+    if cells.isna().any():
+        runs = cells.groupby(table["run"])
+        cells = cells.fillna(runs.transform("first").where(runs.transform("nunique") == 1))
+    return cells

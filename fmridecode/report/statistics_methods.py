@@ -125,3 +125,14 @@ def adjacency(space: Space) -> str:
     if space.feature_noun == "voxel":
         return "Voxels were adjacent if they shared a face."
     return "Vertices were adjacent if an edge of the mesh joined them, and voxels by their faces."
+
+
+def covariates(columns: str | None) -> Iterator[str]:
+    if columns:
+        yield (
+            f"In each fold, every feature was regressed on the covariates ({columns}) by ordinary "
+            "least squares in the training samples, and the fit was subtracted from the training "
+            "and the test samples (cross-validated confound regression; Snoek et al., 2019). This "
+            "removes their linear effect on the mean signal. A linear decoder of the covariates "
+            "alone was tested in the same folds."
+        )

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 NAMES = CLASSICAL | {
     "net": "the net",
     "untrained": "the untrained net",
+    "covariates": "the covariates alone",
     "cnn": "CNN path",
     "linear": "linear path",
     "motion": "head motion",
@@ -46,6 +47,7 @@ _UNITS["stimulus"] = ("stimulus", "stimuli")
 _HEADINGS = {f"{axis}_mm": f"{axis} (mm)" for axis in "xyz"} | {
     "n_voxels": "Voxels",
     "volume_mm3": "Volume (mm³)",
+    "lag_s": "Lag (s)",
     "low": "95% CI from",
     "high": "to",
     "p_fwe": "p (FWE)",
@@ -124,11 +126,11 @@ def sentence_case(text: str) -> str:
     return text[:1].upper() + text[1:] if text[1:] else text
 
 
-def score_label(measure: str) -> str:
+def score_label(measure: str, in_prose: bool = False) -> str:
     """For an axis or a colour bar: a score's name, with its unit if the name does not say it."""
     name = MEASURES[measure].label if measure in MEASURES else measure.replace("_", " ")
     is_share = "accuracy" in measure or measure == "forced_choice"
-    return sentence_case(name) + (" (proportion)" if is_share else "")
+    return name if in_prose else sentence_case(name) + (" (proportion)" if is_share else "")
 
 
 def exclusions(dropped: dict[str, int]) -> list[str]:
@@ -160,6 +162,18 @@ def confounded_sentence(metrics: Mapping[str, Any], what: str) -> str:
         f"{what}, or better. No test can tell the two apart, so a low p does not show an effect "
         "of the task."
     )
+
+
+def covariate_sentences(covariates: Sequence[str], metrics: Mapping[str, Any]) -> list[str]:
+    if not covariates:
+        return []
+    metric, alone = metrics["metric"], metrics["baselines"]["covariates"]
+    interval = alone[MEASURES[metric].interval_key]
+    return [
+        f"The features had {joined(covariates)} regressed out in each fold. Without the brain, the "
+        f"covariates give {MEASURES[metric].label} {alone[metric]:.3f}"
+        f"{f' (95% CI {span(interval)})' if interval else ''}."
+    ]
 
 
 def control_warnings(metrics: Mapping[str, Any]) -> list[str]:
@@ -205,6 +219,7 @@ def _cell(column: str, value: object) -> str:
     digits = "g" if "_mm" in column else ".3g" if column.startswith("p") else ".3f"
     is_score = column in (
         *MEASURES,
+        "effect",
         "low",
         "high",
         "forward",

@@ -10,6 +10,7 @@ from fmridecode.config.settings import (
     FitSettings,
     NetSettings,
     SplitSettings,
+    TransformSettings,
     TuneSettings,
 )
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 OPTIONS = (
     (STUDY, SplitSettings, "within", NetSettings, FitSettings, TuneSettings, EvidenceSettings),
+    TransformSettings,
     (RUNNING, "out", "overwrite", "trust_network", "fold"),
 )
 

@@ -12,6 +12,7 @@ from fmridecode.config.models import CLASSICAL, own_defaults
 from fmridecode.config.settings import Settings
 from fmridecode.runner.analysis import Analysis, OwnCode
 from fmridecode.study.study import Study
+from fmridecode.transforms.catalogue import TRANSFORMS, check_transforms
 
 
 class DecodingAnalysis(Analysis):
@@ -23,6 +24,7 @@ class DecodingAnalysis(Analysis):
         "tuning.json",
         "model.",
         "background.",
+        *(f"{name}.npz" for name in TRANSFORMS),
         "history.tsv",
         "events.out.tfevents.",
     )
@@ -45,6 +47,7 @@ class DecodingAnalysis(Analysis):
         from fmridecode.analyses.decoding.pooled import PooledDecoding
         from fmridecode.analyses.decoding.within import WithinSubjectDecoding
 
+        check_transforms(study.settings, study.samples)
         return (WithinSubjectDecoding if study.settings.within else PooledDecoding)(study, code)
 
     def other_inputs(self) -> dict[str, object]:

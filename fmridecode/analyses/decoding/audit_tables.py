@@ -9,6 +9,7 @@ from fmridecode.config.settings import in_words
 from fmridecode.inference.exchangeability import UNITS
 from fmridecode.report.data_methods import run_noun
 from fmridecode.results.migration import Legacy
+from fmridecode.transforms.catalogue import TRANSFORMS
 
 _CHOICES = {
     "subject": "Subject",
@@ -78,6 +79,9 @@ def fitted_on(result: Result) -> list[tuple[str, str]]:
             ("The settings listed under [tune]", "Inner folds of the runs outside the test")
         )
     validated, first = (result.splits["part"] == "validation").any(), record["folds"][0]
+    for name, transform in first["transforms"].items():
+        what, on = TRANSFORMS[name].audit
+        rows.append((f"{what}: {transform['of']}", on))
     if record["decoder"]["supplied"]:
         rows.append(("The decoder", "Training runs, as its user states. This was not observed."))
     elif "head" in first:

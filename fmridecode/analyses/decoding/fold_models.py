@@ -12,11 +12,12 @@ from fmridecode._runtime.progress import log, stage
 from fmridecode.analyses.decoding.background import Background
 from fmridecode.analyses.decoding.fold_plan import FoldPlan
 from fmridecode.analyses.decoding.novelty import most_persistence
-from fmridecode.analyses.decoding.records import FoldRecord, Tuning
+from fmridecode.analyses.decoding.records import FoldRecord, TransformRecord, Tuning
 from fmridecode.analyses.decoding.transfer import register_layers
 from fmridecode.decoders.base import Decoder, Training
-from fmridecode.decoders.calibration import fit_calibrated
+from fmridecode.decoders.calibration import calibrated, fit_calibrated
 from fmridecode.errors import InputError
+from fmridecode.transforms.base import behind
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class FoldModels:
                 "%s: fitting %s on %d samples.", training.label, decoder.name, len(training.known)
             )
         with stage(f"{training.label}, fitting"):
+            decoder = behind(self.plan.transforms, decoder)
             return fit_calibrated(decoder, training, self.plan.settings.class_weights)
 
     def save(self, decoder: Decoder, fold: int, folder: Path, tuning: Tuning | None) -> FoldRecord:
@@ -58,14 +60,21 @@ class FoldModels:
             device=decoder.device(),
             most_persistence=most_persistence(known),
             has_background=bool(background),
+            transforms={
+                step.name: TransformRecord(
+                    of=step.description(), sha256=sha256_of(step.save(folder))
+                )
+                for step in decoder.steps
+            },
             **choices,
         )
 
     def load(self, record: FoldRecord, folder: Path, training: Training) -> Decoder:
         """From the saved file, so that the figures are those of the model that the user gets."""
         if record.model_file is None:
+            unfitted = behind(self.plan.transforms, self.plan.decoder)
             unsaved = self._unsaved.get(training.fold)
-            return unsaved or record.restored(self.plan.decoder.fit(training))
+            return unsaved or calibrated(unfitted.fit(training), record.calibration)
         register_layers(self.plan.settings.model)
         decoder = self.plan.decoder.load(folder, self.plan.settings)
         if record.trained_on != self._digest(training) or not record.is_in(folder):
@@ -73,7 +82,7 @@ class FoldModels:
                 f"The model in {folder} was not trained on this job's training samples, so it may "
                 "have seen the test. Delete that folder and --resume, or start again."
             )
-        return record.restored(decoder)
+        return record.restored(decoder, folder)
 
     def _digest(self, training: Training) -> str:
         table, contents = training.known.table, self.plan.study.contents()

@@ -44,6 +44,8 @@ from fmridecode.study.loaded_run import with_usual_order
 from fmridecode.study.samples import StoredSamples
 from fmridecode.study.study import Loader, Study
 from fmridecode.study.variants import variant_of
+from fmridecode.transforms.base import Transform, behind
+from fmridecode.transforms.catalogue import transforms_for
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class FoldPlan:
     loader: Loader | None
     # False for a model that its user has fitted, on samples as they were.
     is_to_be_fitted: bool = True
+    transforms: Sequence[Transform] = ()
     _delays_s: dict[int, float] = field(default_factory=dict)
     _time_constants_s: dict[int, float] = field(default_factory=dict)
     _variants: dict[str, tuple[Study, StoredSamples]] = field(default_factory=dict)
@@ -98,7 +101,8 @@ class FoldPlan:
             split.notes.append(
                 "No run was left for validation, so training followed a fixed schedule."
             )
-        return cls(study, split, decoder, loader)
+        transforms = transforms_for(settings, study.samples, split.folds)
+        return cls(study, split, decoder, loader, transforms=transforms)
 
     @property
     def settings(self) -> Settings:
@@ -119,6 +123,13 @@ class FoldPlan:
     def training(self, fold: int, tuning: Tuning | None) -> Training:
         study, samples = self._cut(fold, tuning)
         return training_of(self.fold_in(study, self.plain[fold]), samples)
+
+    def transformed_training(self, fold: int) -> Training:
+        """What the decoder itself is given, for a process that only feeds it."""
+        training = self.training(fold, None)
+        for transform in self.transforms:
+            training = transform.fit(training).applied(training)
+        return training
 
     def cutting(self, tunings: Mapping[int, Tuning | None]) -> Cutting:
         """The test folds over one table, so that baselines and controls get the same windows."""
@@ -179,6 +190,9 @@ class FoldPlan:
                 "The baseline `untrained` was not run. It needs a net that can be built anew, and "
                 "that has weights before a dense head."
             )
+        baselines = {name: behind(self.transforms, each) for name, each in baselines.items()}
+        for transform in self.transforms:
+            baselines |= transform.baselines(target, settings.class_weights)
         return baselines
 
     def time_constant_s(self, fold: int) -> float | None:

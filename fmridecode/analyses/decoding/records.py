@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, computed_field, model_validator
+from pydantic import BaseModel, ConfigDict, computed_field, field_validator, model_validator
 
 from fmridecode._runtime.files import sha256_of
 from fmridecode.analyses.decoding.training_images import TrainingImages
@@ -14,6 +14,8 @@ from fmridecode.decoders.calibration import calibrated
 from fmridecode.results.records import DataRecord, Metrics
 from fmridecode.targets.classes import Classes
 from fmridecode.targets.continuous import Continuous
+from fmridecode.transforms.base import behind
+from fmridecode.transforms.catalogue import TRANSFORMS
 
 
 class DecoderRecord(BaseModel):
@@ -44,6 +46,13 @@ class Tuning(BaseModel):
         return max(self.trials, key=lambda trial: trial.score).settings
 
 
+class TransformRecord(BaseModel):
+    """What it is made `of`, in words, and the checksum of its file."""
+
+    of: str
+    sha256: str
+
+
 class FoldRecord(BaseModel):
     """One fitted model. Its further entries are what fitting chose."""
 
@@ -68,16 +77,28 @@ class FoldRecord(BaseModel):
     device: str | None = None
     # Of a continuous target, since format 3.
     training_mean: float | None = None
+    # By their names, in their order.
+    transforms: dict[str, TransformRecord] = {}
 
-    def restored(self, loaded: Decoder) -> Decoder:
+    @field_validator("transforms")
+    @classmethod
+    def _are_known(cls, transforms: dict[str, TransformRecord]) -> dict[str, TransformRecord]:
+        if unknown := transforms.keys() - TRANSFORMS.keys():
+            raise ValueError(f"this release has no transform {min(unknown)}")
+        return transforms
+
+    def restored(self, loaded: Decoder, folder: Path) -> Decoder:
         """The decoder of the fold's file, as it was when it was fitted."""
-        return calibrated(loaded.with_choices(self.model_extra or {}), self.calibration)
+        transforms = [TRANSFORMS[name].load(folder) for name in self.transforms]
+        decoder = behind(transforms, loaded.with_choices(self.model_extra or {}))
+        return calibrated(decoder, self.calibration)
 
     def is_in(self, folder: Path) -> bool:
-        """Whether the folder's model is the one that this record speaks of."""
-        if self.model_file is None or self.model_sha256 is None:
-            return True
-        return sha256_of(folder / Path(self.model_file).name) == self.model_sha256
+        """Whether the folder's model and transforms are those that this record speaks of."""
+        digests = {folder / f"{name}.npz": own.sha256 for name, own in self.transforms.items()}
+        if self.model_file and self.model_sha256:
+            digests[folder / Path(self.model_file).name] = self.model_sha256
+        return all(path.exists() and sha256_of(path) == own for path, own in digests.items())
 
 
 class PretrainingRun(BaseModel):

@@ -142,7 +142,8 @@ class Result(ReportedResult):
             A Keras model, a scikit-learn estimator or, for a classical decoder, a callable with
             `weights` of shape (features, time or 1, classes) and `bias`; or with the classes'
             `means`, for `correlation` and `gnb`. These take the rows of `Study.arrays`. That of
-            `connectivity` has `axes` and `linear`, and takes (samples, features, time).
+            `connectivity` has `axes` and `linear`, and takes (samples, features, time). After
+            `covariates`, a model takes the samples less their part, which `predict` removes.
 
         Raises:
             InputError: There is no such fold, or its model could not be saved or is damaged.
@@ -240,7 +241,7 @@ class Result(ReportedResult):
                 f"The model in {self._folder(fold)} is not the one that this result trained, so "
                 "nothing tells which runs it has seen. Restore the file."
             )
-        return self._fitted(fold).restored(decoder)
+        return self._fitted(fold).restored(decoder, self._folder(fold))
 
     def delay_s(self, folds: list[int]) -> float:
         """The delay that these folds were trained with. With `auto`, they may differ."""

@@ -180,6 +180,11 @@ class Stream:
 
 
 def _check_streams(result: Result) -> None:
+    if result.settings.covariates:
+        raise InputError(
+            f"The model of {result.folder} needs each sample's --covariates, which a stream does "
+            "not have. Train without them."
+        )
     if not result.settings.causal:
         kind = result.settings.samples
         how = "on whole runs, which a stream does not have" if kind == "windows" else f"as {kind}"

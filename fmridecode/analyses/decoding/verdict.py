@@ -12,6 +12,7 @@ from fmridecode.analyses.evidence.controls import ALARM_P
 from fmridecode.analyses.evidence.delay_check import misaligned
 from fmridecode.analyses.evidence.hrf_delay import Alignment
 from fmridecode.analyses.evidence.unit_scores import ROLES
+from fmridecode.config.models import CLASSICAL
 from fmridecode.inference.scoring import RANKED
 from fmridecode.report.data_methods import run_noun
 from fmridecode.report.statistics_methods import legacy_scheme, scheme
@@ -20,6 +21,7 @@ from fmridecode.report.wording import (
     chance_of,
     confounded_sentence,
     control_warnings,
+    covariate_sentences,
     cross_sides,
     family_sentences,
     joined,
@@ -227,6 +229,7 @@ def verdict(result: Result) -> list[str]:
         spread = {"low": low, "high": high, "simulated": False}
         sentences.append(sentence_case(comparison_sentence(best | pair | spread)))
         sentences += _training_sentences(result, name, metric)
+    sentences += covariate_sentences(result.settings.covariates, metrics)
     if paths := metrics["paths"]:
         cnn, linear = (paths[name][result.target.metric] for name in ("cnn", "linear"))
         sentences.append(f"Alone, its CNN path reaches {cnn:.3f} and its linear path {linear:.3f}.")
@@ -236,7 +239,7 @@ def verdict(result: Result) -> list[str]:
 def _training_sentences(result: Result, best: str, metric: str) -> list[str]:
     """What training added to the untrained net; or, if that was best, to the other baselines."""
     baselines = result.metrics["baselines"]
-    classical = [name for name in baselines if name != UNTRAINED]
+    classical = [name for name in baselines if name in CLASSICAL]
     if UNTRAINED not in baselines or not classical:
         return []
     name, other = UNTRAINED, "Training's gain on the untrained net"

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fmridecode._runtime.progress import log
 from fmridecode.analyses.decoding.result import Result
 from fmridecode.decoders.base import Decoder
-from fmridecode.errors import InputError
+from fmridecode.errors import InputError, listed
 from fmridecode.records import Array
 from fmridecode.spaces.base import Space
 from fmridecode.spaces.volume import VolumeSpace
@@ -47,6 +48,11 @@ def weights_of(result: Result, fold: int) -> Weights:
         raise InputError(
             f"The {about['name']} of {result.folder} is not a linear decoder that images could "
             "hold. Train with --model lda, svm, ridge or logistic, or see `explain` for its maps."
+        )
+    if covariates := result.settings.covariates:
+        log.warning(
+            "These weights are for samples with %s regressed out. For others, use `predict`.",
+            listed(covariates),
         )
     slopes, bias = (part / decoder.temperature for part in form)
     flat, bias = (

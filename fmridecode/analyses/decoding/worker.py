@@ -62,7 +62,9 @@ def work(orders: dict[str, Any]) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the chief needs us for its last checkpoint
         warn_of_unused_gpu()
         neural, plan = settings.group(NeuralSettings), analysis.folds
-        flow_of = lru_cache(1)(lambda fold: training_flow(plan.training(fold, None).train, neural))
+        flow_of = lru_cache(1)(
+            lambda fold: training_flow(plan.transformed_training(fold).train, neural)
+        )
         return parameter_server.serve(member, flow_of)
     try:
         _fit_together(analysis, tasks, Records(Path(orders["folder"])), engine)

@@ -42,13 +42,17 @@ def baseline_names(
     has_time = bool(blocks) and min(blocks) >= FEWEST_VOLUMES
     if are_usual(settings):
         names = list(target.baselines)
-        names += [CONNECTIVITY] if has_time and max(blocks) >= _VOLUMES_FOR_CONNECTIVITY else []
+        is_long = has_time and max(blocks) >= _VOLUMES_FOR_CONNECTIVITY
+        # Correlations within a window would keep the covariates, and so have an unfair lead.
+        names += [CONNECTIVITY] if is_long and not settings.covariates else []
         names += [UNTRAINED] if model.is_iterative else []
     if CONNECTIVITY in (*names, settings.model) and not has_time:
         raise InputError(
             f"connectivity needs windows of at least {FEWEST_VOLUMES} volumes, and no loader. "
             "Raise --block, or drop it."
         )
+    if CONNECTIVITY in names and settings.covariates:
+        raise InputError("--covariates cannot be removed from the baseline connectivity. Drop it.")
     if UNTRAINED in names and not model.is_iterative:
         raise InputError(
             f"The baseline `untrained` is of a net, and {model.name} is none. Drop it."

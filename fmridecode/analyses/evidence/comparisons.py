@@ -153,7 +153,8 @@ class Comparisons:
         draws = (self.settings.permutations, self.settings.seed)
         if test := retrained_test(decoders, *design, *draws):
             return self._name, test
-        test = retrained_test(dict.fromkeys(decoders, LinearDecoder("ridge")), *design, *draws)
+        stand_ins = {fold: own.around(LinearDecoder("ridge")) for fold, own in decoders.items()}
+        test = retrained_test(stand_ins, *design, *draws)
         assert test is not None
         return "ridge", test
 

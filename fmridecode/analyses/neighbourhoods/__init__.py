@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from fmridecode.config.commands import RUNNING, STUDY
 from fmridecode.config.panels import EVIDENCE, MODEL, Option
-from fmridecode.config.settings import OPTIONS, CorrectionSettings
+from fmridecode.config.settings import OPTIONS, CorrectionSettings, TransformSettings
 
 # A decoder of the voxels outside the brain would take longer than all of the regions.
 USUAL_CONTROLS = ["motion", "time"]
@@ -22,6 +22,7 @@ SHARED_OPTIONS = (
         "from the data's scale, without labels",
         MODEL.title,
     ),
+    TransformSettings,
     RUNNING,
 )
 

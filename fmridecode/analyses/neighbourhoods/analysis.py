@@ -43,8 +43,11 @@ from fmridecode.config.settings import Settings
 from fmridecode.decoders.catalogue import decoder_for
 from fmridecode.errors import InputError, counted, listed
 from fmridecode.inference.corrections import correction_for
+from fmridecode.inference.cross_validation import cross_validate
 from fmridecode.inference.folds import Split
+from fmridecode.inference.group_tests import mean_scores
 from fmridecode.inference.held_out import HeldOut
+from fmridecode.inference.metrics import score
 from fmridecode.inference.permutations import shortage
 from fmridecode.records import Array
 from fmridecode.results.records import data_record
@@ -55,6 +58,8 @@ from fmridecode.sources.own_files import own_options
 from fmridecode.study.study import Study
 from fmridecode.study.subjects import folding_of
 from fmridecode.targets.base import Target
+from fmridecode.transforms.base import behind
+from fmridecode.transforms.catalogue import check_transforms, transforms_for
 
 # Each task holds only so many permutations, so memory does not grow with their number.
 PERMUTATIONS_PER_TASK = 1024
@@ -71,6 +76,7 @@ class NeighbourhoodAnalysis(Analysis):
         settings = study.settings
         self._check_options(settings, code)
         check_decodable(study, sees_coupling=False)
+        check_transforms(settings, study.samples)
         self.decoder = decoder_for(settings, study.target, code.model)
         self.splits: dict[Any, Split] = {}
         self.skipped: dict[str, str] = {}
@@ -95,6 +101,10 @@ class NeighbourhoodAnalysis(Analysis):
         self.first = next(iter(self.studies))
         self.neighbourhoods = self._overview()
         self.correction = correction_for(settings, self.neighbourhoods.adjacency)
+        self.transforms = {
+            name: transforms_for(settings, own.samples, self.splits[name].folds)
+            for name, own in self.studies.items()
+        }
         self.labels = {name: self._labels(name) for name in self.studies}
         self.n_permutations = settings.permutations if can_permute else 0
         if self.n_permutations and n_permutations(self.labels.values()) < 2:
@@ -215,6 +225,8 @@ class NeighbourhoodAnalysis(Analysis):
             "feature": regions.space.feature_noun,
             "tested": scores.tested,
             "test": test and test.about.model_dump(exclude_none=True),
+            "transforms": {own.name: own.description() for own in self.transforms[self.first]},
+            "baselines": self._baselines(families),
             "controls": controls.entries,
             "confounded_up_to": limit if np.isfinite(limit) else None,
             "not_run": controls.not_run,
@@ -225,6 +237,23 @@ class NeighbourhoodAnalysis(Analysis):
         }
         record = data_record(studies, study.plan.dropped, regions.as_space())
         return Answer(metrics | own.metrics, tables, record)
+
+    def _baselines(self, families: Array) -> dict[str, dict[str, Any]]:
+        """Those that the transforms bring, which are the same for all neighbourhoods."""
+        each: dict[str, list[dict[str, Any]]] = {}
+        for subject, labels in self.labels.items():
+            samples, held_out = self.studies[subject].samples, labels.held_out
+            for transform in self.transforms[subject]:
+                for name, decoder in transform.baselines(
+                    samples.target, labels.is_balanced
+                ).items():
+                    tested = cross_validate(decoder, samples, held_out.folds, f"Baseline {name}")
+                    each.setdefault(name, []).append(
+                        score(tested.predictions, held_out.scorer.design)
+                    )
+        return {
+            name: mean_scores(own, families) if own[1:] else own[0] for name, own in each.items()
+        }
 
     def _controls(self, families: Array) -> ControlScores:
         each = [
@@ -288,14 +317,14 @@ class NeighbourhoodAnalysis(Analysis):
         further = [name for name in ranked if self.keeps_scores or name == study.target.metric]
         further += self.further_columns(study.target)
         further += [DESIGN_CHANCE] if self._flips_signs else []
-        return FoldedLabels.of(study.samples, held_out, settings.class_weights, further)
+        return FoldedLabels.of(study.samples, held_out, settings, further)
 
     def _new_fitter(self, subject: str | None, draw: int) -> Fitter:
         draws = range(draw, min(draw + PERMUTATIONS_PER_TASK, self.n_permutations))
         labels = self.labels[subject].permuted(draws)
         if self.settings.model == "ridge":
             return BatchedRidge(labels, self.settings.alpha)
-        return EachAlone(labels, self.decoder)
+        return EachAlone(labels, behind(self.transforms[subject], self.decoder))
 
     def _new_block_decoder(self, subject: str | None) -> BlockDecoder:
         members = self.neighbourhoods_of(subject).members

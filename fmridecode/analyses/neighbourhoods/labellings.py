@@ -8,6 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
+from fmridecode.config.settings import Settings
+from fmridecode.inference.covariates import Covariates, standardised
 from fmridecode.inference.exchangeability import numbered
 from fmridecode.inference.folds import Fold, tested_rows
 from fmridecode.inference.held_out import HeldOut
@@ -16,6 +18,7 @@ from fmridecode.inference.scoring import Outputs
 from fmridecode.inference.statistics import STATISTICS, Measured, statistic_of
 from fmridecode.records import Array
 from fmridecode.samples.base import Samples
+from fmridecode.samples.nuisance import solver_of
 
 DESIGN_CHANCE, FOLD_ACCURACY = "design_chance", "fold_accuracy"
 _LABELLINGS_AT_ONCE = 128
@@ -34,6 +37,8 @@ class Permuted:
     y: Array
     factors: Array | None
     offsets: Array | None
+    # What the covariates explain of `y`, as `FoldedLabels.explained` gives it.
+    explained: Array | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +47,8 @@ class FoldedLabels:
 
     The samples that some fold learns from come first, and there are `n_known` of them. `left_out`
     has, for each fold, those of them that only other folds learn from. `order` has each sample's
-    row in `held_out`, and `columns` names what `measured` gives.
+    row in `held_out`, and `columns` names what `measured` gives. `covariates` has a z-scored
+    column for each regressor of `--covariates`.
     """
 
     samples: Samples
@@ -53,11 +59,12 @@ class FoldedLabels:
     order: Array
     is_balanced: bool
     columns: list[str]
+    covariates: Array
     draws: range = range(0)
 
     @classmethod
     def of(
-        cls, samples: Samples, held_out: HeldOut, is_balanced: bool, further: list[str]
+        cls, samples: Samples, held_out: HeldOut, settings: Settings, further: list[str]
     ) -> FoldedLabels:
         """`further` names what is wanted besides the target's measures."""
         is_known, is_tested = np.zeros((2, len(samples)), bool)
@@ -71,9 +78,13 @@ class FoldedLabels:
         left_out = (np.flatnonzero(np.bincount(f.train, minlength=n_known) == 0) for f in folds)
         # A slice needs no copy.
         compact = [slice(r[0], r[-1] + 1) if len(r) and np.ptp(r) < len(r) else r for r in left_out]
-        is_balanced = is_balanced and samples.target.kind == "classes"
+        is_balanced = settings.class_weights and samples.target.kind == "classes"
         columns = [*samples.target.measures, *further]
-        return cls(samples, folds, n_known, compact, held_out, order, is_balanced, columns)
+        covariates = np.empty((len(samples), 0))
+        if names := settings.covariates:
+            covariates = standardised(Covariates.of(samples.table, names).matrix(samples.table))
+        own = order, is_balanced, columns, covariates
+        return cls(samples, folds, n_known, compact, held_out, *own)
 
     def permuted(self, draws: range) -> FoldedLabels:
         return replace(self, draws=draws)
@@ -90,6 +101,33 @@ class FoldedLabels:
         if not self.is_balanced or np.ptp(shares, axis=1).max() < 1e-9:
             return None
         return np.asarray(1 / (shares.shape[1] * shares))
+
+    @cached_property
+    def unpenalised(self) -> Array:
+        """The intercept and the covariates, as columns that are orthonormal in the known rows."""
+        columns = np.column_stack([np.ones(len(self.samples)), self.covariates])
+        _, sizes, turn = np.linalg.svd(columns[: self.n_known], full_matrices=False)
+        is_real = sizes > 1e-5 * sizes[0]
+        return np.asarray(columns @ (turn[is_real].T / sizes[is_real]))
+
+    def explained(self, y: Array) -> Array | None:
+        """For the test rows: the labels' least-squares fit on the covariates, less its mean.
+
+        Ridge on residual features is ridge with the covariates unpenalised, less this (the theorem
+        of Frisch, Waugh and Lovell). So one factorisation still serves all the folds.
+        """
+        if not self.covariates.size:
+            return None
+        fits = []
+        for fold in self.folds:
+            centred = self.covariates - self.covariates[fold.train].mean(axis=0)
+            slopes = np.tensordot(solver_of(centred[fold.train]), y[fold.train], 1)
+            fits.append(np.tensordot(centred[fold.test], slopes, 1))
+        return np.concatenate(fits).astype(y.dtype)
+
+    @cached_property
+    def explained_labels(self) -> Array | None:
+        return self.explained(self.samples.y.astype(float))
 
     def outputs(self, scores: Array) -> Outputs:
         """Of the true labels' scores, which have the shape (neighbourhoods, tests, outputs)."""
@@ -163,7 +201,7 @@ class FoldedLabels:
                 if np.ptp(shares := self._fold_means(y), axis=1).max() > 1e-5:
                     factors = (1 / np.maximum(shares, 1e-6))[folds]
             statistic = statistic_of(self.held_out.scorer, labellings.take(self.test))
-            yield Permuted(labellings, statistic, y, factors, offsets)
+            yield Permuted(labellings, statistic, y, factors, offsets, self.explained(y))
 
     @cached_property
     def _training_means(self) -> Array:

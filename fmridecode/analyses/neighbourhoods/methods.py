@@ -17,8 +17,9 @@ from fmridecode.targets.catalogue import MEASURES
 def local_methods(result: LocalResult, heading: str, opening: str, on_group: list[str]) -> Methods:
     """`opening` says what the neighbourhoods were, and `on_group` how the group was summed up."""
     splits = result.table("splits", ("fold", "run", "subject", "part"))
+    regressed = result.metrics.get("transforms", {}).get("covariates")
     paragraphs = {
-        heading: [opening, *_decoders(result)],
+        heading: [opening, *statistics.covariates(regressed), *_decoders(result)],
         "Cross-validation": data.validation_text(result, splits, result.metrics["split_by"]),
         "Statistics": _statistics(result, on_group),
         "Controls": controls_text(result, result.is_of_group),

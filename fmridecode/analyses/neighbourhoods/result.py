@@ -21,6 +21,7 @@ from fmridecode.report.wording import (
     chance_of,
     confounded_sentence,
     control_warnings,
+    covariate_sentences,
     cross_sides,
     family_sentences,
     number,
@@ -63,6 +64,9 @@ class LocalMetrics(Metrics):
     shown: str
     test: TestRecord | None
     maps: dict[str, str]
+    # What each transform is made of, and the baselines that it brings.
+    transforms: dict[str, str] = {}
+    baselines: dict[str, dict[str, Any]] = {}
     controls: dict[str, dict[str, Any]] = {}
     # The highest score that time in the run could account for, if it decodes the labels.
     confounded_up_to: float | None = None
@@ -129,6 +133,7 @@ class LocalResult(ReportedResult):
         if self.settings.is_cross_decoding:
             sentences.append(f"This is cross-decoding, {cross_sides(self.settings)}.")
         sentences += family_sentences(self.record["runs"], by)
+        sentences += covariate_sentences(self.settings.covariates, metrics)
         if test is None:
             return [*sentences, *self._untested()]
         label = sentence_case(MEASURES[metrics["tested"]].label)

@@ -11,7 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from fmridecode.analyses.neighbourhoods.labellings import FoldedLabels, Permuted
-from fmridecode.analyses.neighbourhoods.ridge_solvers import InFeatures, InSamples, Operator
+from fmridecode.analyses.neighbourhoods.ridge_solvers import (
+    InFeatures,
+    InSamples,
+    Operator,
+    weighted_residuals,
+)
 from fmridecode.records import Array
 
 # A smaller penalty, as a share of the data's sum of squares, is lost in rounding.
@@ -44,6 +49,8 @@ class BatchedRidge:
         labels, rows = self.labels, rows.astype(float)
         known = rows[:, :, : labels.n_known]
         rows -= known.mean(axis=2, keepdims=True)
+        if labels.covariates.size:
+            rows -= known @ labels.unpenalised[: labels.n_known] @ labels.unpenalised.T
         squares = np.maximum(np.einsum("bfn,bfn->b", known, known), 1e-20)
         alpha = np.maximum(self.alpha or squares / labels.n_known, _LEAST_PENALTY * squares)
         width, columns = rows.shape[1], (len(labels.draws) + 1) * labels.samples.y.shape[1]
@@ -52,10 +59,15 @@ class BatchedRidge:
         in_features = 2 * len(labels.folds) * width**3 + 3 * len(labels.samples) * width * columns
         solver = (InSamples if in_samples < 2 * in_features else InFeatures)(labels, rows, alpha)
         if (weights := labels.class_weights) is not None and self.alpha:
-            scores = solver.weighted(weights)
+            if labels.covariates.size:
+                scores = weighted_residuals(labels, rows, alpha, weights)
+            else:
+                scores = solver.weighted(weights)
         else:
             y = labels.samples.y[: labels.n_known].astype(float)
             scores = solver.operator(float)(y).reshape(len(rows), len(labels.test), -1)
+            if labels.explained_labels is not None:
+                scores -= labels.explained_labels
             if weights is not None:
                 scores *= weights[labels.held_out.fold_of_row]
         null = []
@@ -67,6 +79,8 @@ class BatchedRidge:
     def _scores(self, operator: Operator, permuted: Permuted) -> Array:
         y = permuted.y[: self.labels.n_known]
         scores = operator(y.reshape(len(y), -1)).reshape(-1, len(self.labels.test), *y.shape[1:])
+        if permuted.explained is not None:
+            scores -= permuted.explained
         if permuted.factors is not None:
             scores *= permuted.factors
         if permuted.offsets is not None:

@@ -1,6 +1,7 @@
 """Every fold's ridge for a batch of neighbourhoods, from one factorisation of each.
 
-The rows have the shape (neighbourhoods, features, samples), and are centred on the known samples.
+The rows have the shape (neighbourhoods, features, samples), and the known samples' fit on
+`labels.unpenalised` has been taken from them.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import numpy as np
 
 from fmridecode.analyses.neighbourhoods.labellings import FoldedLabels
 from fmridecode.records import Array
+from fmridecode.samples.nuisance import regressed
 
 # From labels (samples, columns) to held-out scores (neighbourhoods, tests, columns).
 Operator = Callable[[Array], Array]
@@ -24,7 +26,8 @@ class InSamples:
     """One hat matrix for all the known rows. Each fold then takes its own rows back out."""
 
     def __init__(self, labels: FoldedLabels, rows: Array, alpha: Array) -> None:
-        self._labels, self._hat = labels, _hat(rows, alpha[:, None, None], labels.n_known)
+        projection = labels.unpenalised @ labels.unpenalised[: labels.n_known].T
+        self._labels, self._hat = labels, _hat(rows, alpha[:, None, None], projection)
         self._matrix: Array | None = None
 
     def operator(self, kind: type) -> Operator:
@@ -80,9 +83,10 @@ class InFeatures:
 
     def __init__(self, labels: FoldedLabels, rows: Array, alpha: Array) -> None:
         rows = rows / np.sqrt(alpha)[:, None, None]
-        self._labels, self._rows = labels, np.concatenate([rows, np.ones_like(rows[:, :1])], axis=1)
+        free = np.broadcast_to(labels.unpenalised.T, (len(rows), *labels.unpenalised.T.shape))
+        self._labels, self._rows = labels, np.concatenate([rows, free], axis=1)
         self._known = self._rows[:, :, : labels.n_known]
-        self._penalty = np.diag(np.append(np.ones(rows.shape[1]), 0))
+        self._penalty = np.diag(np.repeat([1.0, 0.0], [rows.shape[1], free.shape[1]]))
         self._removed = [self._rows[:, :, out] for out in labels.left_out]
         self._readers: list[Array] = []
 
@@ -121,23 +125,45 @@ class InFeatures:
         return np.concatenate(scores, axis=1)
 
 
-def _hat(rows: Array, alpha: Array, count: int) -> Array:
-    """From the labels of the first `count` samples, on which all are centred, to every fit."""
+def weighted_residuals(
+    labels: FoldedLabels, rows: Array, alpha: Array, class_weights: Array
+) -> Array:
+    """As a solver's `weighted`, with covariates. Their fit has no weights, so it is by fold."""
+    if rows.shape[1] > rows.shape[2]:  # a rotation, into as many features as there are samples
+        rows = np.asarray(np.linalg.qr(rows, "r"))
+    y, scores = labels.samples.y.astype(float), []
+    penalty = alpha[:, None, None] * np.eye(rows.shape[1])
+    for fold, of_classes in zip(labels.folds, class_weights, strict=True):
+        columns = rows.reshape(-1, rows.shape[2]).T
+        own = regressed(columns, labels.covariates, fold.train).T.reshape(rows.shape)
+        weights = y[fold.train] @ of_classes
+        own = own - own[:, :, fold.train] @ (weights / weights.sum())[:, None]
+        train, mean = own[:, :, fold.train], weights @ y[fold.train] / weights.sum()
+        heavy = train * weights
+        coefficients = np.linalg.solve(heavy @ train.mT + penalty, heavy @ y[fold.train])
+        scores.append(own[:, :, fold.test].mT @ coefficients + mean)
+    return np.concatenate(scores, axis=1)
+
+
+def _hat(rows: Array, alpha: Array, projection: Array) -> Array:
+    """From the known samples' labels to every fit. `projection` is that of what has no penalty."""
+    count = projection.shape[1]
     known, wide = rows[:, :, :count], 3 * rows.shape[1] > 2 * count
     gram = known.mT @ known if wide else known @ known.mT
-    if wide:  # the intercept has no penalty: its direction is lifted, and projected out below
-        gram += (lift := gram.trace(axis1=1, axis2=2)[:, None, None] / count**2)
+    if wide:  # those directions are lifted, and projected out below
+        lift = gram.trace(axis1=1, axis2=2)[:, None, None] / count
+        gram += lift * projection[:count]
     np.einsum("bii->bi", gram)[:] += alpha[:, 0]
     root = _triangular_inverse(np.linalg.cholesky(gram))
     if not wide:
         white = root @ rows
-        return white.mT @ white[:, :, :count].copy() + 1 / count
+        return white.mT @ white[:, :, :count].copy() + projection
     dual = root.mT @ root
-    dual -= 1 / (count * (alpha + count * lift))
+    dual -= projection[:count] / (alpha + lift)
     hat = np.empty((len(rows), rows.shape[2], count))
     np.multiply(dual, -alpha, out=hat[:, :count])
     np.einsum("bii->bi", hat[:, :count])[:] += 1
-    hat[:, count:] = rows[:, :, count:].mT @ known @ dual + 1 / count
+    hat[:, count:] = rows[:, :, count:].mT @ known @ dual + projection[count:]
     return hat
 
 

@@ -22,6 +22,7 @@ from fmridecode.decoders.linear.features import (
 from fmridecode.decoders.linear.solvers import SOLVERS, Solver
 from fmridecode.records import Array
 from fmridecode.samples.base import ArraySamples, Samples, event_numbers, stacked
+from fmridecode.samples.nuisance import nuisance_of, regressed
 
 # In units of a sample's mean squared length, from the strongest, where a warm start is easiest.
 PENALTIES = tuple(10 ** np.arange(3, -3.1, -0.5))
@@ -130,13 +131,14 @@ class Search:
     ) -> list[Tuned]:
         """Each solver's best penalty."""
         target, y = self._samples.target, self._samples.y
+        nuisance = nuisance_of(self._samples.table)
         scores = np.zeros((len(solvers) * len(penalties), *y.shape))
         smoothed, selections = self._read(view)
         if view.is_fixed:  # one Gram matrix serves every fold
             smoothed = compact(selections[0](smoothed))[:, None]
 
         def one_fold(task: tuple[Array, Selection]) -> float:
-            out, rows = task[0], task[1](smoothed)
+            out, rows = task[0], regressed(task[1](smoothed), nuisance, ~task[0])
             parts = Components(rows[~out], target.weights(y[~out], self._balanced))
             alphas = [parts.energy * penalty for penalty in penalties]
             paths = [step for solver in solvers for step in solver.solve(parts, y[~out], alphas)]

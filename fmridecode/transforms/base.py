@@ -1,0 +1,151 @@
+"""`Transform`: a step that is fitted in each fold; and `Transformed`, a decoder behind one."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from fmridecode.config.settings import Settings
+from fmridecode.decoders.base import Decoder, Patterns, Retrainer, Training
+from fmridecode.inference.folds import Fold
+from fmridecode.records import Array
+from fmridecode.samples.base import Samples
+from fmridecode.spaces.base import Space
+from fmridecode.targets.base import Target
+
+
+class Transform(ABC):
+    """`fit` and `load` return a fitted one. It is saved beside its decoder, as NAME.npz."""
+
+    # The setting that asks for it.
+    name: ClassVar[str]
+    # For the leakage audit: what is fitted, and on which data.
+    audit: ClassVar[tuple[str, str]]
+
+    @classmethod
+    @abstractmethod
+    def of(cls, settings: Settings, samples: Samples, folds: Sequence[Fold]) -> Self:
+        """Refuses what some fold could not fit."""
+
+    @classmethod  # noqa: B027
+    def check(cls, settings: Settings, samples: Samples) -> None:
+        """Refuse what the whole study rules out, before its subjects are decoded apart."""
+
+    @abstractmethod
+    def fit(self, training: Training) -> Self: ...
+
+    @abstractmethod
+    def apply(self, samples: Samples) -> Samples:
+        """Nothing is read yet, and the samples' labels never are."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> Path: ...
+
+    @classmethod
+    @abstractmethod
+    def load(cls, folder: Path) -> Self: ...
+
+    @abstractmethod
+    def description(self) -> str:
+        """For the audit and the methods: what it is made of, in a few words."""
+
+    def baselines(self, target: Target, balanced: bool) -> dict[str, Any]:
+        """Decoders that belong beside it, and are fitted without it."""
+        return {}
+
+    def applied(self, training: Training) -> Training:
+        parts = {name: self.apply(getattr(training, name)) for name in _PARTS}
+        return replace(training, **parts)  # type: ignore[arg-type]
+
+
+_PARTS = ("train", "validation", "known")
+
+
+@dataclass(frozen=True, eq=False)
+class Transformed(Decoder):
+    """Its model, its file and its linear form are the inner decoder's, for transformed samples."""
+
+    transform: Transform
+    inner: Decoder
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.inner.name
+
+    @property
+    def model(self) -> Any:
+        return self.inner.model
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        return self.inner.choices
+
+    @property
+    def temperature(self) -> float:
+        return self.inner.temperature
+
+    @property
+    def steps(self) -> list[Any]:
+        return [self.transform, *self.inner.steps]
+
+    @property
+    def core(self) -> Decoder:
+        return self.inner.core
+
+    def around(self, other: Decoder) -> Decoder:
+        return replace(self, inner=self.inner.around(other))
+
+    def device(self) -> str:
+        return self.inner.device()
+
+    def fit(self, training: Training) -> Self:
+        transform = self.transform.fit(training)
+        return replace(self, transform=transform, inner=self.inner.fit(transform.applied(training)))
+
+    def held_out_scores(self, training: Training) -> tuple[Samples, Array] | None:
+        return self.inner.held_out_scores(self.transform.fit(training).applied(training))
+
+    def predict(self, samples: Samples) -> Array:
+        return self.inner.predict(self.transform.apply(samples))
+
+    def save(self, folder: Path) -> Path | None:
+        return self.inner.save(folder)
+
+    @classmethod
+    def load(cls, folder: Path, settings: Any) -> Self:
+        raise NotImplementedError("The decoder and the transform each have a file of their own.")
+
+    def paths(self, samples: Samples) -> dict[str, Array]:
+        return self.inner.paths(self.transform.apply(samples))
+
+    def untrained(self) -> Decoder | None:
+        return self.inner.untrained()
+
+    def features(self, samples: Samples) -> Array:
+        return self.inner.features(self.transform.apply(samples))
+
+    def retrainer(self, train: Samples, test: Samples) -> Retrainer | None:
+        """A transform that uses no label is the same under every permutation."""
+        return self.inner.retrainer(self.transform.apply(train), self.transform.apply(test))
+
+    def shuffled_scores(self, samples: Samples, seeds: range) -> list[Array] | None:
+        return self.inner.shuffled_scores(self.transform.apply(samples), seeds)
+
+    def patterns(self, samples: Samples) -> Patterns:
+        return self.inner.patterns(self.transform.apply(samples))
+
+    def window_scorer(self, space: Space, target: Target) -> Callable[[Array], Array]:
+        return self.inner.window_scorer(space, target)
+
+    def linear_form(self, space: Space, target: Target) -> tuple[Array, Array] | None:
+        return self.inner.linear_form(space, target)
+
+
+def behind(transforms: Sequence[Transform], decoder: Any) -> Any:
+    """The decoder, with these transforms before it in their order."""
+    for transform in reversed(transforms):
+        decoder = Transformed(transform, decoder)
+    return decoder
