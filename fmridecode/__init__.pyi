@@ -5,6 +5,8 @@ from .analyses.decoding.result import Result as Result
 from .analyses.decoding.stream import Stream as Stream
 from .analyses.decoding.supplied import make_result as make_result
 from .analyses.decoding.weights import Weights as Weights
+from .analyses.group import group as group
+from .analyses.group.result import GroupResult as GroupResult
 from .analyses.neighbourhoods.result import LocalResult as LocalResult
 from .analyses.regions import rois as rois
 from .analyses.searchlight import searchlight as searchlight

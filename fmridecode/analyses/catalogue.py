@@ -44,6 +44,17 @@ QUESTIONS = {
 }
 
 
+# These are asked of results, and not of data. So the runner has no part in them.
+OF_RESULTS = {
+    "group": Question(
+        "group",
+        "GroupResult",
+        "Test the subjects' scores between groups, against behaviour, or in pairs.",
+        "results/motor-rois --between diagnosis",
+    ),
+}
+
+
 def open_result(folder: str | os.PathLike[str] | Result) -> Result:
     """Open the result of any question again. Nothing in it is run or unpickled.
 
@@ -51,7 +62,7 @@ def open_result(folder: str | os.PathLike[str] | Result) -> Result:
         folder: The folder that it was written to. A result is returned as it is.
 
     Returns:
-        A `Result` from `train`, or a `LocalResult` from `rois` and `searchlight`.
+        A `Result` from `train`, a `LocalResult` from `rois` and `searchlight`, or a `GroupResult`.
 
     Raises:
         InputError: The folder is no result, or is unfinished, damaged or of a newer format.
@@ -87,7 +98,7 @@ def _opened(folder: Any) -> Any:
     if isinstance(folder, ReportedResult):
         return folder
     kind = ReportedResult
-    if question := QUESTIONS.get(command_of(path := result_path(folder))):
+    if question := (QUESTIONS | OF_RESULTS).get(command_of(path := result_path(folder))):
         module = import_module(f"{__package__}.{question.package}.result")
         kind = getattr(module, question.result_class)
     return kind.read(path)

@@ -10,12 +10,14 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from fmridecode.analyses.catalogue import QUESTIONS
+from fmridecode.analyses.catalogue import OF_RESULTS, QUESTIONS
 from fmridecode.cli.help import Sectioned
 
 # Each command's module in this package, and its line in the list.
 _COMMANDS = {
-    **{name: ("questions", question.summary) for name, question in QUESTIONS.items()},
+    **{
+        name: ("questions", question.summary) for name, question in (QUESTIONS | OF_RESULTS).items()
+    },
     "inspect": ("data", "Show what was found and how it will be cut, from headers and text files."),
     "simulate": ("data", "Write a simulated study, with its true maps."),
     "prepare": ("data", "Clean the runs into the cache, ahead of training."),

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from fmridecode.analyses.catalogue import QUESTIONS, open_result
+from fmridecode.analyses.group import OPTIONS as GROUP_OPTIONS, group as test_group
 from fmridecode.cli import options as opt
 from fmridecode.cli.printing import say, table, where
 
@@ -35,6 +36,25 @@ def command_for(name: str) -> Callable[..., None]:
 
     command.__doc__ = f"{question.summary}\n\n\b\nExample: fmridecode {name} {question.example}"
     return command
+
+
+@opt.taking(GROUP_OPTIONS)
+def group(
+    result: Annotated[
+        Path, typer.Argument(metavar="RESULT", help="A result with a score for each subject.")
+    ],
+    other: Annotated[
+        Path | None,
+        typer.Argument(metavar="[OTHER]", help="Another analysis of the same people, to subtract."),
+    ] = None,
+    **options: Any,
+) -> None:
+    """Test the subjects' scores between groups, against behaviour, or in pairs.
+
+    \b
+    Example: fmridecode group results/motor-rois --between diagnosis
+    """
+    _summary(test_group(result, other, **opt.given(options)))
 
 
 def report(

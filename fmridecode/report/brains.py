@@ -47,7 +47,7 @@ def effect_figure(
     """Effects of either sign. Those that are NaN are not coloured."""
     if not (highest := float(np.abs(np.nan_to_num(values)).max())):
         return _titled(_empty(), title)
-    scale = Scale(label, "RdBu_r", -highest, highest, peaks_either_way=True)
+    scale = Scale(literal(label, 60), "RdBu_r", -highest, highest, peaks_either_way=True)
     return _titled(_drawn(space, values, scale, anatomy), title)
 
 

@@ -12,7 +12,6 @@ from natsort import natsorted
 from fmridecode._runtime.files import file_name, write_text
 from fmridecode._runtime.outputs import replacing
 from fmridecode._runtime.progress import progress
-from fmridecode.config.settings import SourceSettings
 from fmridecode.errors import listed
 from fmridecode.report import wording
 from fmridecode.report.exhibit import Exhibit
@@ -25,7 +24,7 @@ def write_page(
     folder: Path,
     template: Path,
     metrics: Mapping[str, Any],
-    settings: SourceSettings,
+    study: str,
     exhibits: Mapping[str, Exhibit],
     methods: Methods,
     values: Mapping[str, Any],
@@ -41,7 +40,7 @@ def write_page(
         methods.save(scratch)
         page = environment.get_template(template.name).render(
             metrics=metrics,
-            study=wording.study_name(settings, metrics["simulated"]),
+            study=study,
             exhibits=exhibits,
             pictures=_save_figures(exhibits, scratch / "figures", metrics["simulated"]),
             methods=methods,

@@ -15,7 +15,7 @@ from fmridecode._runtime.text import reading
 from fmridecode.errors import InputError, did_you_mean, listed
 from fmridecode.report import data_methods
 from fmridecode.report.methods_section import Methods
-from fmridecode.report.wording import cells
+from fmridecode.report.wording import cells, study_name
 from fmridecode.results.folder import SavedResult
 
 if TYPE_CHECKING:
@@ -64,6 +64,10 @@ class ReportedResult(SavedResult):
     def methods(self) -> Methods:
         return data_methods.methods_of(self, {"Analysis": self.metrics.get("methods", [])})
 
+    @property
+    def study_name(self) -> str:
+        return study_name(self.settings, self.metrics["simulated"])
+
     def page_values(self, exhibits: dict[str, Exhibit]) -> dict[str, Any]:
         """What its `template` needs besides the result and its exhibits."""
         return {}
@@ -105,7 +109,7 @@ class ReportedResult(SavedResult):
             self.folder,
             self.template,
             self.metrics,
-            self.settings,
+            self.study_name,
             exhibits,
             self.methods(),
             values,

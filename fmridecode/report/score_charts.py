@@ -23,14 +23,19 @@ _MOST_VECTOR_POINTS = 2000
 _GOLDEN = (5**0.5 - 1) / 2
 
 
-def forest_figure(table: pd.DataFrame, label: str, chance: float) -> Figure:
-    """A row for each `name`, with its `score` from `low` to `high` over the points of its units."""
+def forest_figure(table: pd.DataFrame, label: str, chance: float | None) -> Figure:
+    """A row for each `name`, with its `score` from `low` to `high` over the points of its units.
+
+    Without a `chance`, the scores are effects, and are set against 0.
+    """
     is_whole = table["over"] == WHOLE
     whole, points = table[is_whole], dict(list(table[~is_whole].groupby("name")["score"]))
     names = [literal(name, 40) for name in whole["name"]]
     step, left = 0.46 if len(names) <= 12 else 0.27, widest(names) + 0.25
     figure, axes = chart(left + 6, 0.9 + step * len(names), left, right=1.75, top=0.35)
-    low, high = _limits(table[["score", "low", "high"]].to_numpy(float), chance)
+    values = table[["score", "low", "high"]].to_numpy(float)
+    reach = 1.05 * np.nanmax(np.abs(values)) or 0.05
+    low, high = (-reach, reach) if chance is None else _limits(values, chance)
     many = len(table) > _MOST_VECTOR_POINTS
     for height, row in enumerate(whole.itertuples()):
         colour = _COLOURS[row.role]
@@ -42,13 +47,14 @@ def forest_figure(table: pd.DataFrame, label: str, chance: float) -> Figure:
         spread = f" [{row.low:.3f}, {row.high:.3f}]" if np.isfinite(row.low) else ""
         text = f"{row.score:.3f}{spread}".replace("-", "−")
         axes.text(1.03, height, text, transform=axes.get_yaxis_transform(), va="center", size=9)
-    axes.axvline(chance, color=GREY, linestyle="--", linewidth=1)
+    at, name = (0.0, "No effect") if chance is None else (chance, "Chance")
+    axes.axvline(at, color=GREY, linestyle="--", linewidth=1)
     top = axes.get_xaxis_transform()
-    axes.text(chance, 1.01, "Chance", transform=top, ha="center", va="bottom", color=GREY, size=9)
+    axes.text(at, 1.01, name, transform=top, ha="center", va="bottom", color=GREY, size=9)
     axes.set_yticks(range(len(names)), names)
     axes.tick_params("y", length=0, pad=8)
     axes.spines["left"].set_visible(False)
-    axes.set(xlim=(low, high), ylim=(len(names) - 0.6, -0.7), xlabel=label)
+    axes.set(xlim=(low, high), ylim=(len(names) - 0.6, -0.7), xlabel=literal(label, 80))
     return figure
 
 

@@ -73,9 +73,8 @@ def data_record(studies: Sequence[Study], dropped: dict[str, int], space: Space)
     runs = [run for study in studies for run in study.runs]
     contents = [content for study in studies for content in study.prepare()]
     names = {run.group: f"family of {run.subject}" for run in reversed(runs) if run.group}
-    libraries = {name: metadata.version(name) for name in _LIBRARIES}
     return DataRecord(
-        versions={"fmridecode": __version__, "python": platform.python_version(), **libraries},
+        versions=software_versions(),
         runs=[
             RunRecord.of(replace(run, group=names.get(run.group or "")), content)
             for run, content in zip(runs, contents, strict=True)
@@ -84,6 +83,11 @@ def data_record(studies: Sequence[Study], dropped: dict[str, int], space: Space)
         dropped=dropped,
         space=space_json(space),
     )
+
+
+def software_versions() -> dict[str, str]:
+    libraries = {name: metadata.version(name) for name in _LIBRARIES}
+    return {"fmridecode": __version__, "python": platform.python_version(), **libraries}
 
 
 def parsed(kind: type[R], content: bytes | dict[str, Any], where: object) -> R:

@@ -20,8 +20,8 @@ from fmridecode.samples.base import HELD_OUT
 
 # These stay text, so that the subject 01, the class 10 and the region n/a keep their names.
 _NAMES = (
-    "run", "subject", "part", "true", "predicted", "phase", "class", "region", "regions", "decoder",
-    DIRECTION, HELD_OUT,
+    "run", "subject", "part", "true", "predicted", "phase", "class", "region", "regions",
+    "decoder", "against", DIRECTION, HELD_OUT,
 )  # fmt: skip
 
 

@@ -17,7 +17,7 @@ from fmridecode.config.settings import Settings
 from fmridecode.inference.exchangeability import Exchangeability
 from fmridecode.report import statistics_methods as statistics
 from fmridecode.report.methods_section import Methods
-from fmridecode.report.wording import number
+from fmridecode.report.wording import number, study_name
 from fmridecode.targets.catalogue import MEASURES
 
 
@@ -47,7 +47,8 @@ def write_evaluation_report(
     methods = _methods(metrics, predictions, model, extent)
     values = {"model": model, "sentences": evaluation_sentences(metrics, extent)}
     template = Path(__file__).with_name("evaluation_page.html")
-    write_page(folder, template, metrics, settings, exhibits, methods, values)
+    name = study_name(settings, metrics["simulated"])
+    write_page(folder, template, metrics, name, exhibits, methods, values)
 
 
 def evaluation_sentences(metrics: Mapping[str, Any], extent: str | None = None) -> list[str]:
