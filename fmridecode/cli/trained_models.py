@@ -11,6 +11,7 @@ from fmridecode._runtime.progress import log
 from fmridecode.cli import options as opt
 from fmridecode.cli.printing import say, table, where
 from fmridecode.config.commands import EVALUATE, EXPLAIN
+from fmridecode.config.panels import Option
 
 ResultFolder = Annotated[
     Path, typer.Argument(metavar="RESULT", help="A folder that 'train' wrote.")
@@ -54,7 +55,15 @@ def evaluate(result: ResultFolder, **options: Any) -> None:
     where(evaluation.folder)
 
 
-@opt.taking(EXPLAIN)
+@opt.taking(
+    Option(
+        "bootstrap",
+        "N",
+        "Refit a linear decoder to N halves of the subjects, and map its weights, z and FDR.",
+    ),
+    "anatomy",
+    EXPLAIN,
+)
 def explain(result: ResultFolder, **options: Any) -> None:
     """Write a brain map per class, and add the maps to the report.
 
@@ -62,6 +71,7 @@ def explain(result: ResultFolder, **options: Any) -> None:
     Example: fmridecode explain results/motor-3d
     """
     from fmridecode._runtime.text import read_json
+    from fmridecode.analyses.decoding.map_files import BootstrapRecord
     from fmridecode.analyses.decoding.randomisation import randomisation_sentence
     from fmridecode.analyses.trained_models.explain import explain
 
@@ -74,6 +84,8 @@ def explain(result: ResultFolder, **options: Any) -> None:
     say(f"Maps by {about['method']}{', of simulated data' if about['simulated'] else ''}: {folder}")
     if check:
         say(randomisation_sentence(check))
+    if about["bootstrap"]:
+        say(BootstrapRecord(**about["bootstrap"]).summary())
     say(f"Report: {folder.parent / 'report.html'}")
 
 

@@ -11,12 +11,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 from natsort import natsorted
 
-from fmridecode.analyses.decoding.map_files import MapsRecord, about_maps, map_path
+from fmridecode.analyses.decoding.map_files import BootstrapRecord, MapsRecord, about_maps, map_path
 from fmridecode.analyses.decoding.patterns import MOST_MAPS
 from fmridecode.analyses.decoding.randomisation import randomisation_sentence
 from fmridecode.analyses.decoding.result import Result
 from fmridecode.analyses.decoding.verdict import Decoded, compared, decoders_of
 from fmridecode.analyses.evidence.unit_scores import FEWEST_SAMPLES, unit_scores
+from fmridecode.inference.corrections import ALPHA
 from fmridecode.inference.exchangeability import Exchangeability, numbered
 from fmridecode.inference.ranking import mean_roc
 from fmridecode.inference.scoring import Scorer
@@ -34,7 +35,7 @@ from fmridecode.report.style import stand_ins
 from fmridecode.report.wording import NAMES, cells, chance_level, sentence_case
 from fmridecode.targets.catalogue import MEASURES
 
-MAP_PREFIX = "map-"
+MAP_PREFIX, _STABLE_PREFIX = "map-", "weights-"
 _CLUSTERS_PER_MAP = 2
 _MOST_CURVES = 12
 # A subject's own ROC curve has a step for each sample of a class.
@@ -211,6 +212,8 @@ def maps_section(result: Result, exhibits: dict[str, Exhibit]) -> dict[str, Any]
     return about.model_dump() | {
         "is_signed": about.is_signed,
         "figures": names,
+        "stable_figures": [name for name in exhibits if name.startswith(_STABLE_PREFIX)],
+        "stable": about.bootstrap and about.bootstrap.summary(),
         "clusters": cells(highest.drop(columns=["cluster", "peak"], errors="ignore")),
         "placement": brains.placement(result.space, result.anatomy),
         "check": randomisation_sentence(check) if check else "",
@@ -235,7 +238,31 @@ def _maps(result: Result, about: MapsRecord) -> dict[str, Exhibit]:
     for name in natsorted(result.target.outputs)[:MOST_MAPS]:
         own = clusters[clusters["class"] == name]
         exhibits[MAP_PREFIX + name] = Exhibit(f"The map of {name}", "", own, partial(draw, name))
-    return exhibits
+    return exhibits | (_stable_weights(result, about.bootstrap) if about.bootstrap else {})
+
+
+def _stable_weights(result: Result, about: BootstrapRecord) -> dict[str, Exhibit]:
+    """The z of the weights that pass the FDR, with their number as the table."""
+    shown, space = stand_ins(result.target.outputs), result.space
+
+    def draw(name: str, _: pd.DataFrame) -> Figure:
+        z, p = (
+            space.load_map(map_path(result.folder / "maps", f"{name}_{kind}", space))
+            for kind in ("z", "p_fdr")
+        )
+        values, label = np.where(p <= ALPHA, z, np.nan), f"Bootstrap z (FDR p ≤ {ALPHA:g})"
+        return brains.effect_figure(space, values, shown.get(name, name), label, result.anatomy)
+
+    return {
+        _STABLE_PREFIX + name: Exhibit(
+            f"The stable weights of {name}",
+            "",
+            pd.DataFrame({"class": [name], "n_significant": count}),
+            partial(draw, name),
+        )
+        for name, count in natsorted(about.n_significant.items())[:MOST_MAPS]
+        if count
+    }
 
 
 def _signal_unit(result: Result) -> str:

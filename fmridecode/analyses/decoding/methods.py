@@ -17,7 +17,13 @@ from fmridecode.decoders.inner_folds import INNER_FOLDS
 from fmridecode.decoders.linear.tuning import SELECTIONS
 from fmridecode.report import data_methods as data
 from fmridecode.report.methods_section import Methods
-from fmridecode.report.statistics_methods import intervals, measures, scheme, scheme_sentences
+from fmridecode.report.statistics_methods import (
+    covariates,
+    intervals,
+    measures,
+    scheme,
+    scheme_sentences,
+)
 from fmridecode.report.wording import (
     LINEAR_DECODERS,
     NAMES,
@@ -49,8 +55,9 @@ def training_methods(result: Result) -> Methods:
     validation = data.validation_text(result, result.splits, result.record["split_by"])
     if result.record["decoder"]["supplied"]:
         decoder, validation = _supplied(result), _supplied_split(result)
+    regressed = result.record["folds"][0]["transforms"].get("covariates", {})
     paragraphs = {
-        "Samples": [*data.samples_text(result), *_loader(result)],
+        "Samples": [*data.samples_text(result), *_loader(result), *covariates(regressed.get("of"))],
         "Decoder": [*decoder, *_tuning(result), *_calibration(result)],
         "Cross-validation": validation,
         "Statistics": _statistics(result),
@@ -353,4 +360,13 @@ def _maps(result: Result) -> Iterator[str]:
             f"compared with that under {SHUFFLES} shuffles of its weights (after Adebayo et al., "
             "2018)."
         )
-    yield "The maps are descriptive, and were not tested for significance."
+    yield "These maps are descriptive, and were not tested for significance."
+    if stable := about.bootstrap:
+        yield (
+            f"To find stable weights, the decoder was refitted to {stable.n:,} random halves of "
+            f"the {number(stable.n_units, stable.unit)}, each counted twice (a double-or-nothing "
+            "bootstrap; Owen and Eckles, 2012), with its hyperparameters and any feature selection "
+            "held fixed. Each weight's mean over its standard deviation was referred to Student's "
+            "t distribution (two-sided), and the false discovery rate was controlled at 0.05 "
+            "within each map (Benjamini and Hochberg, 1995)."
+        )

@@ -16,6 +16,7 @@ from fmridecode.analyses.decoding.new_data import (
 )
 from fmridecode.analyses.decoding.patterns import held_out_maps
 from fmridecode.analyses.decoding.result import Result
+from fmridecode.analyses.trained_models.stable_weights import check_bootstrap, stable_weights
 from fmridecode.config.commands import EXPLAIN, listing
 from fmridecode.errors import InputError
 from fmridecode.results.folder import BY_SUBJECT
@@ -26,7 +27,13 @@ from fmridecode.study.study import Loader
 @listing(EXPLAIN)
 @one_blas_thread()
 def explain(
-    result: PathLike | Result, data: Data = None, *, loader: Loader | None = None, **options: Any
+    result: PathLike | Result,
+    data: Data = None,
+    *,
+    bootstrap: int | None = None,
+    anatomy: PathLike | None = None,
+    loader: Loader | None = None,
+    **options: Any,
 ) -> Path:
     """Write a brain map per class from held-out samples, and add the maps to the report.
 
@@ -35,6 +42,9 @@ def explain(
     Args:
         result: A `Result`, or its folder.
         data: The study, if it has moved since training.
+        bootstrap: Refit a linear decoder to so many halves of the subjects or families, and also
+            write `<class>_weights`, `<class>_z` and `<class>_p_fdr`. 1000 is usual.
+        anatomy: A 3D image to draw the maps on.
         loader: The loader that the model was trained with, if any.
         **options: The settings below.
 
@@ -42,18 +52,22 @@ def explain(
         The folder of the maps; after `within="subject"`, that of the subjects' results.
 
     Raises:
-        InputError: The data has no run that the result held out, or the result holds no model.
+        InputError: The data has no run that the result held out, the result holds no model, or
+            its decoder or its subjects allow no bootstrap.
 
     Example:
         >>> sorted(fd.explain("lda").glob("*.nii.gz"))
     """
     result = Result.of(result)
+    count = None if bootstrap is None else check_bootstrap(result, bootstrap)
     if result.subjects:
         for name, own in result.subjects.items():
-            explain(own, data, loader=loader, **options | {"subjects": [name]})
+            own_options = options | {"subjects": [name]}
+            explain(own, data, bootstrap=count, anatomy=anatomy, loader=loader, **own_options)
         return result.folder / BY_SUBJECT
-    loader = checked_loader(result, loader)
+    result, loader = result.on_anatomy(anatomy), checked_loader(result, loader)
     study = labelled_study(result, settings_for(result, data, options, "explain"))
+    stable = stable_weights(result, study, count) if count else None
     # By name first, which spares cleaning runs that are not needed. Their contents then decide.
     tested = set(result.predictions["run"])
     study = study.only(tested) if tested & {run.name for run in study.runs} else study
@@ -69,6 +83,6 @@ def explain(
             f"The data has no run that {result.folder} held out. Give the study with --data."
         )
     outputs, simulated = result.target.outputs, result.metrics["simulated"]
-    write_maps(result.folder, held_out_maps(pairs), result.space, outputs, simulated)
+    write_maps(result.folder, held_out_maps(pairs), result.space, outputs, simulated, stable)
     result.write_report()
     return result.folder / "maps"

@@ -129,11 +129,14 @@ class LinearDecoder(Decoder):
             if tuned and len(tuned.rows) == len(samples):  # it has read all that the fit needs
                 return tuned, *search.features(tuned.view), None
             del search
-        view = tuned.view if tuned else self.view
+        return tuned, *replace(self, view=tuned.view if tuned else self.view).rows_of(samples)
+
+    def rows_of(self, samples: Samples) -> tuple[Selection, Array, Components | None]:
+        """What its view selects, and the samples' features as `_bounded_rows` gives them."""
+        view = self.view
         means = replace(view, every_time_point=False).stream(samples)
         selection = selection_for(view, means, samples.y)
-        rows, basis = _bounded_rows(samples, lambda part: map(selection, view.stream(part)))
-        return tuned, selection, rows, basis
+        return selection, *_bounded_rows(samples, lambda part: map(selection, view.stream(part)))
 
     @property
     def model(self) -> LinearModel:
