@@ -12,6 +12,7 @@ import pandas as pd
 from fmridecode.errors import InputError, listed
 from fmridecode.inference.columns import levels, named_column, numbers
 from fmridecode.records import Array
+from fmridecode.samples.nuisance import solver_of
 from fmridecode.sources.listing import plain_label
 from fmridecode.sources.tables import column_key
 
@@ -43,6 +44,9 @@ class Covariates:
 
     def regressors(self, table: pd.DataFrame, name: str) -> Array:
         heading, known = named_column(table, name, FLAG), self.columns[name]
+        cells = table[heading].to_numpy()
+        if known is None and cells.dtype.kind in "if" and np.isfinite(cells).all():
+            return cells.astype(float)[:, None]  # every fit asks, and this spares it pandas
         values = numbers(table, heading, FLAG) if known is None else levels(table, heading)
         if values is None:
             raise InputError(f"{FLAG} {name} was a number in training, and is words here.")
@@ -62,6 +66,15 @@ class Covariates:
                 f"{listed(new, 3)} is unknown. Leave those samples out, or train with some of them."
             )
         return indicators.astype(float)
+
+    def propensity(self, table: pd.DataFrame, y: Array) -> Array:
+        """The labels' least-squares fit on the covariates: its first principal component."""
+        regressors = standardised(self.matrix(table))
+        slopes = solver_of(regressors) @ (y - y.mean(axis=0, dtype=float))
+        axis = np.linalg.svd(regressors @ slopes, full_matrices=False)[2][0]
+        direction = slopes @ axis
+        # With one sign whatever the SVD's, since ties at a stratum's edge go to one side.
+        return np.asarray(regressors @ direction * np.sign(direction[np.abs(direction).argmax()]))
 
     def __str__(self) -> str:
         return ", ".join(

@@ -210,11 +210,16 @@ class Exchangeability:
             return numbered(self.sides.strata), None
         return numbered(self.sides.strata, values.factorize()[0]), column
 
-    def scheme(self, folds: Sequence[Fold], within: str | None = None) -> Scheme:
-        """The valid way to permute the labels. None leaves its value of the column `within`."""
+    def scheme(
+        self, folds: Sequence[Fold], within: str | None = None, propensity: Array | None = None
+    ) -> Scheme:
+        """The valid way to permute the labels. None leaves its value of the column `within`.
+
+        `propensity` is what some covariates predict of each label, which then moves little.
+        """
         from fmridecode.inference.scheme_choice import scheme_for
 
-        return scheme_for(self, folds, within)
+        return scheme_for(self, folds, within, propensity)
 
     def _is_label(self, values: pd.Series) -> bool:
         return bool((values == self.table["condition"]).all())

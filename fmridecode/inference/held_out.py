@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from fmridecode.errors import InputError
+from fmridecode.inference.covariates import Covariates
 from fmridecode.inference.exchangeability import Exchangeability
 from fmridecode.inference.folds import Fold, directions_of, tested_rows
 from fmridecode.inference.metrics import Intervals, variance_factor
@@ -29,6 +30,7 @@ class HeldOut:
     folds: Sequence[Fold]
     within: str | None = None
     seed: int = 0
+    covariates: Sequence[str] = ()
 
     def check(self) -> None:
         """Refuse a `--metric` or a `--permute-within` that these samples do not allow."""
@@ -63,7 +65,11 @@ class HeldOut:
 
     @cached_property
     def scheme(self) -> Scheme:
-        return self.design.scheme(self.folds, self.within)
+        design, propensity = self.design, None
+        if self.covariates:
+            y = design.target.of_numbers(design.labels)
+            propensity = Covariates.of(design.table, self.covariates).propensity(design.table, y)
+        return design.scheme(self.folds, self.within, propensity)
 
     @cached_property
     def test_scheme(self) -> Scheme:
@@ -78,9 +84,8 @@ class HeldOut:
     def reordered(self) -> HeldOut:
         """With the null that the order within each run is random, whatever the split."""
         runs = self.design.table["run"]
-        return replace(
-            self, design=replace(self.design, by="run", held_out=runs, keeps_drift=False)
-        )
+        design = replace(self.design, by="run", held_out=runs, keeps_drift=False)
+        return replace(self, design=design, covariates=())
 
     def fixed_test(self, outputs: Outputs, count: int) -> PermutationTest | None:
         if not self.allows_fixed_test:

@@ -21,12 +21,16 @@ if TYPE_CHECKING:
     from fmridecode.inference.folds import Fold
 
 _ATOMS = ("events", "runs", "sessions")
+# Five strata remove about 90% of a covariate's bias (Cochran, 1968).
+_MOST_STRATA, _FEWEST_IN_STRATUM = 5, 6
 _SEQUENCES = ("run", "session", "subject")
 
 
-def scheme_for(design: Exchangeability, folds: Sequence[Fold], within: str | None) -> Scheme:
+def scheme_for(
+    design: Exchangeability, folds: Sequence[Fold], within: str | None, propensity: Array | None
+) -> Scheme:
     def by(rule: Callable[[_Choice], None]) -> Scheme:
-        rule(choice := _Choice(design, folds, within))
+        rule(choice := _Choice(design, folds, within, propensity))
         return choice.scheme()
 
     if design.holds_out_people:
@@ -43,7 +47,14 @@ def scheme_for(design: Exchangeability, folds: Sequence[Fold], within: str | Non
 class _Choice:
     """Each rule fills in the columns of `Scheme.moves` for the samples that it is about."""
 
-    def __init__(self, design: Exchangeability, folds: Sequence[Fold], within: str | None) -> None:
+    def __init__(
+        self,
+        design: Exchangeability,
+        folds: Sequence[Fold],
+        within: str | None,
+        propensity: Array | None,
+    ) -> None:
+        self._propensity, self._is_conditional = propensity, False
         self._design, self._folds, self._labels = design, folds, design.labels
         self._is_continuous = design.target.kind == "continuous"
         self._strata, self._column = design.strata(within)
@@ -119,6 +130,10 @@ class _Choice:
         if self._column is not None:
             name += f", within each value of '{self._column}'"
             cause += f" within a value of '{self._column}', and the score may show only that column"
+        if self._is_conditional and self._names:
+            name += ", within strata of the covariates"
+            cause += " among samples with like covariates"
+            self._null = f"Given the covariates: {self._null[0].lower()}{self._null[1:]}"
         why_no_test = f"The design allows no valid test, so there is no p: {cause}."
         moves = pd.DataFrame(self._moves | {"label": self._labels})
         return Scheme(name, self._null, moves, self._is_continuous, why_no_test, self._recognisable)
@@ -167,15 +182,19 @@ class _Choice:
         what = "the means of " if (self._moves["deviation"] != 0).any() else ""
         units = {"subject": "subjects", "family": "families"}.get(noun, f"values of '{noun}'")
         kin = "families" if design.knows_families else "subjects"
-        self._exchange(f"{what}whole {units}", is_whole_unit, design.units, self._fold)
+        alike = self._alike(is_whole_unit, design.units)
+        # Within strata and folds at once, there would be hardly any permutation left.
+        folds = 0 * self._fold if alike.any() else self._fold
+        self._exchange(f"{what}whole {units}", is_whole_unit, design.units, folds, alike)
         self._exchange(
             f"{what}whole {kin} within {units}, which also swap if equal in size",
             *(is_whole_family, design.families, design.units),
+            self._alike(is_whole_family, design.units),
         )
         self._exchange(
             f"{what}whole subjects within families, which also swap if equal in size",
             *(is_alone, design.subjects, design.families),
-            design.units if design.is_by_column else None,
+            numbered(design.units * design.is_by_column, self._alike(is_alone, design.families)),
         )
 
     def _permute_sequences(self, rows: Array, atoms: Array, sequences: Array, level: int) -> None:
@@ -219,7 +238,8 @@ class _Choice:
                     return
         is_held_out = atom == "runs" and self._design.by == "run"
         folds = self._fold if is_held_out else sequences
-        self._exchange(f"whole {atom} within {sequence}s", rows, atoms, folds, sequences)
+        within = numbered(sequences, self._alike(rows, atoms))
+        self._exchange(f"whole {atom} within {sequence}s", rows, atoms, folds, within)
         if level:
             self._note_if_on_both_sides(f"whole {atom}", rows, atoms, sequences)
 
@@ -232,6 +252,23 @@ class _Choice:
         for test, known in ((fold.test, fold.known) for fold in self._folds):
             if np.isin(units[test][moving[test]], units[known][moving[known]]).any():
                 self._recognisable = name
+
+    def _alike(self, rows: Array, units: Array) -> Array:
+        """Strata of these rows' units, in which the covariates predict about the same label.
+
+        The decoder depends on how the labels follow the covariates, even after those are regressed
+        out. A null that broke that tie would be too narrow.
+        """
+        if self._propensity is None or not rows.any():
+            return np.zeros(len(rows), int)
+        means = _means(self._propensity, units)
+        each = means[rows][np.unique(units[rows], return_index=True)[1]]
+        count = min(_MOST_STRATA, len(each) // _FEWEST_IN_STRATUM)
+        edges = np.unique(each)[:-1]
+        if len(edges) >= count:
+            edges = np.quantile(each, np.arange(1, count) / max(count, 1))
+        self._is_conditional |= len(edges) > 0
+        return np.searchsorted(edges, means)
 
     def _times(self, level: int) -> Array:
         """Each sample's onset, or the number of its run or session; NaN where it is unknown."""

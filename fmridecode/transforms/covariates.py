@@ -15,7 +15,6 @@ from fmridecode.config.settings import Settings
 from fmridecode.decoders.array_files import save_arrays, stored_arrays
 from fmridecode.decoders.base import Decoder, Training, fold_label
 from fmridecode.decoders.linear.decoder import LinearDecoder
-from fmridecode.decoders.linear.features import View
 from fmridecode.errors import InputError, listed
 from fmridecode.inference.covariates import FLAG, Covariates, centre_of, spread_of, standardised
 from fmridecode.inference.exchangeability import varies
@@ -124,8 +123,9 @@ class CovariateRegression(Transform):
         return str(self.covariates)
 
     def baselines(self, target: Target, balanced: bool) -> dict[str, Any]:
-        view = View(standardize=True)
-        linear = LinearDecoder(target.discriminant, balanced, view=view, tunes=frozenset())
+        # One number leaves a penalty nothing to choose between.
+        alpha = 1.0 if list(self.covariates.columns.values()) == [None] else None
+        linear = LinearDecoder(target.discriminant, balanced, alpha, tunes=frozenset())
         return {self.name: CovariatesAlone(self.covariates, linear)}
 
 

@@ -1,6 +1,7 @@
 """`--covariates`. Expected values are scikit-learn's, fitted fold by fold."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from fmridecode.spaces.regions import flat_space
 from fmridecode.targets.classes import Classes
 from fmridecode.transforms.base import Transformed
 from fmridecode.transforms.covariates import CovariateRegression
-from tests.support.designs import table_of
+from tests.support.designs import held_out_of, table_of
 from tests.support.signals import N_FEATURES, balanced, block_study, ridge, write_maps
 from tests.support.studies import NO_EVIDENCE, SHAPE, write_image
 
@@ -110,6 +111,20 @@ def test_regions_get_the_same_regression(share, folds):
             classes.group["auc"].max(), abs=2e-3
         )
     assert classes.metrics["baselines"]["covariates"]["auc"] > 0.8
+
+
+def test_permutations_keep_the_labels_tie_to_the_covariates():
+    random = np.random.default_rng(0)
+    is_b = np.arange(60) % 2
+    age = 2 * is_b + random.normal(size=60)
+    table = table_of(np.array([*"ab"])[is_b], subject=range(60), age=age)
+    free = held_out_of(table, folds=5)
+    ties = [
+        np.mean([np.corrcoef(age, y)[0, 1] for y in own.scheme.draw(range(99), 0).values.T[1:]])
+        for own in (free, replace(free, covariates=["age"]))
+    ]
+    assert abs(ties[0]) < 0.05
+    assert ties[1] == pytest.approx(np.corrcoef(age, is_b)[0, 1], abs=0.07)
 
 
 def test_tuning_fits_the_regression_again_in_its_inner_folds():

@@ -147,7 +147,9 @@ class FoldPlan:
         if samples.table is not design.table:
             folding = settings.group(SplitSettings, split=self.split.by)
             design = Exchangeability.of(samples.table, samples.target, folding, samples.runs)
-        return HeldOut(design, cutting.folds, settings.permute_within, settings.seed)
+        return HeldOut(
+            design, cutting.folds, settings.permute_within, settings.seed, settings.covariates
+        )
 
     def fold_in(self, study: Study, fold: Fold) -> Fold:
         """One of `plain`, as rows of a variant of the study."""

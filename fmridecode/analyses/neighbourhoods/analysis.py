@@ -311,7 +311,9 @@ class NeighbourhoodAnalysis(Analysis):
         # Subjects with one design get different permutations, unless it is stimuli that move.
         own = 0 if self._shares_stimuli else zlib.crc32(study.subjects[0].encode())
         seed = settings.seed ^ own
-        held_out = HeldOut(split.design, split.folds, settings.permute_within, seed)
+        held_out = HeldOut(
+            split.design, split.folds, settings.permute_within, seed, settings.covariates
+        )
         held_out.check()
         ranked = held_out.scorer.ranked
         further = [name for name in ranked if self.keeps_scores or name == study.target.metric]
