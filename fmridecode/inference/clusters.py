@@ -1,6 +1,6 @@
 """Clusters of adjacent places, their mass, and their threshold-free enhancement.
 
-`adjacency` is a symmetric sparse matrix, so the places may be voxels, vertices or time points.
+`adjacency` is a symmetric CSR matrix, so the places may be voxels, vertices or time points.
 A batch of maps is taken as one graph with no edge between them, which spares a loop over maps.
 """
 
@@ -25,12 +25,6 @@ def connected(values: Array, chosen: Array, adjacency: Any) -> list[Array]:
     return [above[labels == label] for label in dict.fromkeys(labels)]
 
 
-def edges_of(adjacency: Any) -> Array:
-    """(2, edges): each pair of adjacent places once."""
-    first, second = adjacency.nonzero()
-    return np.array([first[first < second], second[first < second]])
-
-
 def chain(groups: Array, positions: Array) -> Any:
     """The adjacency of places that follow each other within their group, as time points do."""
     from scipy import sparse
@@ -42,61 +36,65 @@ def chain(groups: Array, positions: Array) -> Any:
     return forward + forward.T
 
 
-def cluster_masses(maps: Array, edges: Array, threshold: float) -> Array:
+def cluster_masses(maps: Array, adjacency: Any, threshold: float) -> Array:
     """For (maps, places): the sum of the values in each place's cluster, or 0 outside clusters."""
-    above = np.flatnonzero(is_above := maps > threshold)
-    numbers = np.zeros(maps.size, np.int32)
-    numbers[above] = np.arange(len(above))
-    labels = _components(len(above), numbers[_edges_among(is_above, edges)])[1]
+    above = np.flatnonzero(maps > threshold)
+    labels = _components(*_earlier_neighbours(above, maps.size, adjacency))[1]
     masses = np.zeros(maps.size)
     masses[above] = np.bincount(labels, maps.ravel()[above])[labels]
     return masses.reshape(maps.shape)
 
 
-def enhanced(maps: Array, edges: Array) -> Array:
+def enhanced(maps: Array, adjacency: Any) -> Array:
     """Threshold-free cluster enhancement (TFCE; Smith and Nichols, 2009) of (maps, places).
 
     A place gets the sum of extent^E height^H step, over the heights that it reaches. As the height
-    falls, clusters only grow and merge. So each step joins the clusters of the step before by its
-    new edges, where labelling the whole image again would take many times as long.
+    falls, clusters only grow and merge. So each step joins its new places to the clusters of the
+    step before, where labelling the whole image again would take many times as long.
     """
-    levels = (np.maximum(maps, 0) / TFCE_STEP).astype(np.int16)
-    above, flat = np.flatnonzero(levels), levels.ravel()
-    # Places and edges are sorted by the step at which they appear.
-    above = above[np.argsort(-flat[above], kind="stable")]
-    numbers = np.zeros(maps.size, np.int32)
-    numbers[above] = np.arange(len(above))
-    ends = _edges_among(levels > 0, edges)
-    edge_depths = -np.minimum(*flat[ends])
-    order = np.argsort(edge_depths, kind="stable")
-    ends = numbers[ends.take(order, axis=1)]
-    steps = np.flatnonzero(np.bincount(flat[above]))[::-1]
-    n_places = np.searchsorted(-flat[above], -steps, "right")
-    n_edges = np.searchsorted(edge_depths[order], -steps, "right")
+    levels = (np.maximum(maps, 0) / TFCE_STEP).astype(np.int16).ravel()
+    above = np.flatnonzero(levels)
+    above = above[np.argsort(-levels[above], kind="stable")]  # in the order in which they appear
+    neighbours, ends = _earlier_neighbours(above, maps.size, adjacency)
+    steps = np.flatnonzero(np.bincount(levels[above]))[::-1]
+    counts = np.searchsorted(-levels[above], -steps, "right")
     # A height at which no place appears has the clusters of the next one up.
-    totals = np.cumsum((TFCE_STEP * np.arange(flat.max() + 1)) ** TFCE_HEIGHT * TFCE_STEP)
-    weights = totals[steps] - totals[np.append(steps[1:], 0)[: len(steps)]]
-    sums, labels, n_clusters, joined = np.zeros(len(above)), np.empty(0, np.int32), 0, 0
-    for count, stop, weight in zip(n_places, n_edges, weights, strict=True):
-        n_new = count - len(labels)
-        labels = np.append(labels, np.arange(n_clusters, n_clusters + n_new, dtype=np.int32))
-        n_clusters, merged = _components(n_clusters + n_new, labels[ends[:, joined:stop]])
-        labels, joined = merged[labels], stop
-        sums[:count] += (weight * np.bincount(labels) ** TFCE_EXTENT)[labels]
+    totals = np.cumsum((TFCE_STEP * np.arange(levels.max() + 1)) ** TFCE_HEIGHT * TFCE_STEP)
+    weights = -np.diff(totals[steps], append=0)
+    sums, labels, n_clusters = np.zeros(len(above)), np.empty(0, np.int32), 0
+    for count, weight in zip(counts, weights, strict=True):
+        # This step's graph has a node for each cluster so far, and then one for each new place.
+        own = ends[len(labels) : count + 1]
+        labels = np.append(labels, n_clusters + np.arange(len(own) - 1, dtype=np.int32))
+        linked, own = labels.take(neighbours[own[0] : own[-1]]), own - own[0]
+        n_clusters, merged = _components(linked, np.pad(own, (n_clusters, 0)))
+        labels = merged.take(labels)
+        sums[:count] += (weight * np.bincount(labels) ** TFCE_EXTENT).take(labels)
     scores = np.zeros(maps.size)
     scores[above] = sums
     return scores.reshape(maps.shape)
 
 
-def _edges_among(is_chosen: Array, edges: Array) -> Array:
-    """The edges between chosen places of (maps, places), as positions in the flattened maps."""
-    which, edge = np.nonzero(is_chosen.take(edges[0], axis=1) & is_chosen.take(edges[1], axis=1))
-    return edges.take(edge, axis=1) + which * is_chosen.shape[1]
+def _earlier_neighbours(chosen: Array, size: int, adjacency: Any) -> tuple[Array, Array]:
+    """The graph of some positions in the flattened maps, by their ranks in `chosen`.
+
+    Each edge is listed once, at its later end. The two arrays are CSR's indices and row ends.
+    """
+    ranks = np.full(size, len(chosen), np.int32)
+    ranks[chosen] = np.arange(len(chosen))
+    places = chosen % adjacency.shape[0]
+    rows = adjacency[places]
+    degrees = np.diff(rows.indptr)
+    neighbours = ranks.take(rows.indices + np.repeat(chosen - places, degrees))
+    is_earlier = neighbours < np.repeat(np.arange(len(chosen), dtype=np.int32), degrees)
+    kept = np.concatenate([[0], np.cumsum(is_earlier, dtype=np.int32)], dtype=np.int32)
+    return np.compress(is_earlier, neighbours), kept.take(rows.indptr)
 
 
-def _components(count: int, edges: Array) -> tuple[int, Array]:
+def _components(neighbours: Array, ends: Array) -> tuple[int, Array]:
     from scipy import sparse
     from scipy.sparse.csgraph import connected_components
 
-    graph = sparse.coo_array((np.ones(edges.shape[1]), tuple(edges)), shape=(count, count))
+    shape = (len(ends) - 1,) * 2
+    graph = sparse.csr_array((np.ones(len(neighbours)), neighbours, ends), shape=shape)
     return connected_components(graph, directed=False)

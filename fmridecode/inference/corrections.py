@@ -111,11 +111,11 @@ class _OverNeighbours(Correction):
         super().__init__(settings, adjacency)
 
     @abstractmethod
-    def _transform(self, null: Null, edges: Array) -> Callable[[Array], Array]:
+    def _transform(self, null: Null) -> Callable[[Array], Array]:
         """From (maps, places) to the same shape, for the values above 0."""
 
     def test(self, null: Null) -> CorrectedTest:
-        transform = self._transform(null, clusters.edges_of(self.adjacency))
+        transform = self._transform(null)
 
         def with_transformed(batch: Array) -> tuple[Array, Array]:
             maps = np.ascontiguousarray(batch.T)
@@ -142,9 +142,9 @@ class ClusterMass(_OverNeighbours):
             f"uncorrected p < {settings.cluster_p:g}"
         )
 
-    def _transform(self, null: Null, edges: Array) -> Callable[[Array], Array]:
+    def _transform(self, null: Null) -> Callable[[Array], Array]:
         threshold = null.threshold(self._settings.cluster_p)
-        return partial(clusters.cluster_masses, edges=edges, threshold=threshold)
+        return partial(clusters.cluster_masses, adjacency=self.adjacency, threshold=threshold)
 
 
 class Tfce(_OverNeighbours):
@@ -159,8 +159,8 @@ class Tfce(_OverNeighbours):
             f"{clusters.TFCE_STEP:g}"
         )
 
-    def _transform(self, null: Null, edges: Array) -> Callable[[Array], Array]:
-        return partial(clusters.enhanced, edges=edges)
+    def _transform(self, null: Null) -> Callable[[Array], Array]:
+        return partial(clusters.enhanced, adjacency=self.adjacency)
 
 
 CORRECTIONS: dict[str, type[Correction]] = {

@@ -24,7 +24,7 @@ from fmridecode.inference.schemes import Scheme
 from fmridecode.records import Array
 from fmridecode.samples.nuisance import basis_of
 
-_VALUES_IN_CACHE = 2**17
+_VALUES_IN_CACHE = 2**18
 
 
 class Estimates(NamedTuple):

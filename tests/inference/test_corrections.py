@@ -80,8 +80,8 @@ class TestAgainstMne:
         ours, theirs = places()
         maps = smooth_maps(ours)
         scores, _, p, _ = by_mne(maps, theirs, {"start": 0, "step": 0.1})
-        t, edges = stats.ttest_1samp(maps, 0).statistic[None], clusters.edges_of(ours)
-        both = clusters.enhanced(t, edges) + clusters.enhanced(-t, edges)
+        t = stats.ttest_1samp(maps, 0).statistic[None]
+        both = clusters.enhanced(t, ours) + clusters.enhanced(-t, ours)
         assert both[0] == pytest.approx(np.abs(scores), rel=1e-9)
         assert p.min() < 0.05
         assert self.ours(maps, corrected("tfce", ours)) == pytest.approx(p, abs=1.01 / 256)
@@ -98,9 +98,9 @@ def test_tfce_is_its_definition_for_each_map_of_a_batch():
             labels = ndimage.label(own > height)[0]
             total += (labels > 0) * np.bincount(labels.ravel())[labels] ** 0.5 * height**2 / 10
     flat = [each.transpose(0, 3, 2, 1).reshape(3, -1) for each in (maps, expected)]
-    edges = clusters.edges_of(cube().adjacency())
-    assert clusters.enhanced(flat[0], edges) == pytest.approx(flat[1])
-    assert not clusters.enhanced(flat[0][1:2], edges).any()
+    adjacency = cube().adjacency()
+    assert clusters.enhanced(flat[0], adjacency) == pytest.approx(flat[1])
+    assert not clusters.enhanced(flat[0][1:2], adjacency).any()
 
 
 @pytest.mark.slow
@@ -150,7 +150,7 @@ def test_scores_by_blocks_become_whole_z_scored_maps(tmp_path, monkeypatch):
 
 def test_a_chain_links_only_within_its_series():
     linked = clusters.chain(np.array([0, 1, 0, 1, 0]), np.array([4.0, 2, 0, 0, 2]))
-    assert sorted(map(tuple, clusters.edges_of(linked).T.tolist())) == [(0, 4), (1, 3), (2, 4)]
+    assert np.argwhere(np.triu(linked.toarray())).tolist() == [[0, 4], [1, 3], [2, 4]]
 
 
 @pytest.mark.parametrize("name", ["cluster", "tfce"])
