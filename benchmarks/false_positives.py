@@ -61,14 +61,15 @@ def _ask(command: Any, study: fd.Study, folder: Path, **options: Any) -> Any:
 
 def _pooled(study: fd.Study, folder: Path) -> Iterator[tuple[str, bool]]:
     """`train` has five folds, and `rois` leaves one unit out at a time."""
-    options = {"baselines": "none", "permutations": _PERMUTATIONS, "folds": _FOLDS}
+    options = {"baselines": "none", "permutations": _PERMUTATIONS}
+    options |= {} if "test_share" in study.settings.given() else {"folds": _FOLDS}
     metrics = _ask(fd.train, study, folder, **options).metrics
     test, is_clear = metrics["test"], not metrics["confounded"]
     yield RETRAINED, is_clear and _is_low(metrics["permutation"]["retrained"]["p"])
     yield FIXED, is_clear and _is_low(metrics["permutation"]["p"])
     low = test[MEASURES[metrics["metric"]].interval_key][0]
     yield INTERVAL, is_clear and low > max(metrics["chance"], test["design_chance"] or -1)
-    if study.settings.model == "ridge":
+    if study.settings.model == "ridge" and "folds" in options:
         yield from _regions(study, folder)
 
 
@@ -104,13 +105,13 @@ def too_high(counts: dict[Any, int], n_studies: int) -> list[Any]:
     return rejected
 
 
-def _cell(false: pd.Series, true: pd.Series) -> str:
+def cell(false: pd.Series, true: pd.Series) -> str:
     low, high = binomtest(int(false.sum()), len(false)).proportion_ci()
     power = f"; {100 * true.mean():.0f}" if len(true) else ""
     return f"{100 * false.mean():.1f} ({100 * low:.1f}–{100 * high:.1f}){power}"
 
 
-def _quietly() -> None:
+def quietly() -> None:
     logging.disable(logging.WARNING)
 
 
@@ -122,7 +123,7 @@ def main() -> None:
     parser.add_argument("--processes", type=int, default=2)
     given, counts = parser.parse_args(), {}
     rows: dict[tuple[str, ...], list[list[str]]] = {POOLED: [], OF_GROUPS: []}
-    with multiprocessing.get_context("spawn").Pool(given.processes, _quietly) as pool:
+    with multiprocessing.get_context("spawn").Pool(given.processes, quietly) as pool:
         for name in given.only:
             jobs = [(name, number, 0.0) for number in range(given.studies)]
             jobs += [(name, number, DESIGNS[name].effect) for number in range(given.with_effect)]
@@ -131,7 +132,7 @@ def main() -> None:
             counts |= {(name, test): int(count) for test, count in false.sum().items()}
             tests = OF_GROUPS if "within" in DESIGNS[name].options else POOLED
             cells = [
-                _cell(false[test], true[test][: 0 if test == CONTROL else None])
+                cell(false[test], true[test][: 0 if test == CONTROL else None])
                 if test in false
                 else ""
                 for test in tests

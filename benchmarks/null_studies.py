@@ -55,6 +55,7 @@ def design(about: str, effect: float, **options: Any) -> Callable[[Any], Any]:
         name = draw.__name__ + suffix + ("_each" if "within" in options else "")
         name += f"_by_{options['split']}" if "split" in options else ""
         name += "_causal" if "causal" in options else ""
+        name += "_once" if "test_share" in options else ""
         DESIGNS[name + ("_lss" if "samples" in options else "")] = Design(
             about, draw, effect, options
         )
@@ -344,3 +345,47 @@ def shared_order(random: Random) -> Drawn:
     rows, drift = _trials(random, 6, [[0] * 8] * 2), random.normal(size=N_VOXELS)
     rows["label"] = np.tile([0, 1, 2, 3, 3, 2, 1, 0], 12)
     return Drawn(rows, lambda count: np.outer(np.sin(np.linspace(0, 3, count)), drift), (5, 3))
+
+
+# With --covariates: the brain follows a confound, and so does the label
+
+
+def _confounded(random: Random, rows: pd.DataFrame, width: int = N_VOXELS) -> Drawn:
+    """The confound correlates about 0.6 with the label, and is as strong as the noise."""
+    labels = rows["label"].to_numpy(float)
+    rows["confound"] = 0.6 * labels / labels.std() + 0.8 * random.normal(size=len(rows))
+    return Drawn(rows, np.outer(rows["confound"], random.normal(size=width)), n_voxels=width)
+
+
+@design("The same, in a single split", 0.5, covariates="confound", test_share=0.3)
+@design("Patients are older, with `--covariates`", 0.4, covariates="confound")
+def older_patients(random: Random) -> Drawn:
+    return _confounded(random, _people(random.permutation([0, 1] * 25)))
+
+
+@design("Older patients at 1:2, in 2,000 voxels", 0.15, covariates="confound")
+def few_older_patients(random: Random) -> Drawn:
+    return _confounded(random, _people(random.permutation([0, 0, 1] * 12)), 2000)
+
+
+@design("A trait follows age, in families", 0.6, covariates="confound", target="rating")
+def trait_of_age(random: Random) -> Drawn:
+    family = _families(random)
+    traits = random.normal(size=20)[family] + 0.5 * random.normal(size=len(family))
+    drawn = _confounded(random, _people(traits, family=family))
+    return Drawn(drawn.rows, drawn.nuisance + _pattern_of(random, drawn.rows, "family"))
+
+
+@design("Responses are slower in one class, with `--covariates`", 0.14, covariates="confound")
+def slower_class(random: Random) -> Drawn:
+    return _confounded(random, _trials(random, 8, [[0, 1] * 8] * 2))
+
+
+@design(
+    "Responses are slower in one class, with `--covariates`",
+    0.3,
+    covariates="confound",
+    within="subject",
+)
+def slower_trials(random: Random) -> Drawn:
+    return _confounded(random, _trials(random, 6, [[0, 1] * 8] * 2))
