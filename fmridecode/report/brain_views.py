@@ -21,7 +21,7 @@ from fmridecode.spaces.volume import VolumeSpace
 
 _AXIAL_SLICES = 6
 _SURFACE_PIXELS, _SLICE_PIXELS = 480, 240
-_SULCUS_SHADE = 0.72
+_GYRUS, _SULCUS = (0.82, 0.82, 0.82, 1), (0.6, 0.6, 0.6, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +46,7 @@ def slices(
     numbered = space.unmask(np.arange(1, space.n_features + 1, dtype=np.int32))
     image: Any = nib.as_closest_canonical(nib.Nifti1Image(numbered, space.grid.affine))
     numbers, sizes = np.asarray(image.dataobj), nib.affines.voxel_sizes(image.affine)
-    colours = np.vstack([np.zeros(4), scale(values)])
-    is_coloured = np.append(False, scale.shows(values))
+    colours, with_outside = np.vstack([np.zeros(4), scale(values)]), np.append(np.nan, values)
     heights = np.nan_to_num(np.abs(values) if scale.peaks_either_way else values, nan=-np.inf)
     highest = np.argwhere(np.append(False, heights == heights.max())[numbers])
     # A region or a plateau is cut through its middle.
@@ -64,7 +63,7 @@ def slices(
         picture = colours[features]
         if anatomy is not None:
             under = _underlay(anatomy.at(nib.affines.apply_affine(image.affine, points)))
-            picture = np.where(is_coloured[features, None], picture, under)
+            picture = scale(with_outside[features], under)
         spans = [len(own) * np.append(np.diff(own), 1)[0] for own in pixels]
         width, height = np.delete(sizes * spans, axis)
         if not space.grid.oriented:
@@ -97,8 +96,9 @@ def _underlay(brightness: Array) -> Array:
     """In grey, with the dark around the tissue left clear for a white page."""
     from scipy.ndimage import binary_fill_holes
 
-    grey = 0.15 + 0.75 * brightness**1.5
-    return np.stack([grey, grey, grey, binary_fill_holes(brightness > DARK)], axis=-1)
+    is_tissue = binary_fill_holes(brightness > DARK)
+    grey = np.where(is_tissue, 0.15 + 0.75 * brightness**1.5, 1)
+    return np.stack([grey, grey, grey, is_tissue], axis=-1)
 
 
 def surfaces(
@@ -113,8 +113,7 @@ def surfaces(
             corners = whole[mesh.triangles]
             strongest = np.nan_to_num(np.abs(corners)).argmax(axis=1)
             shown = corners[np.arange(len(corners)), strongest]
-            colours = scale(shown)
-            colours[~scale.shows(shown) & _is_in_sulcus(mesh), :3] *= _SULCUS_SHADE
+            colours = scale(shown, np.where(_is_in_sulcus(mesh)[:, None], _SULCUS, _GYRUS))
             name = structure.name.rpartition("_")[2].capitalize()
             outward = 1 if name == "Right" else -1
             for row, side, aspect in zip(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -44,10 +45,11 @@ def map_figure(
 def effect_figure(
     space: Space, values: Array, title: str, label: str, anatomy: Anatomy | None
 ) -> Figure:
-    """Effects of either sign. Those that are NaN are not coloured."""
+    """Effects of either sign. NaN is not coloured; and in a map without any, weak ones fade."""
     if not (highest := float(np.abs(np.nan_to_num(values)).max())):
         return _titled(_empty(), title)
     scale = Scale(literal(label, 60), "RdBu_r", -highest, highest, peaks_either_way=True)
+    scale = replace(scale, fades=bool(np.isfinite(values).all()) and is_thresholded(space))
     return _titled(_drawn(space, values, scale, anatomy), title)
 
 
@@ -68,7 +70,8 @@ def score_figure(
     """The scores above chance. Others, and those that are NaN, are not coloured."""
     if not (above := scores > chance + 1e-6).any():
         return _titled(_empty(), title)
-    scale = Scale(label, "plasma", chance, float(scores[above].max()))
+    fades = bool(np.isfinite(scores).all()) and is_thresholded(space)
+    scale = Scale(label, "plasma", chance, float(scores[above].max()), fades=fades)
     return _titled(_drawn(space, np.where(above, scores, np.nan), scale, anatomy), title)
 
 

@@ -70,6 +70,7 @@ def _panels(
     columns = math.ceil(len(places) / rows)
     size = max(3.2, 0.8 + width * columns), 0.9 + 2.3 * rows
     figure, each = panels(*size, rows, columns, sharey=True)
+    figure.set_layout_engine("constrained", rect=(0, 0.15 / size[1], 1, 1 - 0.2 / size[1]))
     figure.supylabel(literal(label, 80), size=10)
     for axes in each[len(places) :]:
         axes.set_axis_off()

@@ -136,13 +136,20 @@ class Scale:
     threshold: float = 0.0
     # Whether slices go through the lowest value, if that is further from zero than the highest.
     peaks_either_way: bool = False
+    # Whether weak values fade into what is behind them, so that a whole map leaves anatomy to see.
+    fades: bool = False
 
     def shows(self, values: Array) -> Array:
         return np.asarray(np.abs(values) >= self.threshold)
 
-    def __call__(self, values: Array) -> Array:
+    def __call__(self, values: Array, behind: Any = _NO_VALUE) -> Array:
+        values = np.asarray(values)
         shares = (np.nan_to_num(values) - self.low) / (self.high - self.low)
-        return np.where(self.shows(values)[..., None], colormaps[self.colours](shares), _NO_VALUE)
+        opacity = self.shows(values)[..., None].astype(float)
+        if self.fades:
+            strength = np.abs(2 * shares - 1) if self.peaks_either_way else shares
+            opacity *= np.clip(1.5 * strength, 0, 1)[..., None] ** 2
+        return np.asarray(opacity * colormaps[self.colours](shares) + (1 - opacity) * behind)
 
     def draw_bar(self, figure: Figure, x: float, y: float, width: float) -> None:
         """Its label is above `y`, and its numbers are below."""

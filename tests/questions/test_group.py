@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from scipy import linalg, ndimage, stats
 
 import fmridecode as fd
+from benchmarks.group_false_positives import CASES, PLAIN, discoveries
 from fmridecode.runner.analysis import Analysis, Answer
 from fmridecode.runner.runner import answer
 from fmridecode.runner.tasks import Task
@@ -68,6 +69,7 @@ def test_between_groups_from_the_command_line(cli, done):
     check(result.group, *welch(scores(done.rois)))
     assert (result.group["p_fwe"] <= 0.05).tolist() == [True, False, False]
     assert (result.group["p_fwe"] >= result.group["p"]).all()
+    assert result.metrics["permuted"] == "whole subjects"
     assert result.figures == ["subjects", "effects"]
     points = pd.read_csv(result.folder / "figures/subjects.tsv", sep="\t")
     assert points["score"].to_numpy() == pytest.approx(scores(done.rois).T.ravel(), abs=1e-5)
@@ -305,3 +307,12 @@ def test_regions_take_fdr_and_refuse_clusters(cli, done):
     data = ["--data", done.data, "--correction", "tfce"]
     assert cli("rois", *data, "--atlas", done.atlas).refused("no neighbours")
     assert cli("searchlight", *data, "--radius", 3).refused("none would be run")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_every_design_of_the_benchmark_is_seldom_significant_and_has_power(name):
+    """At 5%, more than two of six have a probability of 0.2%."""
+    null = pd.DataFrame(discoveries(name, number) for number in range(6))
+    assert null.drop(columns=PLAIN, errors="ignore").sum().max() <= 2
+    assert any(any(discoveries(name, number, True).values()) for number in range(6))

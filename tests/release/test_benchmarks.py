@@ -71,3 +71,13 @@ def test_live():
 
 def test_live_accuracy(public):
     assert benchmark("live_accuracy", "--toy").count("| living-objects |") == 3
+
+
+def test_claims(public):
+    printed = benchmark("claims", "--draws", 20, "--peer-draws", 2, "--resolution", 16)
+    assert "`permuted_ols` |" in printed and "`RidgeClassifier` |" in printed
+
+
+def test_group_false_positives():
+    flags = ("--studies", 2, "--with-effect", 1, "--only", "pairs", "--processes", 1)
+    assert "None of 5 corrected tests" in benchmark("group_false_positives", *flags)

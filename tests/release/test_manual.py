@@ -60,6 +60,24 @@ def test_the_searchlight_example(cli):
 
 
 @pytest.mark.slow
+def test_the_group_example(cli):
+    names = follow_example("groups", cli)
+    (row,) = names["difference"].group.to_dict("records")
+    assert row["low"] > 0 and row["p_fwe"] <= 0.05
+    peaks = names["where"].clusters[["x_mm", "y_mm", "z_mm"]].to_numpy(float)
+    for hand in ("lh", "rh"):
+        assert np.linalg.norm(peaks - REGIONS[hand][0], axis=1).min() < 30
+
+
+@pytest.mark.slow
+def test_claims(cli):
+    follow("claims.md", cli)
+    assert fd.open_result("paired").metrics["pairs"] == [("lda", "ridge")]
+    assert "covariates" in fd.open_result("adjusted").metrics["baselines"]
+    assert Path("adjusted/maps/lh_p_fdr.nii.gz").exists()
+
+
+@pytest.mark.slow
 def test_the_api(cli):
     assert follow("api.md", cli)["result"].accuracy > 0.4
     assert Path("batch.png").exists()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -65,7 +65,9 @@ def design_of(
     table = pd.DataFrame({"subject": names, "run": names, "session": None, "event": 0})
     table = table.assign(condition=values.to_numpy(), **{AGAINST: values.to_numpy()})
     table["group"] = subjects.families[names].to_numpy()
-    table[SITE] = known[site].to_numpy() if site else "one"
+    site = site if site and known[site].nunique() > 1 else None
+    if site:
+        table[SITE] = known[site].to_numpy()
     target = question.target(values)
     design = Exchangeability.of(table, target or Classes(("",)), SplitSettings(split="subject"))
     if (count := design.families.max() + 1) < question.fewest_families:
@@ -74,17 +76,18 @@ def design_of(
             f"{question.fewest_families}. A result of one split has only its test subjects: use "
             "--folds, or --within subject."
         )
-    sites = design.strata(SITE)[0]
+    sites = design.strata(site and SITE)[0]
     nuisance, covariates = np.eye(sites.max() + 1)[sites], None
     if settings.covariates:
         own = known[settings.covariates].assign(subject=names, run=names)
         covariates = Covariates.of(own, settings.covariates)
         nuisance = np.column_stack([nuisance, standardised(covariates.matrix(own))])
-    site = site if sites.any() else None
     effect = question.effect(values, nuisance, design.families, site is not None)
     if not effect.contrast().is_estimable:
         raise InputError(_why_no_test(asked, site, settings.covariates))
-    scheme = design.scheme([], SITE if site else None) if target else None
+    scheme = design.scheme([], site and SITE) if target else None
+    if scheme and site:
+        scheme = replace(scheme, name=scheme.name.replace(f"'{SITE}'", f"'{site}'"))
     return Design(values, effect, scheme, site, str(covariates) if covariates else None, left_out)
 
 

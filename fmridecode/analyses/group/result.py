@@ -215,7 +215,7 @@ class GroupResult(ReportedResult):
         if not metrics["permuted"]:
             return f"{flips}' differences"
         permutations = f"{count:,} permutations of {metrics['permuted']}"
-        return f"the stricter of {permutations} and {flips}' residuals"
+        return f"the stricter of {flips}' residuals and {permutations}"
 
     def _scores_text(self) -> Iterator[str]:
         metrics = self.metrics
@@ -241,7 +241,7 @@ class GroupResult(ReportedResult):
         if metrics["site"]:
             yield f"Each value of '{metrics['site']}' had its own intercept."
         if metrics["covariates"]:
-            yield f"The model included {metrics['covariates']} as covariates."
+            yield f"The model also allowed for {metrics['covariates']}."
         yield "Tests were two-sided, and 95% confidence intervals were not corrected."
         cited = "Winkler et al., 2014" + ("; Winkler et al., 2015" if metrics["permuted"] else "")
         yield (
