@@ -33,6 +33,7 @@ INTERNAL = {
         "has_learned",
         "most_persistence",
         "background",
+        "transforms",
         "training_images",
     },
     "Stream": {"lacking"},

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fmridecode.errors import InputError, listed
-from fmridecode.inference.columns import levels, named_column, numbers
+from fmridecode.inference.columns import find_column, levels, named_column, numbers
 from fmridecode.records import Array
 from fmridecode.samples.nuisance import solver_of
 from fmridecode.sources.listing import plain_label
@@ -33,7 +33,7 @@ class Covariates:
     @classmethod
     def of(cls, table: pd.DataFrame, names: Sequence[str]) -> Self:
         columns: dict[str, list[str] | None] = {}
-        for heading, name in {named_column(table, name, FLAG): name for name in names}.items():
+        for heading, name in {_required(table, name): name for name in names}.items():
             is_number = not is_category(name) and numbers(table, heading, FLAG) is not None
             columns[name] = None if is_number else sorted(levels(table, heading).dropna().unique())
         return cls(columns)
@@ -43,7 +43,7 @@ class Covariates:
         return np.column_stack([self.regressors(table, name) for name in self.columns])
 
     def regressors(self, table: pd.DataFrame, name: str) -> Array:
-        heading, known = named_column(table, name, FLAG), self.columns[name]
+        heading, known = _required(table, name), self.columns[name]
         cells = table[heading].to_numpy()
         if known is None and cells.dtype.kind in "if" and np.isfinite(cells).all():
             return cells.astype(float)[:, None]  # every fit asks, and this spares it pandas
@@ -81,6 +81,21 @@ class Covariates:
             name if known is None else f"{name} (categorical, {len(known)} levels)"
             for name, known in self.columns.items()
         )
+
+
+def heading_of(table: pd.DataFrame, name: str) -> str | None:
+    """`event_duration` is the events' own, where the participants have a `duration` too."""
+    return find_column(table, name) or find_column(table, name.removeprefix("event_"))
+
+
+def _required(table: pd.DataFrame, name: str) -> str:
+    heading = heading_of(table, name) or named_column(table, name, FLAG)
+    if theirs := find_column(table, f"participant_{name}"):
+        raise InputError(
+            f"{FLAG} {name} could be the events' column or the participants'. Write event_{name} "
+            f"or {theirs}."
+        )
+    return heading
 
 
 def is_category(name: str) -> bool:

@@ -238,7 +238,7 @@ class _Choice:
                     return
         is_held_out = atom == "runs" and self._design.by == "run"
         folds = self._fold if is_held_out else sequences
-        within = numbered(sequences, self._alike(rows, atoms))
+        within = numbered(sequences, self._alike(rows, atoms, sequences))
         self._exchange(f"whole {atom} within {sequence}s", rows, atoms, folds, within)
         if level:
             self._note_if_on_both_sides(f"whole {atom}", rows, atoms, sequences)
@@ -253,17 +253,19 @@ class _Choice:
             if np.isin(units[test][moving[test]], units[known][moving[known]]).any():
                 self._recognisable = name
 
-    def _alike(self, rows: Array, units: Array) -> Array:
+    def _alike(self, rows: Array, units: Array, within: Array | None = None) -> Array:
         """Strata of these rows' units, in which the covariates predict about the same label.
 
         The decoder depends on how the labels follow the covariates, even after those are regressed
-        out. A null that broke that tie would be too narrow.
+        out. A null that broke that tie would be too narrow. There are fewer strata where each of
+        the groups `within` which labels move has few units.
         """
         if self._propensity is None or not rows.any():
             return np.zeros(len(rows), int)
         means = _means(self._propensity, units)
         each = means[rows][np.unique(units[rows], return_index=True)[1]]
-        count = min(_MOST_STRATA, len(each) // _FEWEST_IN_STRATUM)
+        n_groups = 1 if within is None else len(np.unique(within[rows]))
+        count = min(_MOST_STRATA, len(each) // (n_groups * _FEWEST_IN_STRATUM))
         edges = np.unique(each)[:-1]
         if len(edges) >= count:
             edges = np.quantile(each, np.arange(1, count) / max(count, 1))

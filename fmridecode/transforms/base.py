@@ -41,6 +41,9 @@ class Transform(ABC):
     def apply(self, samples: Samples) -> Samples:
         """Nothing is read yet, and the samples' labels never are."""
 
+    def check_new(self, samples: Samples) -> None:  # noqa: B027
+        """Refuse new data that a fitted one cannot be applied to, before they are read."""
+
     @abstractmethod
     def save(self, folder: Path) -> Path: ...
 

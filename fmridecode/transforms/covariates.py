@@ -16,7 +16,14 @@ from fmridecode.decoders.array_files import save_arrays, stored_arrays
 from fmridecode.decoders.base import Decoder, Training, fold_label
 from fmridecode.decoders.linear.decoder import LinearDecoder
 from fmridecode.errors import InputError, listed
-from fmridecode.inference.covariates import FLAG, Covariates, centre_of, spread_of, standardised
+from fmridecode.inference.covariates import (
+    FLAG,
+    Covariates,
+    centre_of,
+    heading_of,
+    spread_of,
+    standardised,
+)
 from fmridecode.inference.exchangeability import varies
 from fmridecode.inference.folds import Fold
 from fmridecode.records import Array
@@ -28,6 +35,8 @@ from fmridecode.targets.base import Target
 from fmridecode.transforms.base import Transform
 
 _MOST_KEPT = 2**22
+# Of a number's median in new data, from the training mean.
+_FURTHEST_SDS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +110,23 @@ class CovariateRegression(Transform):
                 coefficients.values[:, samples.space.public_order.argsort()]
             )
         return Residuals(samples, regressors, coefficients)
+
+    def check_new(self, samples: Samples) -> None:
+        table, columns, start = samples.table, self.covariates.columns, 0
+        if lacking := [name for name in columns if not (len(table) and heading_of(table, name))]:
+            raise InputError(
+                f"The model has {listed(columns)} regressed out, and these data have no "
+                f"{listed(lacking)}. Give a manifest, a table of maps or a study that has it, in "
+                "its own columns or in --participants."
+            )
+        scores = (self.covariates.matrix(table) - self.centre) / self.spread
+        for name, levels in columns.items():
+            shift, start = abs(np.median(scores[:, start])), start + len(levels or [name])
+            if levels is None and shift > _FURTHEST_SDS:
+                raise InputError(
+                    f"These data's {name} lies {shift:.0f} standard deviations from that of the "
+                    "training data, so its effect is unknown there. Check its unit."
+                )
 
     def save(self, folder: Path) -> Path:
         assert self.coefficients is not None

@@ -33,6 +33,7 @@ def planted(tmp_path_factory):
 def test_the_maps(cli, planted):
     result = ridge(planted.data, folds=2)
     assert "300 halves of 20 subjects" in cli("explain", result.folder, "--bootstrap", 300).out
+    fd.explain(result)  # which keeps the bootstrap's maps
     weights, z, p = (
         nib.load(result.folder / f"maps/b_{kind}.nii.gz").get_fdata().ravel()
         for kind in ("weights", "z", "p_fdr")

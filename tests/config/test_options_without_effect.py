@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import fmridecode as fd
-from fmridecode.analyses import decoding, regions, searchlight
+from fmridecode.analyses import decoding, group, regions, searchlight
 from fmridecode.config.applicability import unused_options
 from fmridecode.config.commands import names_taken
 from fmridecode.config.settings import OPTIONS, FitSettings, NetSettings, Settings, names_of
@@ -20,7 +20,8 @@ def unused(is_net=True, **values):
 
 
 def test_some_question_takes_every_setting():
-    assert names_taken(decoding.OPTIONS, regions.OPTIONS, searchlight.OPTIONS) >= set(OPTIONS)
+    questions = decoding, regions, searchlight, group
+    assert names_taken(*(question.OPTIONS for question in questions)) >= set(OPTIONS)
 
 
 def test_every_setting_of_fitting_declares_what_it_needs():

@@ -72,6 +72,8 @@ def test_the_regression_is_fitted_in_each_fold_and_saved(cli):
     assert cli("predict", result.folder, "new/less.csv").refused("have no age", "--participants")
     pd.read_csv("new/maps.tsv", sep="\t").assign(scanner=7).to_csv("new/other.csv")
     assert cli("predict", result.folder, "new/other.csv").refused("the effect of 7 is unknown")
+    pd.read_csv("new/maps.tsv", sep="\t").eval("age = 12 * age").to_csv("new/months.csv")
+    assert cli("predict", result.folder, "new/months.csv").refused("age lies", "Check its unit")
     Path(result.folder, "fold-1/covariates.npz").write_bytes(
         Path(result.folder, "fold-2/covariates.npz").read_bytes()
     )
@@ -111,6 +113,39 @@ def test_regions_get_the_same_regression(share, folds):
             classes.group["auc"].max(), abs=2e-3
         )
     assert classes.metrics["baselines"]["covariates"]["auc"] > 0.8
+
+
+def test_new_data_without_the_covariates_effect_is_set_against_what_that_would_give():
+    """Taking the training data's effect off pure noise writes age into it."""
+    result, random = ridge(people(), covariates="age", folds=3), np.random.default_rng(1)
+    mean = fd.open_study("study/maps.tsv").arrays()[0].mean(axis=0)
+    is_patient, levels = np.arange(N) < N / 2, []
+    for sign in (1, -1):
+        columns = {
+            "subject": [f"new{n}" for n in range(N)],
+            "condition": np.where(is_patient, "patient", "control"),
+        }
+        age = 47 + sign * 10 * (2 * is_patient - 1) + 6 * random.normal(size=N)
+        data = write_maps(
+            f"noise{sign}", random.normal(mean, 1, (N, N_FEATURES)), age=age, **columns
+        )
+        evaluation = fd.evaluate(result, data)
+        levels.append(evaluation.metrics["test"]["design_chance"])
+        assert balanced(evaluation) == pytest.approx(levels[-1], abs=0.08)
+    assert max(levels) > 0.58 and min(levels) < 0.42
+    assert f"with {levels[-1]:.3f}, which the" in (evaluation.folder / "report.html").read_text()
+
+
+def test_a_column_that_events_and_participants_both_have_must_be_told_apart():
+    data = block_study("study", [*"abcdef"])
+    pd.DataFrame({"subject": [*"abcdef"], "duration": [3, 20, 5, 8, 1, 9]}).to_csv(
+        "p.csv", index=False
+    )
+    with pytest.raises(fd.InputError, match="event_duration or participant_duration"):
+        ridge(data, participants="p.csv", covariates="duration")
+    result = ridge(data, participants="p.csv", covariates="participant_duration", folds=6)
+    centres = [result.transforms(fold)[0].centre[0] for fold in result.folds]
+    assert np.mean(centres) == pytest.approx(46 / 6)
 
 
 def test_permutations_keep_the_labels_tie_to_the_covariates():

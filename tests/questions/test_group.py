@@ -17,6 +17,7 @@ from fmridecode.runner.analysis import Analysis, Answer
 from fmridecode.runner.runner import answer
 from fmridecode.runner.tasks import Task
 from tests.support.groups import FAST, N_PATIENTS, participants, write_group_study
+from tests.support.signals import N_FEATURES, ridge, write_maps
 
 PEOPLE = participants()
 
@@ -202,6 +203,60 @@ def test_a_result_whose_data_is_gone_takes_a_table(done):
         group(result, between="diagnosis")
     table = group(result, between="group", participants=table_with(group=PEOPLE["diagnosis"])).group
     check(table, *welch(scores(done.rois)))
+
+
+def test_a_subject_with_one_class_scores_only_the_decoders_bias():
+    """The larger class is always answered, so its subjects are always right."""
+    is_patient = np.arange(24) < 8
+    columns = {"condition": np.where(is_patient, "patient", "control"), "subject": range(24)}
+    columns |= {"arm": is_patient, "symptoms": 5 * is_patient + np.arange(24) % 4, "age": range(24)}
+    data = write_maps("s", np.random.default_rng(0).normal(size=(24, N_FEATURES)), **columns)
+    result = ridge(data, folds=4, class_weights=False, alpha=1e4)
+    with pytest.raises(fd.InputError, match="'arm' cannot be told from the decoded class"):
+        group(result, between="arm")
+    assert group(result, correlate="symptoms").group["p"][0] == 1
+    with pytest.raises(fd.InputError, match=r"Every subject's r is 0.*mae"):
+        group(ridge(data, folds=4, target="age"), between="arm")
+
+
+def test_a_participants_duration_is_not_the_events(done):
+    result = group(
+        done.rois, correlate="duration", participants=table_with(duration=PEOPLE["skill"])
+    )
+    expected = stats.pearsonr(PEOPLE[["skill"]], scores(done.rois))
+    check(result.group, expected.statistic, expected)
+
+
+def test_two_sessions_each_have_their_own_behaviour():
+    maps = pd.read_csv(data := write_group_study("study"), sep="\t", dtype=str)
+    maps.assign(session=np.where(maps.index % 8 < 4, "pre", "post")).to_csv(
+        data, sep="\t", index=False
+    )
+    visits = [PEOPLE.assign(session="pre"), PEOPLE.assign(session="post", skill=PEOPLE["age"])]
+    pd.concat(visits).to_csv("visits.csv", index=False)
+    options = {"atlas": "study/atlas.nii", "within": "subject", "permutations": 0, **FAST}
+    pre, post = (fd.rois(data, sessions=name, **options) for name in ("pre", "post"))
+    expected = stats.pearsonr(PEOPLE[["age"]], scores(post))
+    check(
+        group(post, correlate="skill", participants="visits.csv").group,
+        expected.statistic,
+        expected,
+    )
+    with pytest.raises(fd.InputError, match="has one skill in"):
+        group(pre, post, correlate="skill", participants="visits.csv")
+
+
+def test_regions_with_commas_and_regions_that_some_lack(done):
+    shutil.copytree(done.rois.folder, "odd")
+    table = done.rois.scores.replace({"region": {"low": "Cingulate, anterior"}})
+    table.loc[(table["region"] == "high") & (table["subject"] < "06"), "balanced_accuracy"] = np.nan
+    table.assign(padding=1000).to_csv("odd/scores.tsv", sep="\t", index=False, na_rep="n/a")
+    low, middle, _ = scores(done.rois).T
+    result = group("odd", regions="Cingulate, anterior,middle")
+    check(result.group, (low - middle).mean(), stats.ttest_rel(low, middle))
+    result = group("odd", between="diagnosis")
+    assert result.group["p"].isna().tolist() == [False, False, True]
+    assert "Not tested, as too few subjects have them: high." in result.cautions()
 
 
 class TimeCourse(Analysis):

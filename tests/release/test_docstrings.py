@@ -82,12 +82,15 @@ def settings_in_help(function):
 
 
 def test_the_help_of_train_lists_its_settings():
-    others = {"data", "atlas", "radius"}
+    others = {"data", "atlas", "radius", "correction", "cluster_p"}
+    others |= {"between", "correlate", "regions"}
     assert settings_in_help(fd.train) == set(Settings.model_fields) - others | {"config"}
     assert "block (N): Volumes per window. Default: 8 for HCP, else 1." in fd.train.__doc__
 
 
-@pytest.mark.parametrize("name", ["evaluate", "explain", "rois", "searchlight", "simulate"])
+@pytest.mark.parametrize(
+    "name", ["evaluate", "explain", "rois", "searchlight", "group", "simulate"]
+)
 def test_a_functions_help_has_the_options_of_its_command(name):
     function, command = getattr(fd, name), typer.main.get_command(app).commands[name]
     flags = {p.name for p in command.params if p.param_type_name == "option"}

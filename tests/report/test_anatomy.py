@@ -31,7 +31,7 @@ def test_a_voxel_is_drawn_on_the_anatomy_at_its_own_place():
     assert [view.caption for view in views] == ["x = −20", "y = 12", "z = 8"]
     for view in views:
         red, green = view.picture[..., 0], view.picture[..., 1]
-        voxel, patch = np.argwhere(red > green), np.argwhere(red > 0.6)
+        voxel, patch = np.argwhere(red > green), np.argwhere(red * view.picture[..., 3] > 0.6)
         assert voxel.mean(axis=0) == pytest.approx(patch.mean(axis=0), abs=1.5)
         assert (np.ptp(voxel[:, 1]) + 1) * view.width_mm / red.shape[1] == pytest.approx(4, abs=0.5)
     assert voxel[:, 1].mean() < red.shape[1] / 2 < voxel[:, 0].mean()  # left, and anterior

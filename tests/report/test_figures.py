@@ -134,5 +134,6 @@ def test_a_patch_is_seen_on_its_own_hemisphere_and_side():
     x, y, _ = space.places(structure).T
     values[columns] = (x < np.percentile(x, 20)) & (y > np.median(y))  # lateral and anterior
     seen = {view.caption: red_side(view) for row in surfaces(space, values, SCALE) for view in row}
-    assert seen["Left, lateral"] == -1
-    assert seen["Right, lateral"] == seen["Right, medial"] == seen["Subcortex"] == 0
+    assert seen.pop("Left, lateral") == -1
+    subcortex = [seen[caption] for caption in seen if " = " in caption]
+    assert [seen["Right, lateral"], seen["Right, medial"], *subcortex] == [0] * 5

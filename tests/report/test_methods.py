@@ -9,7 +9,7 @@ import fmridecode as fd
 from fmridecode.report.methods_section import Methods, known_references
 from tests.support.studies import bids_run, write_patterns
 
-CITATION = re.compile(r"([A-Z][a-z]+)(?: et al\.| and [A-Z][a-z]+)?, (\d{4})")
+CITATION = re.compile(r"([A-Z][a-z]+)(?: et al\.| and [A-Z][A-Za-z]+)?, (\d{4})")
 RIDGE = {"model": "ridge", "alpha": 30, "baselines": "none", "maps": False}
 
 
@@ -26,8 +26,9 @@ def test_every_citation_has_a_reference_and_every_reference_a_use():
         file
         for package in ("report", "analyses")
         for file in Path(fd.__file__).with_name(package).rglob("*.py")
-        if file.stem.endswith(("methods", "result", "report", "wording"))
+        if file.stem.endswith(("methods", "result", "report", "wording", "questions"))
     ]
+    files.append(Path(fd.__file__).with_name("inference") / "corrections.py")
     source = "".join(file.read_text("utf-8") for file in files if file.name.endswith(".py"))
     joined = re.sub(r'"\s+f?"', "", source)
     assert cited(joined) == {reference.key for reference in known_references()}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
@@ -78,6 +79,17 @@ def map_path(maps: Path, name: str, space: Space) -> Path:
         maps / f"{file_name(name, alone)}{space.map_suffix}" for alone in (False, True)
     )
     return earlier if space.map_files(earlier)[0].is_file() else path
+
+
+def saved_weights(result: Path, space: Space, names: Sequence[str]) -> StableWeights | None:
+    """Those of an earlier bootstrap, which new activation patterns must not replace."""
+    if not ((about := about_maps(result)) and about.bootstrap):
+        return None
+    paths = [[map_path(result / "maps", f"{n}_{k}", space) for n in names] for k in BOOTSTRAP_MAPS]
+    if not all(file.exists() for own in paths for path in own for file in space.map_files(path)):
+        return None
+    weights, z, p_fdr = (np.column_stack([*map(space.load_map, own)]) for own in paths)
+    return StableWeights(weights, z, p_fdr, about.bootstrap)
 
 
 @stage("Writing the maps")

@@ -42,7 +42,6 @@ from fmridecode.config.settings import (
 )
 from fmridecode.decoders.base import Decoder
 from fmridecode.errors import InputError, listed
-from fmridecode.inference.columns import find_column
 from fmridecode.records import Array
 from fmridecode.results.folder import CONFIG, METRICS
 from fmridecode.results.migration import Legacy
@@ -259,7 +258,8 @@ def checked_loader(result: Result, loader: Loader | None) -> Loader | None:
 
 def check_like_training(result: Result, study: Study) -> None:
     trained = result.record["runs"]
-    _check_covariates(result, study)
+    for transform in result.transforms(1):
+        transform.check_new(study.samples)
     if "parcellate" not in own_options(result.settings) or not _has_own_spaces(result):
         check_same_space(result, study.runs)
     check_same_orientation(result, study.runs)
@@ -274,18 +274,6 @@ def check_like_training(result: Result, study: Study) -> None:
         if regressed:
             had = "had confounds removed, and these have none"
         log.warning("The training runs %s: %s. See --confounds.", had, listed(unlike, 3))
-
-
-def _check_covariates(result: Result, study: Study) -> None:
-    if not (names := result.settings.covariates):
-        return
-    table = study.samples.table
-    if lacking := [name for name in names if not (len(table) and find_column(table, name))]:
-        raise InputError(
-            f"The model of {result.folder} has {listed(names)} regressed out, and these data have "
-            f"no {listed(lacking)}. Give a manifest, a table of maps or a study that has it, in "
-            "its own columns or in --participants."
-        )
 
 
 def output_folder(

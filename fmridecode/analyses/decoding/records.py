@@ -14,7 +14,7 @@ from fmridecode.decoders.calibration import calibrated
 from fmridecode.results.records import DataRecord, Metrics
 from fmridecode.targets.classes import Classes
 from fmridecode.targets.continuous import Continuous
-from fmridecode.transforms.base import behind
+from fmridecode.transforms.base import Transform, behind
 from fmridecode.transforms.catalogue import TRANSFORMS
 
 
@@ -87,10 +87,14 @@ class FoldRecord(BaseModel):
             raise ValueError(f"this release has no transform {min(unknown)}")
         return transforms
 
+    def loaded_transforms(self, folder: Path) -> list[Transform]:
+        return [TRANSFORMS[name].load(folder) for name in self.transforms]
+
     def restored(self, loaded: Decoder, folder: Path) -> Decoder:
         """The decoder of the fold's file, as it was when it was fitted."""
-        transforms = [TRANSFORMS[name].load(folder) for name in self.transforms]
-        decoder = behind(transforms, loaded.with_choices(self.model_extra or {}))
+        decoder = behind(
+            self.loaded_transforms(folder), loaded.with_choices(self.model_extra or {})
+        )
         return calibrated(decoder, self.calibration)
 
     def is_in(self, folder: Path) -> bool:

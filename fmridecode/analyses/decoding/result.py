@@ -31,6 +31,7 @@ from fmridecode.results.records import damaged
 from fmridecode.spaces.base import Space
 from fmridecode.targets.base import Target
 from fmridecode.targets.catalogue import target_of
+from fmridecode.transforms.base import Transform
 
 if TYPE_CHECKING:
     from fmridecode.analyses.decoding.stream import Stream
@@ -242,6 +243,9 @@ class Result(ReportedResult):
                 "nothing tells which runs it has seen. Restore the file."
             )
         return self._fitted(fold).restored(decoder, self._folder(fold))
+
+    def transforms(self, fold: int) -> list[Transform]:
+        return self._fitted(fold).loaded_transforms(self._folder(fold))
 
     def delay_s(self, folds: list[int]) -> float:
         """The delay that these folds were trained with. With `auto`, they may differ."""

@@ -98,9 +98,11 @@ class Comparisons:
     def _design_chance(self) -> float | None:
         expected, target = self.held_out.design_chance(self._outputs)[0], self.samples.target
         if expected > target.chance + NOTABLE_BIAS:
+            also = "follow the covariates, " if self.settings.covariates else ""
             self._warnings.append(
-                "The labels differ on average from one run, subject or site to the next, or change "
-                "slowly, and the predictions follow that. So might anything else that does. This "
+                f"The labels {also}differ on average from one run, subject or site to the next, or "
+                "change slowly, and the predictions follow that. So might anything else that does. "
+                "This "
                 f"alone gives a higher {MEASURES[target.metric].label} than chance, which every p "
                 "allows for. So compare the score with `design_chance` in metrics.json."
             )

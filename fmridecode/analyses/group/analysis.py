@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,6 @@ from fmridecode.results.anatomy import MEAN_IMAGE
 from fmridecode.results.folder import CONFIG, METRICS, REPORT, RESULT, command_of
 from fmridecode.results.records import FORMAT_VERSION, DataRecord, software_versions
 from fmridecode.sources.families import is_hcp
-from fmridecode.sources.tables import column_key
 from fmridecode.targets.catalogue import MEASURES
 
 COMMAND = "group"
@@ -89,7 +89,6 @@ class GroupAnalysis:
         self.settings = settings.or_else(anatomy=self.first.settings.anatomy)
         self.correction = correction_for(settings, scores.adjacency())
         self.outputs = outputs_for(scores, self.first, self.settings)
-        self._check_not_the_label()
         subjects = Subjects.of(results, settings)
         scored = [
             scores.subjects[n] for n in np.flatnonzero(np.isfinite(scores.values).any(axis=1))
@@ -98,6 +97,8 @@ class GroupAnalysis:
         self.left_out = dict.fromkeys(set(scores.subjects) - set(scored), "no score")
         self.left_out = dict(sorted(self.left_out.items())) | self.design.left_out
         self.scores = scores.of(list(self.design.values.index))
+        self._check_same_column(subjects)
+        self._check_scores_vary()
         self.warnings += subjects.warnings
         self.sources = [*(result.folder / METRICS for result in results), *subjects.sources]
 
@@ -107,6 +108,7 @@ class GroupAnalysis:
         test = GroupTest(design.effect, self.scores.values, math.sqrt(self._variance_factor))
         if np.isnan(test.estimates.p).all():
             raise InputError("No region has scores of enough subjects for this test.")
+        self.warnings += self.outputs.gaps(self.scores, np.isnan(test.estimates.p))
         draws = settings.permutations, settings.seed
         corrected = test.corrected(self.correction, design.scheme, *draws)
         return Tested(self.scores, design, test.estimates, corrected, self.correction)
@@ -152,9 +154,9 @@ class GroupAnalysis:
         for other in self.results[1:]:
             scores = self._less(scores, other, metric)
         if settings.regions:
-            ours, theirs = scores.between_regions(settings.regions)
+            self.pairs.append(pair := scores.region_pair(settings.regions))
+            ours, theirs = (scores.in_region(name, " - ".join(pair)) for name in pair)
             scores = ours.less(theirs)
-            self.pairs.append((settings.regions[0], settings.regions[1]))
         return scores
 
     def _less(self, ours: Scores, other: ReportedResult, metric: str | None) -> Scores:
@@ -186,12 +188,28 @@ class GroupAnalysis:
         is_of_classes = MEASURES[measure].chance is None
         return 1 / len(metrics["classes"]) if is_of_classes else chance_level(metrics, measure)
 
-    def _check_not_the_label(self) -> None:
-        asked, recorded = self.settings.between or self.settings.correlate, self.first.settings
-        if asked and column_key(asked) == column_key(recorded.label_column or ""):
+    def _check_same_column(self, subjects: Subjects) -> None:
+        """Two results of different sessions may each have their own behaviour."""
+        asked, settings = self.settings.between or self.settings.correlate, self.settings
+        for other in self.results[1:] if asked else ():
+            ours = theirs = self.question.column(settings, subjects).dropna()
+            with suppress(InputError):  # then the first result's is the only one
+                theirs = self.question.column(settings, Subjects.of([other], settings))
+            theirs = theirs.reindex(ours.index)
+            if (differing := ours.index[theirs.notna() & (ours != theirs)]).size:
+                raise InputError(
+                    f"Subject {listed(differing, 4)} has one {asked} in {self.first.folder} and "
+                    f"another in {other.folder}. Give --participants a table with the one to use, "
+                    "such as its change."
+                )
+
+    def _check_scores_vary(self) -> None:
+        values = self.scores.values
+        if not isinstance(self.design.effect, Mean) and np.nanmin(values) == np.nanmax(values):
             raise InputError(
-                f"'{asked}' is what {self.first.folder} decodes, so a subject's score only says "
-                "whether they were classified rightly. That result's own test is the answer."
+                f"Every subject's {self.scores.measure} is {np.nanmin(values):g}, so there is "
+                "nothing to compare. Choose another --metric: for a target with one value in each "
+                "subject, mae."
             )
 
     @property

@@ -21,7 +21,7 @@ from fmridecode.sources.selection import select
 from fmridecode.sources.tables import column_key
 from fmridecode.targets.classes import Classes
 
-SITE = "site"
+SITE, DECODED = "site", "the decoded class"
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +43,8 @@ def design_of(
     """Of those who have a score, are chosen by the settings, and have every column."""
     asked = settings.between or settings.correlate or ""
     columns = {asked: question.column(settings, subjects)}
-    site = _site_column(settings, subjects, asked)
-    if site:
-        columns[site] = subjects.labels(site, "--permute-within")
+    strata = _strata(settings, subjects, asked)
+    columns |= strata
     for name in settings.covariates:
         if column_key(name) == column_key(asked):
             raise InputError(f"{FLAG} {name} is what is tested, so it cannot be allowed for too.")
@@ -65,16 +64,16 @@ def design_of(
     table = pd.DataFrame({"subject": names, "run": names, "session": None, "event": 0})
     table = table.assign(condition=values.to_numpy(), **{AGAINST: values.to_numpy()})
     table["group"] = subjects.families[names].to_numpy()
-    site = site if site and known[site].nunique() > 1 else None
-    if site:
-        table[SITE] = known[site].to_numpy()
+    varying = [name for name in strata if known[name].nunique() > 1]
+    if site := " and ".join(varying) or None:
+        table[SITE] = known.groupby(varying).ngroup().to_numpy()
     target = question.target(values)
     design = Exchangeability.of(table, target or Classes(("",)), SplitSettings(split="subject"))
     if (count := design.families.max() + 1) < question.fewest_families:
         raise InputError(
             f"The test has {counted(count, 'unrelated subject')}, and needs at least "
-            f"{question.fewest_families}. A result of one split has only its test subjects: use "
-            "--folds, or --within subject."
+            f"{question.fewest_families}. Choose more; or, if the result is of one split and so "
+            "has only its test subjects, train with --folds."
         )
     sites = design.strata(site and SITE)[0]
     nuisance, covariates = np.eye(sites.max() + 1)[sites], None
@@ -91,13 +90,19 @@ def design_of(
     return Design(values, effect, scheme, site, str(covariates) if covariates else None, left_out)
 
 
-def _site_column(settings: Settings, subjects: Subjects, asked: str) -> str | None:
-    """As for every other test: `--permute-within`, or else any site that is not itself tested."""
-    if settings.permute_within or not asked:
-        return settings.permute_within
-    if column_key(asked) == SITE or not subjects.has_one_each(SITE):
-        return None
-    return SITE
+def _strata(settings: Settings, subjects: Subjects, asked: str) -> dict[str, pd.Series]:
+    """What subjects are compared within: `--permute-within`, or else a site; and their one class.
+
+    A subject with one class scores that class's recall, which shows only the decoder's bias.
+    """
+    site, strata = settings.permute_within, {}
+    if not site and asked and column_key(asked) != SITE and subjects.has_one_each(SITE):
+        site = SITE
+    if site:
+        strata[site] = subjects.labels(site, "--permute-within")
+    if asked and subjects.classes is not None:
+        strata[DECODED] = subjects.classes
+    return strata
 
 
 def _chosen(settings: Settings, subjects: Subjects, scored: Sequence[str]) -> list[str]:

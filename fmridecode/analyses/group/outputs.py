@@ -15,7 +15,7 @@ from fmridecode.analyses.group.result import SUBJECT_SCORES
 from fmridecode.analyses.group.scores import REGION, MapScores, Scores, TableScores
 from fmridecode.analyses.neighbourhoods.cluster_table import ClusterPlaces
 from fmridecode.config.settings import Settings
-from fmridecode.errors import InputError
+from fmridecode.errors import InputError, listed
 from fmridecode.inference.clusters import connected
 from fmridecode.inference.corrections import ALPHA, Correction, rounded_down
 from fmridecode.inference.group_effects import Estimates
@@ -51,6 +51,10 @@ class Tested:
 class Outputs(ABC):
     atlas: Path | None = None
 
+    def gaps(self, scores: Scores, is_untested: Array) -> list[str]:
+        """Warnings about places that some subjects lack."""
+        return []
+
     @abstractmethod
     def write(self, tested: Tested, folder: Path, simulated: bool) -> dict[str, str]:
         """Returns the files of any maps, by their names."""
@@ -62,7 +66,19 @@ class Tables(Outputs):
             raise InputError(
                 "--atlas names the clusters of maps, and these scores are none. Drop it."
             )
+        if settings.anatomy != result.settings.anatomy:
+            raise InputError("--anatomy is drawn under maps, and these scores are none. Drop it.")
         self._places = scores.places
+
+    def gaps(self, scores: Scores, is_untested: Array) -> list[str]:
+        regions, is_partial = self._places[REGION], np.isnan(scores.values).any(axis=0)
+        kinds = {
+            "Not tested, as too few subjects have them": is_untested,
+            "Tested in fewer subjects than the rest, as `n` says": is_partial & ~is_untested,
+        }
+        return [
+            f"{why}: {listed(regions[own].unique(), 6)}." for why, own in kinds.items() if own.any()
+        ]
 
     def write(self, tested: Tested, folder: Path, simulated: bool) -> dict[str, str]:
         table = pd.concat([self._places, tested.at(slice(None))], axis=1)

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from fmridecode._runtime.progress import progress
+from fmridecode.config.values import split_names
 from fmridecode.errors import InputError, did_you_mean, listed
 from fmridecode.inference.clusters import chain
 from fmridecode.inference.exchangeability import numbered
@@ -45,8 +46,13 @@ class Scores(ABC):
     def less(self, other: Scores) -> Self:
         """The paired differences. Both have the same subjects, in one order."""
 
-    def between_regions(self, names: Sequence[str]) -> tuple[Scores, Scores]:
+    def region_pair(self, given: Sequence[str]) -> tuple[str, str]:
+        """The two regions that --regions names."""
         raise InputError("--regions compares two regions of `rois`, and these scores are maps.")
+
+    def in_region(self, name: str, shown: str) -> Self:
+        """One of `region_pair`, under another name."""
+        raise NotImplementedError
 
     def of(self, subjects: Sequence[str]) -> Self:
         rows = pd.Index(self.subjects).get_indexer(list(subjects))
@@ -70,10 +76,13 @@ class TableScores(Scores):
         """Places are matched by their names. A single one, as `train` has, is set against all."""
         if not isinstance(other, TableScores):
             raise InputError(_MAPS_AND_TABLES)
-        if len(other.places) == 1 and (len(self.places) == 1 or other._is_whole):
-            return replace(self, values=self.values - other.values)
-        if self._is_whole:
-            return replace(self, values=self.values - other.values, places=other.places)
+        if other._is_whole or self._is_whole:
+            places = self.places if other._is_whole else other.places
+            return replace(self, values=self.values - other.values, places=places)
+        if len(self.places) == len(other.places) == 1:
+            names = dict.fromkeys(own.places[REGION][0] for own in (self, other))
+            places = self.places.assign(**{REGION: " - ".join(names)})
+            return replace(self, values=self.values - other.values, places=places)
         ours, theirs = (pd.MultiIndex.from_frame(own.places) for own in (self, other))
         if ours.names != theirs.names or not (is_shared := ours.isin(theirs)).any():
             raise InputError(
@@ -83,25 +92,24 @@ class TableScores(Scores):
         values = self.values[:, is_shared] - other.values[:, theirs.get_indexer(ours[is_shared])]
         return replace(self, values=values, places=self.places[is_shared].reset_index(drop=True))
 
-    def between_regions(self, names: Sequence[str]) -> tuple[Scores, Scores]:
-        """Each region's scores, under the name of their difference."""
-        known = list(self.places[REGION].unique())
-        if len(set(names)) != 2 or len(names) != 2:
-            raise InputError(f"--regions takes two different regions, of: {listed(known, 20)}.")
-        for name in (name for name in names if name not in known):
-            raise InputError(
-                f"--regions {name}: there is no such region.{did_you_mean(name, known)} "
-                f"Choose from: {listed(known, 20)}."
-            )
+    def region_pair(self, given: Sequence[str]) -> tuple[str, str]:
+        """A name may hold commas, as those of Harvard-Oxford do, at which --regions was split."""
+        known = {",".join(split_names(name)): name for name in self.places[REGION]}
+        parts = split_names(",".join(given))
+        for cut in range(1, len(parts)):
+            first, second = (known.get(",".join(own)) for own in (parts[:cut], parts[cut:]))
+            if first and second and first != second:
+                return first, second
+        hints = "".join(did_you_mean(name, known.values()) for name in given if name not in known)
+        raise InputError(
+            f"--regions takes two different regions, and not '{','.join(given)}'.{hints} Choose "
+            f"from: {listed(known.values(), 20)}."
+        )
 
-        def alone(name: str) -> Scores:
-            is_own = (self.places[REGION] == name).to_numpy()
-            places = self.places[is_own].assign(**{REGION: " - ".join(names)})
-            return replace(
-                self, values=self.values[:, is_own], places=places.reset_index(drop=True)
-            )
-
-        return alone(names[0]), alone(names[1])
+    def in_region(self, name: str, shown: str) -> Self:
+        is_own = (self.places[REGION] == name).to_numpy()
+        places = self.places[is_own].assign(**{REGION: shown}).reset_index(drop=True)
+        return replace(self, values=self.values[:, is_own], places=places)
 
     @property
     def _is_whole(self) -> bool:

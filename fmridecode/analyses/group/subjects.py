@@ -16,6 +16,7 @@ import pandas as pd
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, did_you_mean, listed
 from fmridecode.inference.columns import find_column, levels, numbers
+from fmridecode.inference.exchangeability import labels_are_of_people
 from fmridecode.report.result import ReportedResult
 from fmridecode.sources.families import with_families
 from fmridecode.sources.listing import Findings, RunFiles
@@ -36,6 +37,8 @@ class Subjects:
     warnings: list[str] = field(default_factory=list)
     # Why the study could not be opened, if it was needed.
     why_closed: str = ""
+    # Each subject's class, where most have only one.
+    classes: pd.Series | None = None
 
     @classmethod
     def of(cls, results: Sequence[ReportedResult], settings: Settings) -> Subjects:
@@ -45,8 +48,9 @@ class Subjects:
         for other in results[1:] if None in families.values() else ():
             theirs = {run["subject"]: run["group"] for run in other.record["runs"]}
             families = {name: theirs.get(name) for name in families}
-        names = list(families)
-        subjects = cls(pd.DataFrame({"subject": names, "run": names, "group": families.values()}))
+        table = pd.DataFrame(result.record["runs"]).rename(columns={"name": "run"})
+        table = table[["subject", "session", "run"]].assign(group=table["subject"].map(families))
+        subjects = cls(table, classes=_one_class_each(result))
         if settings.between or settings.correlate or settings.where:
             subjects._read_study(result.settings, settings)
         if settings.participants or settings.groups:
@@ -84,7 +88,10 @@ class Subjects:
         return each.mean()
 
     def _heading(self, column: str, flag: str) -> str:
-        heading = find_column(self.table, column)
+        # A participant's `duration` or `onset` has been renamed, to tell it from the events'.
+        heading = find_column(self.table, f"participant_{column}") or find_column(
+            self.table, column
+        )
         # Without a column of its own, `group` would be the families.
         if heading is None or (heading == "group" and column_key(column) == "group"):
             own = self.table.drop(columns=["group", *_OF_SAMPLES], errors="ignore")
@@ -116,6 +123,8 @@ class Subjects:
             self._add_tables(recorded.replace(**gone))
             return
         table, families = study.samples.table, self.families
+        if self.classes is None and not recorded.target:
+            self.classes = _first_labels(table["subject"], table["condition"])
         self.sources += study.voxel_source.findings.personal_tables
         self.sources += [data] if data.is_file() else []
         # A subject who has since left the study keeps their row.
@@ -126,22 +135,34 @@ class Subjects:
 
     def _add_tables(self, settings: Settings) -> None:
         """The columns and the families of these settings' tables, in place of any known so far."""
-        names, findings = list(self.table["subject"].unique()), Findings()
-        runs = as_runs(names)
+        keys, findings = self.table[["subject", "session"]].fillna(""), Findings()
+        numbers, visits = pd.MultiIndex.from_frame(keys).factorize()
+        runs = [RunFiles(name, name, (), session=session or None) for name, session in visits]
         runs = with_families(with_participants(runs, settings, findings), settings, findings)
         self.sources += findings.personal_tables
         self.warnings += findings.warnings
-        for name, cells in pd.DataFrame([run.columns for run in runs], names).items():
+        for name, cells in pd.DataFrame([run.columns for run in runs]).items():
             with suppress(ValueError):
                 cells = pd.to_numeric(cells)
             heading = "event_group" if name == "group" else find_column(self.table, str(name))
-            self.table[heading or name] = self.table["subject"].map(cells)
+            self.table[heading or name] = cells.to_numpy()[numbers]
         if all(run.group for run in runs):
             self.table["group"] = self.table["subject"].map({r.subject: r.group for r in runs})
 
 
+def _one_class_each(result: ReportedResult) -> pd.Series | None:
+    if not (result.metrics["classes"] and result.has_table("predictions")):
+        return None
+    predictions = result.table("predictions", ["subject", "true"])
+    return _first_labels(predictions["subject"], predictions["true"])
+
+
+def _first_labels(subjects: pd.Series, labels: pd.Series) -> pd.Series | None:
+    return labels.groupby(subjects).first() if labels_are_of_people(subjects, labels) else None
+
+
 def as_runs(subjects: Sequence[str]) -> list[RunFiles]:
-    """For what selects or describes runs by their subjects."""
+    """For what selects runs by their subjects."""
     return [RunFiles(name, name, ()) for name in subjects]
 
 

@@ -319,7 +319,7 @@ class NeighbourhoodAnalysis(Analysis):
         further = [name for name in ranked if self.keeps_scores or name == study.target.metric]
         further += self.further_columns(study.target)
         further += [DESIGN_CHANCE] if self._flips_signs else []
-        return FoldedLabels.of(study.samples, held_out, settings, further)
+        return FoldedLabels.of(study.samples, held_out, settings.class_weights, further)
 
     def _new_fitter(self, subject: str | None, draw: int) -> Fitter:
         draws = range(draw, min(draw + PERMUTATIONS_PER_TASK, self.n_permutations))

@@ -17,7 +17,7 @@ from fmridecode.sources.registration import check_template
 from fmridecode.spaces.base import Space
 from fmridecode.spaces.parcels import regions_in
 
-_MOST_REGIONS, _LEAST_SHARE = 4, 0.05
+_MOST_REGIONS = 4
 _UNLABELLED = "unlabelled"
 
 
@@ -52,10 +52,7 @@ class ClusterPlaces:
         shares = {name: is_member[own].sum() / len(members) for name, own in self.regions.items()}
         ranked = sorted(filter(shares.get, shares), key=lambda name: -shares[name])
         at_peak = (name for name in ranked if members[0] in self.regions[name])
-        covered = [
-            f"{name} ({shares[name]:.0%})"
-            for rank, name in enumerate(ranked[:_MOST_REGIONS])
-            if not rank or shares[name] >= _LEAST_SHARE
-        ]
+        covered = [f"{name} ({max(shares[name], 0.01):.0%})" for name in ranked[:_MOST_REGIONS]]
+        covered += [f"and {len(ranked) - len(covered):,} more"] if ranked[_MOST_REGIONS:] else []
         names = {"region": next(at_peak, _UNLABELLED), "regions": ", ".join(covered) or _UNLABELLED}
         return place | names

@@ -8,7 +8,6 @@ from functools import cached_property
 
 import numpy as np
 
-from fmridecode.config.settings import Settings
 from fmridecode.inference.covariates import Covariates, standardised
 from fmridecode.inference.exchangeability import numbered
 from fmridecode.inference.folds import Fold, tested_rows
@@ -64,7 +63,7 @@ class FoldedLabels:
 
     @classmethod
     def of(
-        cls, samples: Samples, held_out: HeldOut, settings: Settings, further: list[str]
+        cls, samples: Samples, held_out: HeldOut, is_balanced: bool, further: list[str]
     ) -> FoldedLabels:
         """`further` names what is wanted besides the target's measures."""
         is_known, is_tested = np.zeros((2, len(samples)), bool)
@@ -78,10 +77,10 @@ class FoldedLabels:
         left_out = (np.flatnonzero(np.bincount(f.train, minlength=n_known) == 0) for f in folds)
         # A slice needs no copy.
         compact = [slice(r[0], r[-1] + 1) if len(r) and np.ptp(r) < len(r) else r for r in left_out]
-        is_balanced = settings.class_weights and samples.target.kind == "classes"
+        is_balanced = is_balanced and samples.target.kind == "classes"
         columns = [*samples.target.measures, *further]
         covariates = np.empty((len(samples), 0))
-        if names := settings.covariates:
+        if names := held_out.covariates:
             covariates = standardised(Covariates.of(samples.table, names).matrix(samples.table))
         own = order, is_balanced, columns, covariates
         return cls(samples, folds, n_known, compact, held_out, *own)

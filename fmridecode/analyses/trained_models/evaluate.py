@@ -35,11 +35,14 @@ from fmridecode.analyses.trained_models.evaluation_report import (
 )
 from fmridecode.config.commands import EVALUATE, listing
 from fmridecode.config.loading import validated
+from fmridecode.config.settings import SplitSettings
 from fmridecode.errors import InputError, listed
 from fmridecode.inference.columns import required_levels
 from fmridecode.inference.exchangeability import Exchangeability, labels_are_of_people
+from fmridecode.inference.folds import Fold
+from fmridecode.inference.held_out import HeldOut
 from fmridecode.inference.metrics import prediction_table, score
-from fmridecode.inference.scoring import DIRECTION
+from fmridecode.inference.scoring import DIRECTION, Outputs
 from fmridecode.results.folder import METRICS, REPORT_FILES
 from fmridecode.results.records import FORMAT_VERSION
 from fmridecode.results.tables import save_table
@@ -47,7 +50,7 @@ from fmridecode.runner import spark as on_spark
 from fmridecode.samples.base import HELD_OUT, Samples
 from fmridecode.study.opening import Data, PathLike, announce_warnings, study_of
 from fmridecode.study.study import Loader, Study
-from fmridecode.targets.catalogue import MEASURES
+from fmridecode.targets.catalogue import MEASURES, target_of
 
 _SEEN = "seen_subject"
 
@@ -160,6 +163,9 @@ def evaluate(
         "seen_subjects": scores(apart) if len(apart) else None,
         "warnings": _warnings(result, tested, left_out),
     }
+    if covariates := result.settings.covariates:
+        metrics["covariates"] = covariates
+        test["design_chance"] = _chance_given_covariates(result, study, tested, metric)
     if len(apart):
         predictions[_SEEN] = seen
     ours = (METRICS, "predictions.tsv", *((*REPORT_FILES, "figures") if settings.report else ()))
@@ -183,6 +189,24 @@ def _tested_runs(result: Result, study: Study) -> list[str]:
             "To score them all the same, name them with --data."
         )
     return [run.name for run in own.runs]
+
+
+def _chance_given_covariates(
+    result: Result, study: Study, tested: pd.DataFrame, metric: str
+) -> float | None:
+    """The mean score under permutations that keep the labels' tie to the covariates.
+
+    Where new data lack a covariate's effect, taking it off puts it in, and then it is decoded.
+    """
+    events = study.samples.table.drop_duplicates(["run", "event"])
+    table = tested[["run", "event"]].merge(events, "left")
+    target = target_of(result.classes, result.metrics["target"], metric)
+    split = SplitSettings(split="subject" if table["subject"].nunique() > 1 else "run")
+    none, design = np.empty(0, int), Exchangeability.of(table, target, split)
+    folds = [Fold(1, none, none, np.arange(len(table)))]
+    held_out = HeldOut(design, folds, covariates=result.settings.covariates)
+    (level,) = held_out.design_chance(Outputs.of_table(tested, target))
+    return float(level) if np.isfinite(level) else None
 
 
 def _check_more_than_recognition(result: Result, data: Path | None) -> None:

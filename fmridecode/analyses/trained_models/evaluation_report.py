@@ -17,7 +17,7 @@ from fmridecode.config.settings import Settings
 from fmridecode.inference.exchangeability import Exchangeability
 from fmridecode.report import statistics_methods as statistics
 from fmridecode.report.methods_section import Methods
-from fmridecode.report.wording import number, study_name
+from fmridecode.report.wording import joined, number, study_name
 from fmridecode.targets.catalogue import MEASURES
 
 
@@ -54,6 +54,13 @@ def write_evaluation_report(
 def evaluation_sentences(metrics: Mapping[str, Any], extent: str | None = None) -> list[str]:
     """The verdict on the metrics of `evaluate`."""
     sentences = [score_sentence(metrics, extent or number(metrics["test"]["n"], "sample"))]
+    if covariates := metrics.get("covariates"):
+        sentences.append(f"The training data's effect of {joined(covariates)} was taken off first.")
+        if (level := metrics["test"]["design_chance"]) is not None:
+            sentences.append(
+                f"Compare the {MEASURES[metrics['metric']].label} with {level:.3f}, which the "
+                "predictions' tie to the covariates would give alone."
+            )
     if metrics["tested_on_seen_subjects"]:
         sentences.append(
             "By their names, the model learned from all of these subjects, so this says nothing "
@@ -81,6 +88,12 @@ def _methods(
         sentences.append(
             "For new runs, the predictions of the folds' models were averaged, leaving out any "
             "that had been trained on the same subject unless all had."
+        )
+    if covariates := metrics.get("covariates"):
+        sentences.append(
+            f"The effect of {joined(covariates)} was subtracted with the training data's "
+            "coefficients. Chance was the mean score under permutations of the labels within "
+            "strata of the covariates."
         )
     if metrics["tested_on_seen_subjects"]:
         sentences.append("The decoder had been trained on other runs of the same subjects.")

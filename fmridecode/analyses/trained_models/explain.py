@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fmridecode._runtime.threads import one_blas_thread
-from fmridecode.analyses.decoding.map_files import write_maps
+from fmridecode.analyses.decoding.map_files import saved_weights, write_maps
 from fmridecode.analyses.decoding.new_data import (
     checked_loader,
     cut_for,
@@ -83,6 +83,7 @@ def explain(
             f"The data has no run that {result.folder} held out. Give the study with --data."
         )
     outputs, simulated = result.target.outputs, result.metrics["simulated"]
+    stable = stable or saved_weights(result.folder, result.space, outputs)
     write_maps(result.folder, held_out_maps(pairs), result.space, outputs, simulated, stable)
     result.write_report()
     return result.folder / "maps"
