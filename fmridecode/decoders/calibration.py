@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from fmridecode.decoders.base import Decoder, Patterns, Retrainer, Training
 from fmridecode.decoders.inner_folds import inner_folds
+from fmridecode.decoders.wrapper import Wrapper
 from fmridecode.records import Array
 from fmridecode.samples.base import Samples, event_numbers
 from fmridecode.samples.residuals import regressed_anew
@@ -64,19 +64,11 @@ def calibrated(fitted: Decoder, factor: float) -> Decoder:
 
 
 @dataclass(frozen=True, eq=False)
-class Calibrated(Decoder):
-    """A fitted decoder whose scores are multiplied. Its model and its file stay as they are."""
+class Calibrated(Wrapper):
+    """A fitted decoder whose scores are multiplied."""
 
     inner: Decoder
     factor: float
-
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return self.inner.name
-
-    @property
-    def model(self) -> Any:
-        return self.inner.model
 
     @property
     def choices(self) -> dict[str, Any]:
@@ -86,31 +78,11 @@ class Calibrated(Decoder):
     def temperature(self) -> float:
         return self.factor * self.inner.temperature
 
-    @property
-    def steps(self) -> list[Any]:
-        return self.inner.steps
-
-    @property
-    def core(self) -> Decoder:
-        return self.inner.core
-
-    def around(self, other: Decoder) -> Decoder:
-        return self.inner.around(other)
-
     def fit(self, training: Training) -> Self:
         return replace(self, inner=self.inner.fit(training))
 
     def predict(self, samples: Samples) -> Array:
         return self.factor * self.inner.predict(samples)
-
-    def save(self, folder: Path) -> Path | None:
-        return self.inner.save(folder)
-
-    @classmethod
-    def load(cls, folder: Path, settings: Any) -> Self:
-        raise NotImplementedError(
-            "The file is the inner decoder's, and the factor a fold's choice."
-        )
 
     def features(self, samples: Samples) -> Array:
         return self.inner.features(samples)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 
 from fmridecode.config.settings import Settings
 from fmridecode.decoders.base import Decoder, Patterns, Retrainer, Training
+from fmridecode.decoders.wrapper import Wrapper
 from fmridecode.inference.folds import Fold
 from fmridecode.records import Array
 from fmridecode.samples.base import Samples
@@ -68,41 +69,18 @@ _PARTS = ("train", "validation", "known")
 
 
 @dataclass(frozen=True, eq=False)
-class Transformed(Decoder):
-    """Its model, its file and its linear form are the inner decoder's, for transformed samples."""
+class Transformed(Wrapper):
+    """Its model and its linear form are for samples that have been transformed."""
 
     transform: Transform
     inner: Decoder
 
     @property
-    def name(self) -> str:  # type: ignore[override]
-        return self.inner.name
-
-    @property
-    def model(self) -> Any:
-        return self.inner.model
-
-    @property
-    def choices(self) -> dict[str, Any]:
-        return self.inner.choices
-
-    @property
-    def temperature(self) -> float:
-        return self.inner.temperature
-
-    @property
     def steps(self) -> list[Any]:
         return [self.transform, *self.inner.steps]
 
-    @property
-    def core(self) -> Decoder:
-        return self.inner.core
-
     def around(self, other: Decoder) -> Decoder:
         return replace(self, inner=self.inner.around(other))
-
-    def device(self) -> str:
-        return self.inner.device()
 
     def fit(self, training: Training) -> Self:
         transform = self.transform.fit(training)
@@ -113,13 +91,6 @@ class Transformed(Decoder):
 
     def predict(self, samples: Samples) -> Array:
         return self.inner.predict(self.transform.apply(samples))
-
-    def save(self, folder: Path) -> Path | None:
-        return self.inner.save(folder)
-
-    @classmethod
-    def load(cls, folder: Path, settings: Any) -> Self:
-        raise NotImplementedError("The decoder and the transform each have a file of their own.")
 
     def paths(self, samples: Samples) -> dict[str, Array]:
         return self.inner.paths(self.transform.apply(samples))

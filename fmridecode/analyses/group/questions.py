@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -222,7 +224,7 @@ def question_of(settings: Settings, is_paired: bool) -> Question:
 
 def _in_order(values: pd.Series) -> list[str]:
     """Numbers by their size, and words as Python sorts them."""
-    names = sorted(values.unique())
+    names = sorted(values.unique(), key=partial(unicodedata.normalize, "NFKC"))
     return (
         names
         if pd.to_numeric(pd.Series(names), "coerce").isna().any()
