@@ -59,7 +59,13 @@ def result_path(folder: object) -> Path:
 def command_of(folder: Path) -> str:
     """The command whose finished result the folder holds."""
     if folder.is_dir() and METRICS in os.listdir(folder):
-        return str(read_stored(folder / METRICS).get("command", "train"))
+        metrics = read_stored(folder / METRICS)
+        if "tested_on_seen_subjects" in metrics:
+            raise InputError(
+                f"{folder} is of `evaluate`, and is no result. Give the folder that `train`, or "
+                "another question, wrote."
+            )
+        return str(metrics.get("command", "train"))
     if os.path.exists(folder / UNFINISHED):
         raise InputError(
             f"{folder} is unfinished. Finish it with its command and `--resume --out`."

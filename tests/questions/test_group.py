@@ -85,6 +85,7 @@ def test_a_correlation_in_another_score(done):
     check(result.group, expected.statistic, expected)
     assert (result.group["p_fdr"] >= stats.false_discovery_control(expected.pvalue) - 1e-4).all()
     assert (result.group["p_fdr"] <= 0.05).tolist() == [True, False, False]
+    assert group(done.rois, config=result.folder / "config.toml").group.equals(result.group)
     assert len(result.plot().axes[0].collections[0].get_offsets()) == len(PEOPLE)
 
 
@@ -122,6 +123,8 @@ def test_results_of_train_and_the_variance_of_pooled_ones(done):
     check(group(each, between="diagnosis").group, *welch(own))
     t = stats.ttest_rel(own, shared).statistic / np.sqrt(2)
     assert group(each, pooled).group["p"][0] == pytest.approx(2 * stats.t.sf(abs(t), 15), rel=1e-3)
+    with pytest.raises(fd.InputError, match="is of `evaluate`"):
+        group(fd.evaluate(pooled, report=False).folder, between="diagnosis")
     against_regions = group(each, done.rois).group
     assert against_regions["effect"].to_numpy() == pytest.approx(
         own.mean() - scores(done.rois).mean(axis=0), abs=1e-5
@@ -257,6 +260,14 @@ def test_regions_with_commas_and_regions_that_some_lack(done):
     result = group("odd", between="diagnosis")
     assert result.group["p"].isna().tolist() == [False, False, True]
     assert "Not tested, as too few subjects have them: high." in result.cautions()
+
+
+def test_groups_with_unequal_amounts_of_data_are_warned_of(done):
+    maps = pd.read_csv(data := write_group_study("study"), sep="\t", dtype=str)
+    maps.query("subject >= '07' or run != '2'").to_csv(data, sep="\t", index=False)
+    result = fd.rois(data, atlas=done.atlas, within="subject", permutations=0, **FAST)
+    (warning,) = group(result, between="diagnosis").cautions()
+    assert "numbers of samples (16 to 24) follow 'diagnosis'" in warning
 
 
 class TimeCourse(Analysis):

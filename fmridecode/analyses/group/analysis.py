@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from fmridecode._runtime.files import fresh_folder, write_json, write_text
 from fmridecode._runtime.inventory import Inventory
@@ -20,7 +19,8 @@ from fmridecode._runtime.text import reading
 from fmridecode._runtime.threads import one_blas_thread
 from fmridecode.analyses.catalogue import open_result
 from fmridecode.analyses.group import OPTIONS, USUAL_PERMUTATIONS
-from fmridecode.analyses.group.design import Design, design_of
+from fmridecode.analyses.group.design import design_of
+from fmridecode.analyses.group.doubts import doubts
 from fmridecode.analyses.group.outputs import Tested, outputs_for
 from fmridecode.analyses.group.questions import question_of
 from fmridecode.analyses.group.result import GroupResult
@@ -34,14 +34,14 @@ from fmridecode.errors import InputError, counted, listed
 from fmridecode.inference.corrections import ALPHA, correction_for
 from fmridecode.inference.group_effects import GroupTest, Mean
 from fmridecode.inference.intervals import CROSS_VALIDATION_VARIANCE
-from fmridecode.inference.permutations import shortage
 from fmridecode.report.result import ReportedResult
 from fmridecode.report.wording import chance_level
 from fmridecode.results.anatomy import MEAN_IMAGE
 from fmridecode.results.folder import CONFIG, METRICS, REPORT, RESULT, command_of
 from fmridecode.results.records import FORMAT_VERSION, DataRecord, software_versions
-from fmridecode.sources.families import is_hcp
 from fmridecode.targets.catalogue import MEASURES
+from fmridecode.targets.classes import Classes
+from fmridecode.targets.continuous import Continuous
 
 COMMAND = "group"
 
@@ -49,7 +49,9 @@ COMMAND = "group"
 def answer_group(given: Sequence[Any], quiet: bool, options: dict[str, Any]) -> GroupResult:
     with announced(quiet), one_blas_thread(), reading():
         # A result may have any score, and the setting `metric` only those of a decoder.
-        metric = options.pop("metric", None)
+        metric = options.get("metric")
+        if str(metric).lower() not in (*Classes.metrics, *Continuous.metrics):
+            options = options | {"metric": None}
         settings = load_settings(**options).or_else(permutations=USUAL_PERMUTATIONS)
         if settings.out is not None:
             _check_free(settings.out, settings.overwrite)
@@ -99,7 +101,10 @@ class GroupAnalysis:
         self.scores = scores.of(list(self.design.values.index))
         self._check_same_column(subjects)
         self._check_scores_vary()
-        self.warnings += subjects.warnings
+        self.warnings += [*subjects.warnings, *doubts(results, self.design, settings)]
+        if self.left_out:
+            reasons = listed((f"{name} ({why})" for name, why in self.left_out.items()), 8)
+            self.warnings.append(f"Left out {counted(len(self.left_out), 'subject')}: {reasons}.")
         self.sources = [*(result.folder / METRICS for result in results), *subjects.sources]
 
     @stage("Testing the group")
@@ -138,7 +143,7 @@ class GroupAnalysis:
             "n_places": int(np.isfinite(tested.corrected).sum()),
             "n_significant": int((tested.corrected <= ALPHA).sum()),
             "alpha": ALPHA,
-            "warnings": list(dict.fromkeys([*self.warnings, *self._doubts(design)])),
+            "warnings": list(dict.fromkeys(self.warnings)),
             "maps": self.outputs.write(tested, folder, simulated),
         }
         record = DataRecord.model_validate(first.record | {"format_version": FORMAT_VERSION})
@@ -170,7 +175,7 @@ class GroupAnalysis:
                 f"{first.folder} and {other.folder} differ in their chance level, so their scores "
                 "cannot be compared. Give both as many classes, or use --metric auc."
             )
-        if not (shared := [name for name in ours.subjects if name in set(theirs.subjects)]):
+        if not (shared := [name for name in ours.subjects if name in theirs.subjects]):
             raise InputError(
                 f"{first.folder} and {other.folder} have no subject in common, and the test is "
                 "paired. For two groups of people, analyse them together and use --between."
@@ -220,45 +225,6 @@ class GroupAnalysis:
             CROSS_VALIDATION_VARIANCE if is_pooled and isinstance(self.design.effect, Mean) else 1
         )
 
-    def _doubts(self, design: Design) -> Iterator[str]:
-        if self.left_out:
-            reasons = listed((f"{name} ({why})" for name, why in self.left_out.items()), 8)
-            yield f"Left out {counted(len(self.left_out), 'subject')}: {reasons}."
-        # A flip of everyone, or a swap of two equal groups, gives the same size of effect.
-        counts = {"signs": 2 ** (design.effect.n_families - 1)}
-        counts |= {design.scheme.name: design.scheme.count(retrained=True)} if design.scheme else {}
-        scarcest = min(counts, key=counts.__getitem__)
-        if few := shortage(counts[scarcest], self.settings.permutations, scarcest):
-            yield few.replace(" p cannot", " the corrected p cannot")
-        runs = self.first.record["runs"]
-        is_real_hcp = is_hcp(run["name"] for run in runs) and not self.first.metrics["simulated"]
-        if is_real_hcp and not (self.settings.groups or any(run["group"] for run in runs)):
-            yield "Many HCP subjects are twins or siblings. Give their families as --groups."
-        yield from self._amounts_of_data(design)
-        for result in self.results:
-            metrics = result.metrics
-            if metrics.get("confounded") or metrics.get("confounded_up_to") is not None:
-                yield (
-                    f"In {result.folder.name}, time in the run decodes the labels, so these scores "
-                    "may measure drift and not the task. See its report."
-                )
-
-    def _amounts_of_data(self, design: Design) -> Iterator[str]:
-        """A decoder of one subject scores higher with more samples, whatever the brain."""
-        sizes = _samples_of_subjects(self.first).reindex(design.values.index).to_numpy(float)
-        if (
-            isinstance(design.effect, Mean)
-            or not self.first.settings.within
-            or not np.ptp(sizes) > 0
-        ):
-            return
-        if GroupTest(design.effect, sizes[:, None]).estimates.p[0] <= 0.01:
-            yield (
-                f"The subjects' numbers of samples ({sizes.min():.0f} to {sizes.max():.0f}) follow "
-                f"'{design.values.name}', and a decoder with more data scores higher. Decode the "
-                "same number in everyone, as with --runs."
-            )
-
 
 def _described(result: ReportedResult) -> dict[str, str]:
     return {"name": result.folder.name, "command": result.metrics.get("command", "train")}
@@ -269,11 +235,3 @@ def _shares_training(result: ReportedResult) -> bool:
         return False
     subjects = result.table("splits", ("fold", "subject")).groupby("fold")["subject"].nunique()
     return len(subjects) > 1 and bool(subjects.max() > 1)
-
-
-def _samples_of_subjects(result: ReportedResult) -> pd.Series:
-    each = (result.metrics.get("group") or {}).get("subjects")
-    counts = (
-        {name: own["n"] for name, own in each.items()} if each else result.metrics.get("subjects")
-    )
-    return pd.Series(counts if isinstance(counts, dict) else {}, dtype=float)
