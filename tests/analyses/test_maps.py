@@ -54,6 +54,7 @@ def check_of(result):
     return json.loads((result.folder / "maps/maps.json").read_text())["randomisation"]
 
 
+@pytest.mark.slow
 def test_the_sanity_check_asks_what_was_learned_and_not_what_dominates_the_data():
     """Two components hold most of the variance, so the maps of any weights look alike."""
     checks = []

@@ -61,6 +61,7 @@ def test_a_step_is_the_gradient_worked_out_by_hand():
     )
 
 
+@pytest.mark.slow
 def test_auxiliary_heads_learn_at_three_tenths():
     model = build_net((8, 8, 1), 2, "inception", width=4, depth=3)
     settings = NeuralSettings(optimizer="sgd", learning_rate=1, weight_decay=0)

@@ -62,6 +62,7 @@ print(sorted(sys.modules.keys() & {"tensorflow", "keras"}))
 """
 
 
+@pytest.mark.slow
 def test_the_whole_result_needs_no_keras(planted, cli):
     assert succeed(sys.executable, "-c", WITHOUT_KERAS) == "[]\n"
     result = fd.open_result("r")
@@ -238,6 +239,7 @@ def test_a_label_of_no_class_is_refused_by_a_flow(planted):
         planted.with_windows(planted.windows, ["a", "c"]).flow()
 
 
+@pytest.mark.slow
 def test_haxby(public, quick):
     result = quick(public / "haxby-slice", model="lda", folds=4, **BARE)
     assert result.accuracy >= 0.70

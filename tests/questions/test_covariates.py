@@ -80,6 +80,7 @@ def test_the_regression_is_fitted_in_each_fold_and_saved(cli):
     assert cli("evaluate", result.folder).refused("is not the one")
 
 
+@pytest.mark.slow
 def test_a_confound_decodes_until_it_is_removed_and_stands_beside_the_score():
     data = people()
     assert balanced(ridge(data, folds=5)) > 0.75
@@ -115,6 +116,7 @@ def test_regions_get_the_same_regression(share, folds):
     assert classes.metrics["baselines"]["covariates"]["auc"] > 0.8
 
 
+@pytest.mark.slow
 def test_new_data_without_the_covariates_effect_is_set_against_what_that_would_give():
     """Taking the training data's effect off pure noise writes age into it."""
     result, random = ridge(people(), covariates="age", folds=3), np.random.default_rng(1)

@@ -214,6 +214,7 @@ def test_runs_in_two_halves_allow_no_test_and_alternating_ones_do():
     assert result.metrics["test"]["n_significant"] == 1
 
 
+@pytest.mark.slow
 def test_shared_stimuli_are_relabelled_alike_in_everyone():
     data = drawn("shared_stimuli_each_by_stimulus", 1.0)
     options = {"within": "subject", "split": "stimulus", "folds": 3}

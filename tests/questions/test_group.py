@@ -198,6 +198,7 @@ def test_gaps_and_choices_leave_subjects_out(done):
     }
 
 
+@pytest.mark.slow
 def test_a_result_whose_data_is_gone_takes_a_table(done):
     data = write_group_study("study")
     result = fd.rois(data, atlas="study/atlas.nii", within="subject", permutations=0, **FAST)
@@ -208,6 +209,7 @@ def test_a_result_whose_data_is_gone_takes_a_table(done):
     check(table, *welch(scores(done.rois)))
 
 
+@pytest.mark.slow
 def test_a_subject_with_one_class_scores_only_the_decoders_bias():
     """The larger class is always answered, so its subjects are always right."""
     is_patient = np.arange(24) < 8
@@ -230,6 +232,7 @@ def test_a_participants_duration_is_not_the_events(done):
     check(result.group, expected.statistic, expected)
 
 
+@pytest.mark.slow
 def test_two_sessions_each_have_their_own_behaviour():
     maps = pd.read_csv(data := write_group_study("study"), sep="\t", dtype=str)
     maps.assign(session=np.where(maps.index % 8 < 4, "pre", "post")).to_csv(
@@ -262,6 +265,7 @@ def test_regions_with_commas_and_regions_that_some_lack(done):
     assert "Not tested, as too few subjects have them: high." in result.cautions()
 
 
+@pytest.mark.slow
 def test_groups_with_unequal_amounts_of_data_are_warned_of(done):
     maps = pd.read_csv(data := write_group_study("study"), sep="\t", dtype=str)
     maps.query("subject >= '07' or run != '2'").to_csv(data, sep="\t", index=False)

@@ -179,6 +179,7 @@ def test_the_decoders_of_class_means(folder, options, oracle):
     assert found == pytest.approx(balanced_accuracy_score(y, expected))
 
 
+@pytest.mark.slow
 def test_from_physical_to_social_pain(public):
     data = public / "pain-maps/maps.tsv"
     options = {"label_column": "level", "train_on": "kind=physical", "test_on": "kind=social"}

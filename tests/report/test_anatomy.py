@@ -58,6 +58,7 @@ def test_a_nets_report_has_its_maps_on_the_template(trained):
     assert "Attribution (logits per voxel)" in labels
 
 
+@pytest.mark.slow
 def test_other_runs_get_their_mean_image_or_the_users(cli):
     data = block_study("study", [*"abc"])
     result = ridge(data, maps=True)

@@ -14,7 +14,7 @@ AFFINE = np.diag([3.0, 3.0, 3.0, 1.0])
 EVENTS = [(10, 10, "a"), (30, 10, "b"), (50, 10, "a")]
 RAW = {"detrend": False, "standardize": False, "confounds": "none"}
 NO_EVIDENCE = {"baselines": "none", "controls": "none", "alignment": False}
-QUICK = {"epochs": 1, "quiet": True, **NO_EVIDENCE}
+QUICK = {"epochs": 1, "quiet": True, "maps": False, **NO_EVIDENCE}
 QUICK_FLAGS = ["--baselines", "none", "--controls", "none", "--no-alignment"]
 
 
