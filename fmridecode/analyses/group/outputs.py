@@ -105,12 +105,13 @@ class Maps(Outputs):
         self._space.save_mask(folder)
         clusters = self._clusters(tested)
         peaks = np.array([members[0] for members in clusters], int)
-        rows = [{"cluster": n, **self._places.columns(own)} for n, own in enumerate(clusters, 1)]
         at_peaks = tested.at(peaks).drop(columns="p")
         at_peaks[tested.correction.column] = [tested.corrected[own].min() for own in clusters]
-        places = pd.DataFrame(rows, columns=None if rows else ["cluster"])
-        save_table(folder / "clusters.tsv", pd.concat([places, at_peaks], axis=1))
-        names = pd.DataFrame({REGION: [f"Cluster {n}" for n in places["cluster"][:_MOST_PEAKS]]})
+        numbers = range(1, len(clusters) + 1)
+        rows = list(map(self._places.row, numbers, clusters, at_peaks.to_dict("records")))
+        columns = None if rows else ["cluster", *at_peaks.columns]
+        save_table(folder / "clusters.tsv", pd.DataFrame(rows, columns=columns))
+        names = pd.DataFrame({REGION: [f"Cluster {n}" for n in numbers[:_MOST_PEAKS]]})
         save_table(folder / f"{SUBJECT_SCORES}.tsv", tested.of_subjects(names, peaks[:_MOST_PEAKS]))
         return maps.files
 

@@ -42,9 +42,9 @@ class ClusterPlaces:
         # That some regions lie outside the mask is nothing to a table of clusters.
         return cls(space, regions_in(space, atlas, Findings()), findings.warnings)
 
-    def columns(self, members: Array) -> dict[str, Any]:
-        """Of a cluster whose first member is its peak."""
-        place = self.space.peak(int(members[0]), members)
+    def row(self, number: int, members: Array, figures: dict[str, Any]) -> dict[str, Any]:
+        """Of a cluster whose first member is its peak. The regions are long, and come last."""
+        place = {"cluster": number, **self.space.peak(int(members[0]), members), **figures}
         if not self.regions:
             return place
         is_member = np.zeros(self.space.n_features, bool)

@@ -166,12 +166,11 @@ class SearchlightAnalysis(NeighbourhoodAnalysis):
         rows, is_confounded = [], scores.is_confounded
         for number, members in enumerate(connected(values, chosen, self.correction.adjacency), 1):
             peak = int(members[0])
-            row = {"cluster": number, **self._places.columns(members)}
-            row |= {name: float(own[peak]) for name, own in means.items()}
+            row: dict[str, Any] = {name: float(own[peak]) for name, own in means.items()}
             row[self.correction.column] = p[members].min()
             if np.isfinite(scores.confounded_up_to):
                 row["confounded"] = bool(is_confounded[peak])
-            rows.append(row)
+            rows.append(self._places.row(number, members, row))
         return rows
 
     def _estimated_time(self) -> timedelta:
