@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fmridecode.records import Array
+from fmridecode.spaces.geometry import linked
 
 # TFCE's exponents are those of Smith and Nichols (2009). The step is in units of t or z.
 TFCE_EXTENT, TFCE_HEIGHT, TFCE_STEP = 0.5, 2.0, 0.1
@@ -27,13 +28,9 @@ def connected(values: Array, chosen: Array, adjacency: Any) -> list[Array]:
 
 def chain(groups: Array, positions: Array) -> Any:
     """The adjacency of places that follow each other within their group, as time points do."""
-    from scipy import sparse
-
     order = np.lexsort((positions, groups))
     is_linked = groups[order[1:]] == groups[order[:-1]]
-    ends = order[:-1][is_linked], order[1:][is_linked]
-    forward = sparse.csr_array((np.ones(len(ends[0]), bool), ends), shape=(len(order),) * 2)
-    return forward + forward.T
+    return linked(order[:-1][is_linked], order[1:][is_linked], len(order))
 
 
 def cluster_masses(maps: Array, adjacency: Any, threshold: float) -> Array:
@@ -66,8 +63,8 @@ def enhanced(maps: Array, adjacency: Any) -> Array:
         # This step's graph has a node for each cluster so far, and then one for each new place.
         own = ends[len(labels) : count + 1]
         labels = np.append(labels, n_clusters + np.arange(len(own) - 1, dtype=np.int32))
-        linked, own = labels.take(neighbours[own[0] : own[-1]]), own - own[0]
-        n_clusters, merged = _components(linked, np.pad(own, (n_clusters, 0)))
+        joined, own = labels.take(neighbours[own[0] : own[-1]]), own - own[0]
+        n_clusters, merged = _components(joined, np.pad(own, (n_clusters, 0)))
         labels = merged.take(labels)
         sums[:count] += (weight * np.bincount(labels) ** TFCE_EXTENT).take(labels)
     scores = np.zeros(maps.size)

@@ -108,11 +108,15 @@ def _turned(grid: Grid) -> Grid:
 
 def sharing_faces(voxels: Array) -> Any:
     """A sparse boolean matrix of the pairs among (voxels, 3) that are one step apart."""
-    from scipy import sparse
-
     numbers = np.full(voxels.max(axis=0) + 2, -1)
     numbers[tuple(voxels.T)] = np.arange(len(voxels))
     following = np.array([numbers[tuple((voxels + step).T)] for step in np.eye(3, dtype=int)])
-    ends = np.nonzero(following >= 0)[1], following[following >= 0]
-    forward = sparse.csr_array((np.ones(len(ends[0]), bool), ends), shape=(len(voxels),) * 2)
+    return linked(np.nonzero(following >= 0)[1], following[following >= 0], len(voxels))
+
+
+def linked(first: Array, second: Array, size: int) -> Any:
+    """The symmetric, sparse boolean matrix of `size` places in which these pairs are adjacent."""
+    from scipy import sparse
+
+    forward = sparse.csr_array((np.ones(len(first), bool), (first, second)), shape=(size, size))
     return forward + forward.T

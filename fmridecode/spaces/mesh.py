@@ -13,6 +13,7 @@ import numpy as np
 from fmridecode.errors import InputError, listed
 from fmridecode.records import Array, Grayordinates
 from fmridecode.sources.images.gifti import UNSTATED, read_mesh
+from fmridecode.spaces.geometry import linked
 
 # Distances are found for one cube of vertices at a time, about this many edges wide.
 _CUBE_EDGES = 10
@@ -40,11 +41,7 @@ class Mesh:
     @property
     def adjacency(self) -> Any:
         """A sparse boolean matrix of the vertices that an edge joins."""
-        from scipy import sparse
-
-        ends, size = self._sides[:2], len(self.vertices)
-        forward = sparse.csr_array((np.ones(len(ends[0]), bool), ends), shape=(size, size))
-        return forward + forward.T
+        return linked(*self._sides[:2], len(self.vertices))
 
     def pairs(self, radius_mm: float) -> tuple[Array, Array, Array]:
         """Every two vertices within a geodesic distance, itself too, and that distance."""
