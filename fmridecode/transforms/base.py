@@ -87,7 +87,7 @@ class Transformed(Wrapper):
         return replace(self, transform=transform, inner=self.inner.fit(transform.applied(training)))
 
     def held_out_scores(self, training: Training) -> tuple[Samples, Array] | None:
-        return self.inner.held_out_scores(self.transform.fit(training).applied(training))
+        return self.inner.held_out_scores(through([self.transform], training))
 
     def predict(self, samples: Samples) -> Array:
         return self.inner.predict(self.transform.apply(samples))
@@ -123,3 +123,10 @@ def behind(transforms: Sequence[Transform], decoder: Any) -> Any:
     for transform in reversed(transforms):
         decoder = Transformed(transform, decoder)
     return decoder
+
+
+def through(transforms: Sequence[Transform], training: Training) -> Training:
+    """What a decoder behind these transforms is given: each is fitted, and applied, in turn."""
+    for transform in transforms:
+        training = transform.fit(training).applied(training)
+    return training

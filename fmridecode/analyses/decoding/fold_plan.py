@@ -44,7 +44,7 @@ from fmridecode.study.loaded_run import with_usual_order
 from fmridecode.study.samples import StoredSamples
 from fmridecode.study.study import Loader, Study
 from fmridecode.study.variants import variant_of
-from fmridecode.transforms.base import Transform, behind
+from fmridecode.transforms.base import Transform, behind, through
 from fmridecode.transforms.catalogue import transforms_for
 
 
@@ -126,10 +126,7 @@ class FoldPlan:
 
     def transformed_training(self, fold: int) -> Training:
         """What the decoder itself is given, for a process that only feeds it."""
-        training = self.training(fold, None)
-        for transform in self.transforms:
-            training = transform.fit(training).applied(training)
-        return training
+        return through(self.transforms, self.training(fold, None))
 
     def cutting(self, tunings: Mapping[int, Tuning | None]) -> Cutting:
         """The test folds over one table, so that baselines and controls get the same windows."""

@@ -20,6 +20,7 @@ from fmridecode.inference.bootstrap import HalfSamples
 from fmridecode.inference.corrections import ALPHA, benjamini_hochberg
 from fmridecode.limits import MAX_PERMUTATIONS
 from fmridecode.study.study import Study
+from fmridecode.transforms.base import through
 from fmridecode.transforms.catalogue import transforms_for
 
 FEWEST_DRAWS = 20
@@ -55,9 +56,8 @@ def stable_weights(result: Result, study: Study, count: int) -> StableWeights:
     known = set(result.classes or study.classes)
     study = study.with_windows([w for w in study.windows if w.condition in known], result.classes)
     halves = HalfSamples.of(study.exchangeability(SplitSettings(split="run")))
-    training = Training.on(study.samples)
-    for transform in transforms_for(result.settings, study.samples, []):
-        training = transform.fit(training).applied(training)
+    transforms = transforms_for(result.settings, study.samples, [])
+    training = through(transforms, Training.on(study.samples))
     decoder, draws = _usual_decoder(result, study, folds), halves.draws(count, result.settings.seed)
     with progress("Bootstrap", count) as advance:
         weights = resampled_weights(decoder, training.known, draws, advance)
