@@ -15,10 +15,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from fmridecode.inference.group_tests import mean_interval
+from fmridecode.report.score_charts import MOST_VECTOR_POINTS, offsets
 from fmridecode.report.style import BLUE, COLOURS, GREY, literal, panels, widest
-
-_GOLDEN = (5**0.5 - 1) / 2
-_MOST_VECTOR_POINTS = 2000
 
 
 def means_figure(
@@ -32,8 +30,7 @@ def means_figure(
             if (members := own[own["against"] == name]).empty:
                 continue
             scores = members["score"].to_numpy(float)
-            # Neighbours in rank are far apart sideways, so equal scores do not hide each other.
-            spread = 0.3 * ((_GOLDEN * scores.argsort().argsort() + 0.5) % 1 - 0.5)
+            spread = 0.3 * offsets(scores.argsort().argsort())
             _dots(axes, place - 0.14 + spread, scores, colour, len(table))
             families = members["family"].factorize()[0]
             if interval := mean_interval(scores.tolist(), families, (-np.inf, np.inf)):
@@ -82,5 +79,5 @@ def _panels(
 
 def _dots(axes: Any, x: Any, y: Any, colour: str, n_in_figure: int) -> None:
     area = float(np.clip(900 / len(y), 3, 20))
-    many = n_in_figure > _MOST_VECTOR_POINTS
+    many = n_in_figure > MOST_VECTOR_POINTS
     axes.scatter(x, y, area, color=colour, alpha=0.6, lw=0, rasterized=many)

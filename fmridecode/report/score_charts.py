@@ -19,8 +19,13 @@ _COLOURS = {"model": BLUE, "path": "#56B4E9", "baseline": "#009E73", "control": 
 _COLOURS |= {"null": GREY, "significant": BLUE, "not significant": GREY, "confounded": ORANGE}
 # R² has no lower bound, and one bad subject must not squeeze the rest.
 _LOWEST = -1.0
-_MOST_VECTOR_POINTS = 2000
+MOST_VECTOR_POINTS = 2000
 _GOLDEN = (5**0.5 - 1) / 2
+
+
+def offsets(ranks: Array) -> Array:
+    """From -0.5 to 0.5. Neighbours in rank lie far apart, so equal scores all show."""
+    return np.asarray((0.5 + _GOLDEN * ranks) % 1 - 0.5)
 
 
 def forest_figure(table: pd.DataFrame, label: str, chance: float | None) -> Figure:
@@ -36,7 +41,7 @@ def forest_figure(table: pd.DataFrame, label: str, chance: float | None) -> Figu
     values = table[["score", "low", "high"]].to_numpy(float)
     reach = 1.05 * np.nanmax(np.abs(values)) or 0.05
     low, high = (-reach, reach) if chance is None else _limits(values, chance)
-    many = len(table) > _MOST_VECTOR_POINTS
+    many = len(table) > MOST_VECTOR_POINTS
     for height, row in enumerate(whole.itertuples()):
         colour = _COLOURS[row.role]
         if row.name in points:
@@ -63,7 +68,7 @@ def _dots(axes: Any, scores: Array, height: int, low: float, colour: str, many: 
     values, counts = np.unique(np.maximum(scores, low).round(6), return_counts=True)
     area = min(20, 700 / len(scores), 130 / counts.max())
     jitter = 0.3 if counts.max() < 5 else 0
-    spread = jitter * ((0.5 + _GOLDEN * np.arange(len(values))) % 1 - 0.5)
+    spread = jitter * offsets(np.arange(len(values)))
     style = {"color": colour, "alpha": 0.5, "lw": 0, "clip_on": False, "rasterized": many}
     axes.scatter(values, height - 0.36 + spread, np.maximum(area * counts, 2), **style)
 
