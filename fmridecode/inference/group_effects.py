@@ -60,6 +60,11 @@ class Effect(ABC):
         return int(self.families.max()) + 1
 
     @property
+    def df(self) -> int:
+        """Of the t distribution to which every place's t is converted for a correction."""
+        return self.contrast().df
+
+    @property
     def p_without_spread(self) -> float:
         """Of an effect that is the same in everyone, for which t is infinite: the sign test's."""
         return 2.0 ** (1 - self.n_families)
@@ -80,6 +85,10 @@ class Mean(Effect):
 
     def contrast(self) -> Contrast:
         return RobustContrast(self.x, self.basis, self.families, np.zeros(self.n_families, int))
+
+    @property
+    def df(self) -> int:
+        return self.n_families - 1
 
 
 class GroupDifference(Effect):
@@ -137,9 +146,7 @@ class GroupTest:
 
     def __init__(self, effect: Effect, scores: Array, widening: float = 1.0) -> None:
         self._effect, self._widening, self._n_places = effect, widening, scores.shape[1]
-        self._df, self._parts = effect.contrast().df, []
-        if isinstance(effect, Mean):
-            self._df = effect.n_families - 1
+        self._df, self._parts = effect.df, []
         is_present = np.isfinite(scores)
         patterns = numbered(*np.packbits(is_present, axis=0))
         for pattern in range(patterns.max() + 1):

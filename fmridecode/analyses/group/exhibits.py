@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from fmridecode.analyses.group.questions import AGAINST
+from fmridecode.analyses.group.questions import AGAINST, adjusts
 from fmridecode.inference.corrections import ALPHA
 from fmridecode.records import Array
 from fmridecode.report.brains import effect_figure, placement
@@ -26,7 +26,7 @@ def subjects_exhibit(
     """Each subject as a point, in a panel for each of these places."""
     metrics, question = result.metrics, result.question
     table = scores.loc[scores["name"].isin(names), ["name", "subject", "family", AGAINST, "score"]]
-    if metrics["site"] or metrics["covariates"]:
+    if adjusts(metrics):
         note += " The scores are drawn as they are, and the test is of the adjusted effect."
     draw = partial(question.figure, metrics=metrics)
     return Exhibit("The subjects' scores", question.caption + note, table, draw, len(names) > 2)

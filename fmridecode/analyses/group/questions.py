@@ -107,7 +107,7 @@ class Between(Question):
         return f"{_axis(metrics)}, {' − '.join(metrics['levels'])}"
 
     def methods(self, metrics: Metrics) -> Iterator[str]:
-        if metrics["n_families"] == len(metrics["subjects"]) and not _adjusts(metrics):
+        if not (has_relatives(metrics) or adjusts(metrics)):
             yield "The groups were compared by Welch's t-test (Welch, 1947)."
         else:
             yield (
@@ -144,16 +144,16 @@ class Correlate(Question):
         return Continuous(AGAINST)
 
     def subject_matter(self, metrics: Metrics) -> str:
-        kind = "partial correlation" if _adjusts(metrics) else "correlation"
+        kind = "partial correlation" if adjusts(metrics) else "correlation"
         count = number(len(metrics["subjects"]), "subject")
         return f"the {kind} of {_scores(metrics)} with {metrics['column']}, in {count}"
 
     def effect_label(self, metrics: Metrics) -> str:
-        return f"{'Partial r' if _adjusts(metrics) else 'r'} with {metrics['column']}"
+        return f"{'Partial r' if adjusts(metrics) else 'r'} with {metrics['column']}"
 
     def methods(self, metrics: Metrics) -> Iterator[str]:
         yield "The effect was Pearson's r, with a confidence interval on Fisher's z scale."
-        if metrics["n_families"] < len(metrics["subjects"]) or metrics["site"]:
+        if has_relatives(metrics) or metrics["site"]:
             yield _ROBUST.format(_units(metrics))
 
     def figure(self, table: pd.DataFrame, metrics: Metrics) -> Figure:
@@ -183,7 +183,7 @@ class Paired(Question):
 
     def methods(self, metrics: Metrics) -> Iterator[str]:
         yield "The differences were tested against zero by a paired t-test."
-        if metrics["n_families"] < len(metrics["subjects"]):
+        if has_relatives(metrics):
             yield _ROBUST.format(_units(metrics))
         if metrics["variance_factor"] > 1:
             yield (
@@ -248,10 +248,13 @@ def _reference(metrics: Metrics) -> tuple[float, str] | None:
     return None if metrics["score_chance"] is None else (metrics["score_chance"], "Chance")
 
 
-def _adjusts(metrics: Metrics) -> bool:
+def adjusts(metrics: Metrics) -> bool:
     return bool(metrics["covariates"] or metrics["site"])
 
 
+def has_relatives(metrics: Metrics) -> bool:
+    return bool(metrics["n_families"] < len(metrics["subjects"]))
+
+
 def _units(metrics: Metrics) -> str:
-    is_related = metrics["n_families"] < len(metrics["subjects"])
-    return number(metrics["n_families"], "group" if is_related else "subject")
+    return number(metrics["n_families"], "group" if has_relatives(metrics) else "subject")

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from fmridecode.analyses.group.questions import AGAINST, QUESTIONS, Question
+from fmridecode.analyses.group.questions import AGAINST, QUESTIONS, Question, has_relatives
 from fmridecode.analyses.group.scores import REGION, TIME, WHOLE_MASK
 from fmridecode.errors import InputError, listed
 from fmridecode.inference.corrections import ALPHA, CORRECTIONS, Correction
@@ -123,7 +123,7 @@ class GroupResult(ReportedResult):
         ]
         if others := list(filter(None, (metrics["site"], metrics["covariates"]))):
             sentences.append(f"It allows for {joined(others)}.")
-        if metrics["n_families"] < len(metrics["subjects"]):
+        if has_relatives(metrics):
             sentences.append(f"The subjects are of {number(metrics['n_families'], 'group')}.")
         return [*sentences, correction.claim] if correction.claim else sentences
 
@@ -151,13 +151,10 @@ class GroupResult(ReportedResult):
                 self.space.load_map(map_file(self.folder, name, self.space))
                 for name in ("effect", self.correction.column)
             )
-            peaks = list(self._subject_scores()["name"].unique())
+            scores = self._subject_scores()
+            peaks = list(scores["name"].unique())
             note = " The scores are at the clusters' peaks, which overstates the effect."
-            own = (
-                {"subjects": subjects_exhibit(self, self._subject_scores(), peaks, note)}
-                if peaks
-                else {}
-            )
+            own = {"subjects": subjects_exhibit(self, scores, peaks, note)} if peaks else {}
             return effect_maps(self, effect, p) | own
         ranked = self._ranked().dropna(subset="p")
         shown = list(ranked["name"][:_MOST_PANELS].sort_index())
@@ -208,10 +205,9 @@ class GroupResult(ReportedResult):
 
     def _resampling(self) -> str:
         metrics, count = self.metrics, self.settings.permutations
-        is_related = metrics["n_families"] < len(metrics["subjects"])
         n_flips = 2 ** metrics["n_families"]
         flips = f"all {n_flips:,}" if n_flips <= count + 1 else f"{count:,}"
-        flips += f" sign flips of the {plural('group' if is_related else 'subject')}"
+        flips += f" sign flips of the {plural('group' if has_relatives(metrics) else 'subject')}"
         if not metrics["permuted"]:
             return f"{flips}' differences"
         permutations = f"{count:,} permutations of {metrics['permuted']}"
