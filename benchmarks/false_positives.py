@@ -115,13 +115,17 @@ def quietly() -> None:
     logging.disable(logging.WARNING)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def arguments(description: str | None, designs: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--studies", type=int, default=400, help="null studies of each design")
     parser.add_argument("--with-effect", type=int, default=50, help="and those for its power")
-    parser.add_argument("--only", nargs="+", choices=list(DESIGNS), default=list(DESIGNS))
+    parser.add_argument("--only", nargs="+", choices=designs, default=designs)
     parser.add_argument("--processes", type=int, default=2)
-    given, counts = parser.parse_args(), {}
+    return parser.parse_args()
+
+
+def main() -> None:
+    given, counts = arguments(__doc__, list(DESIGNS)), {}
     rows: dict[tuple[str, ...], list[list[str]]] = {POOLED: [], OF_GROUPS: []}
     with multiprocessing.get_context("spawn").Pool(given.processes, quietly) as pool:
         for name in given.only:

@@ -8,7 +8,6 @@ is significantly above 5%, after Holm's correction.
 
 from __future__ import annotations
 
-import argparse
 import multiprocessing
 import tempfile
 import zlib
@@ -24,7 +23,7 @@ import pandas as pd
 from scipy import ndimage, stats
 
 import fmridecode as fd
-from benchmarks.false_positives import cell, quietly, too_high
+from benchmarks.false_positives import arguments, cell, quietly, too_high
 from benchmarks.measuring import table
 from benchmarks.null_studies import DESIGNS, write
 from fmridecode.analyses.group.design import design_of
@@ -266,12 +265,7 @@ def discoveries(name: str, number: int, has_effect: bool = False) -> Outcomes:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=400, help="null studies of each design")
-    parser.add_argument("--with-effect", type=int, default=50, help="and those for its power")
-    parser.add_argument("--only", nargs="+", choices=list(CASES), default=list(CASES))
-    parser.add_argument("--processes", type=int, default=2)
-    given, counts = parser.parse_args(), {}
+    given, counts = arguments(__doc__, list(CASES)), {}
     parts: dict[str, list[dict[str, str]]] = {}
     with multiprocessing.get_context("spawn").Pool(given.processes, quietly) as pool:
         for name in given.only:
