@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fmridecode.decoders.neural.stacking import Stack
+from fmridecode.decoders.stacking import Stack
 from fmridecode.samples.base import ArraySamples
 from fmridecode.spaces.regions import flat_space
 from fmridecode.targets.continuous import Continuous

@@ -23,7 +23,7 @@ from fmridecode.decoders.neural.discriminants import HEAD_CHOICES, discriminant
 from fmridecode.decoders.neural.inference import head_inputs
 from fmridecode.decoders.neural.linear_path import with_linear_path
 from fmridecode.decoders.neural.objectives import Objective
-from fmridecode.decoders.neural.stacking import Stack
+from fmridecode.decoders.stacking import Stack
 from fmridecode.nets.default import feature_columns
 from fmridecode.nets.parts import HEAD
 from fmridecode.records import Array

@@ -9,7 +9,7 @@ import numpy as np
 from fmridecode.config.settings import FitSettings
 from fmridecode.decoders.base import Training
 from fmridecode.decoders.linear.decoder import LinearDecoder, LinearModel
-from fmridecode.decoders.neural.stacking import Stack
+from fmridecode.decoders.stacking import Stack
 from fmridecode.records import Array
 from fmridecode.samples.base import ArraySamples, Samples
 from fmridecode.spaces.regions import flat_space

@@ -13,7 +13,7 @@ from fmridecode.decoders.linear.decoder import EVERY_CHOICE, LinearDecoder, Line
 from fmridecode.decoders.neural.discriminants import discriminant, over_times
 from fmridecode.decoders.neural.inference import outputs_of
 from fmridecode.decoders.neural.objectives import Objective, objective_for
-from fmridecode.decoders.neural.stacking import Stack
+from fmridecode.decoders.stacking import Stack
 from fmridecode.nets.layers import Blend, Discriminant, TimedDiscriminant
 from fmridecode.nets.outputs import set_target_scale, target_scale
 from fmridecode.nets.parts import output
