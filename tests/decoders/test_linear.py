@@ -170,3 +170,12 @@ def test_fits_to_the_same_samples_share_their_search_and_no_others_do(tmp_path, 
         (ours, cost), (expected, full_cost) = fit(name, samples), fit(name, apart)
         assert np.allclose(ours, expected, atol=1e-3 * np.abs(expected).max())
         assert (cost < full_cost) == shares
+
+
+def test_with_one_sample_of_each_class_lda_is_ridge():
+    x, new = np.random.default_rng(0).normal(size=(2, 6, 40)).astype(np.float32)
+    lda = fitted("lda", x, np.arange(6), alpha=ALPHA)
+    expected = Ridge(alpha=ALPHA).fit(x, np.eye(6)).predict(new)
+    np.testing.assert_allclose(lda.model(new), expected, atol=1e-4)
+    assert lda.choices["as_ridge"]
+    assert "as_ridge" not in fitted("lda", np.r_[x, new], np.arange(12) % 6, alpha=ALPHA).choices

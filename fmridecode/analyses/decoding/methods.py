@@ -98,6 +98,8 @@ def _linear(result: Result) -> Iterator[str]:
             f"In {number(tuned.count(False), 'fold')} there were too few events for nested "
             "cross-validation, and the regularisation strength was set from the scale of the data."
         )
+    if any(fold.get("as_ridge") for fold in result.record["folds"]):
+        yield "Where there was only one sample of each class, a ridge classifier replaced LDA."
 
 
 def _class_means(result: Result) -> Iterator[str]:

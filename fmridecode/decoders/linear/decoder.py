@@ -82,6 +82,7 @@ class LinearDecoder(Decoder):
     tuned: Tuned | None = None
     # Of the space that it was fitted in. A loaded decoder has none: its weights are in that order.
     public_order: Array | None = None
+    as_ridge: bool = False
 
     kind = "linear"
 
@@ -102,8 +103,15 @@ class LinearDecoder(Decoder):
             memo[key] = fitted
         return fitted
 
+    def _solver(self, samples: Samples) -> Solver:
+        return solver_of("ridge" if self._lacks_covariance(samples) else self.name, samples.target)
+
+    def _lacks_covariance(self, samples: Samples) -> bool:
+        """One sample of each class leaves LDA undefined. Ridge beats the nearest mean there."""
+        return self.name == "lda" and len(samples) <= len(samples.target.outputs)
+
     def _fitted(self, samples: Samples) -> Self:
-        solver = solver_of(self.name, samples.target)
+        solver = self._solver(samples)
         tuned, selection, rows, basis = self._features(samples, solver)
         view, alpha = (tuned.view, tuned.alpha) if tuned else (self.view, self.alpha)
         parts = Components(rows, samples.target.weights(samples.y, self.balanced))
@@ -116,7 +124,8 @@ class LinearDecoder(Decoder):
         factor = tuned.temperature if tuned else 1.0
         model = LinearModel(weights * np.float32(factor), bias * factor, factor)
         order = samples.space.public_order
-        return replace(self, alpha=alpha, view=view, fitted=model, tuned=tuned, public_order=order)
+        fitted = replace(self, alpha=alpha, view=view, fitted=model, tuned=tuned)
+        return replace(fitted, public_order=order, as_ridge=self._lacks_covariance(samples))
 
     def _features(
         self, samples: Samples, solver: Solver
@@ -145,7 +154,8 @@ class LinearDecoder(Decoder):
 
     @property
     def choices(self) -> dict[str, Any]:
-        return {"alpha": self.alpha, **asdict(self.view), "tuned": self.tuned is not None}
+        choices = {"alpha": self.alpha, **asdict(self.view), "tuned": self.tuned is not None}
+        return choices | {"as_ridge": True} if self.as_ridge else choices
 
     @property
     def temperature(self) -> float:
@@ -217,7 +227,7 @@ class LinearDecoder(Decoder):
     def retrainer(self, train: Samples, test: Samples) -> Retrainer:
         """Refit with the chosen penalty and view. Features are selected anew each time."""
         view, target = self.view, train.target
-        solver, fixed = solver_of(self.name, target), view.is_fixed
+        solver, fixed = self._solver(train), view.is_fixed
         width = train.space.n_features * (train.n_times if view.every_time_point else 1)
         most = max(_FEWEST_ROWS, BUDGET_BYTES // (4 * width))
         most = min(most, _MOST_RANK) if width > _MOST_RANK else most
