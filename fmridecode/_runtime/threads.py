@@ -11,9 +11,10 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from fmridecode.errors import FeedError
 
@@ -30,8 +31,14 @@ def one_blas_thread() -> Iterator[None]:
     BLAS's own threads spin while they wait for each other, which on a busy machine takes up to ten
     times the work itself. We give each run, fold or block of spheres a thread instead.
     """
-    with threadpool_limits(1, "blas"):
+    with _libraries(len(sys.modules)).limit(limits=1, user_api="blas"):
         yield
+
+
+@lru_cache(1)
+def _libraries(n_modules: int) -> ThreadpoolController:
+    """Finding them takes longer than a small fit. Only an import can bring a new one."""
+    return ThreadpoolController()
 
 
 def ordered_map(

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
 
 from fmridecode.records import Array
 from fmridecode.samples.base import Samples, event_numbers
@@ -25,6 +24,8 @@ class Stack:
 
     def shares(self, prior: Sequence[float]) -> Array:
         """The weights, none negative, whose sum of scores predicts `y` best."""
+        from scipy.optimize import minimize  # which is slow to import
+
         target, start = self.held_out.target, np.array(prior, float)
         parts, weights = np.stack(self.scores), target.weights(self.y) / len(self.y)
         firmness = _PRIOR_EVENTS / (event_numbers(self.held_out.table).max() + 1)

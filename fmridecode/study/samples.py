@@ -153,7 +153,9 @@ class StoredSamples(Samples):
                 stored = voxels.read(spans[start : start + step])
                 return convert(stored.reshape(-1, width, self.block))
 
-            yield from ordered_map(read, range(0, len(spans), step), self._threads)
+            starts = range(0, len(spans), step)
+            # Starting threads would take longer than one small read.
+            yield from ordered_map(read, starts, self._threads) if starts[1:] else map(read, starts)
 
     def _prepare(self) -> None:
         """Clean the runs, and refuse a window on a volume that turns out to hold no data."""
