@@ -24,6 +24,7 @@ def test_auto_recovers_a_planted_delay(delay_volumes):
     assert best_delay(fd.open_study("d")) == 2 * delay_volumes
 
 
+@pytest.mark.slow
 def test_auto_follows_a_later_haemodynamic_response():
     design = {"subjects": 6, "effect": 2, "resolution": 14, "order": "random"}
     usual, late = (

@@ -141,6 +141,7 @@ def test_subjects_in_their_own_spaces_are_decoded_only_one_by_one():
     assert fd.open_study("d", derivatives="fmriprep", subjects="1").subjects == ["1"]
 
 
+@pytest.mark.slow
 def test_classes_that_cleaning_erases_are_refused_to_a_decoder_of_means(quick):
     random = np.random.default_rng(0)
     runs = [(random.normal(500, 1, (60, N_FEATURES)), [(0, 120, "ab"[n % 2])]) for n in range(8)]
@@ -284,6 +285,7 @@ def test_a_released_store_of_diagnoses_is_split_by_subject(cli):
     assert ridge("s").record["split_by"] == "subject"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"model": "ridge"}, {"cnn": "3d"}, {"cnn": "2d"}])
 def test_a_model_reads_a_store_of_other_axes_in_its_own(cli, mask, options):
     data = block_study("d", "123")

@@ -4,6 +4,7 @@ import fmridecode as fd
 from tests.support.studies import RAW, coded_study
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("feed", ["generator", "keras_dataset", "tf_dataset"])
 def test_fit_skips_no_step(feed):
     train, validation, _ = fd.open_study(coded_study("d", 5), hrf_delay=0, **RAW).split()

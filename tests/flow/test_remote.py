@@ -33,6 +33,7 @@ def read_and_kill(flow, victim, found):
             victim.wait()
 
 
+@pytest.mark.slow
 def test_the_other_server_takes_over(local):
     found = []
     with (
@@ -44,6 +45,7 @@ def test_the_other_server_takes_over(local):
     assert np.array_equal(np.concatenate(found), local)
 
 
+@pytest.mark.slow
 def test_losing_the_only_server_is_an_error_and_so_is_another_study_in_its_place(local):
     with serving("--data", "d") as (victim, address), fd.open_study(address).flow(2) as flow:
         with pytest.raises(fd.FeedError, match=address):
@@ -55,6 +57,7 @@ def test_losing_the_only_server_is_an_error_and_so_is_another_study_in_its_place
             list(flow)
 
 
+@pytest.mark.slow
 def test_both_ends_must_mean_one_study_and_split(local, cli):
     with (
         serving("--data", "d", "--seed", 1) as (_, a),

@@ -51,6 +51,7 @@ def test_weights_that_could_hold_a_pickle_are_refused(copy):
         fd.open_result(copy).model()
 
 
+@pytest.mark.slow
 def test_a_model_file_named_in_the_settings_is_not_imported(copy, simulated, quick):
     (copy / "planted.py").write_text("open('ran', 'w')")
     config = copy / "config.toml"

@@ -46,6 +46,7 @@ def test_evaluate_on_new_subjects(moved, unseen):
     assert found.metrics["test"]["accuracy"] > 0.7
 
 
+@pytest.mark.slow
 def test_episodes_of_held_out_runs(cli, moved, unseen):
     found = [fd.predict(moved, run.bold, events=run.events_path) for run in unseen.runs]
     assert np.mean([decoding.overlap["mean_iou"] for decoding in found]) >= 0.6

@@ -232,6 +232,7 @@ def test_memory_does_not_grow_with_the_permutations(atlas):
     assert peaks[2] < 1.2 * peaks[1]
 
 
+@pytest.mark.slow
 def test_a_fold_costs_no_call_for_each_sample(atlas):
     def calls(data, folds):
         with cProfile.Profile() as profile:

@@ -66,6 +66,7 @@ def test_its_settings_repeat_the_run_on_any_thread_count(cli, trained):
     pd.testing.assert_frame_equal(fd.open_result("again").predictions, trained.predictions)
 
 
+@pytest.mark.slow
 def test_the_model_owes_nothing_to_the_test_runs(quick):
     for subject in "12345":
         bids_run("d", subject)
@@ -119,6 +120,7 @@ def test_no_effect_gives_chance(quick):
     assert quick(data, test_share=0.5).accuracy == pytest.approx(0.2, abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_result_is_never_overwritten_unasked(cli, small):
     for _ in range(2):
         assert cli(*small).status == 0
@@ -209,6 +211,7 @@ print(sorted(sys.modules.keys() & {{"tensorflow", "keras"}}))
 """
 
 
+@pytest.mark.slow
 def test_light_commands_never_import_tensorflow(trained, small):
     shutil.copytree(trained.folder, "r", ignore=shutil.ignore_patterns("report.html", "figures"))
     commands = [["--help"], ["inspect", "--data", "d"], ["prepare", "--data", "d"], ["report", "r"]]

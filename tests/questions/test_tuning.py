@@ -32,6 +32,7 @@ def test_a_fold_chooses_without_its_test_runs(quick):
     assert result.accuracy < 0.75
 
 
+@pytest.mark.slow
 def test_each_folds_choice_serves_its_test_its_baselines_and_later_commands(quick, monkeypatch):
     wanted = {1: {"block": 2, "smooth": 4}, 2: {"block": 4, "smooth": 0}}
     monkeypatch.setattr(tuning, "_inner_score", lambda _, f, values: values == wanted[f.number])

@@ -143,6 +143,7 @@ def test_the_dct_removes_what_least_squares_does(drifting, monkeypatch, censored
     assert np.abs(ours[~spike] - expected).max() < 2e-3
 
 
+@pytest.mark.slow
 def test_a_very_long_run_is_filtered_in_little_memory():
     time = np.arange(100_000) + 0.5
     slow, fast = (np.cos(np.pi / 100_000 * time * order) for order in (4000, 4001))
