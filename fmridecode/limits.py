@@ -20,6 +20,10 @@ MAX_CANDIDATES = 10_000
 MAX_PAIRED_CLASSES = 200
 # Of an RDM, which grows with their square.
 MAX_CONDITIONS = 2000
+# Of --hyperalign: a subject's matched samples, those times the features, and an SRM's size.
+MAX_ALIGNMENT_SAMPLES = 10_000
+MAX_ALIGNMENT_VALUES = 2**30
+MAX_COMPONENTS = 1000
 # Pairs of a searchlight's centre and one of its members.
 MAX_NEIGHBOURS = 2**29
 # What a workbook or a MATLAB file, which are read whole, may hold once it is inflated.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import textwrap
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
 from fmridecode.config.panels import DATA, EXECUTION, Option, Panel, options_of
@@ -34,6 +35,11 @@ OWN_LAYERS = Option(
     "model", "FILE.py:FUNCTION", "Import this file first, if the net has layers of your own."
 )
 STUDY = (CONFIG, SourceSettings, WindowSettings, CleaningSettings, CacheSettings)
+# What a saved result takes of a new person.
+OWN_SAMPLES = (
+    replace(OPTIONS["own_data"], help=OPTIONS["own_data"].help.partition(": ")[2].capitalize()),
+    *(replace(OPTIONS[name], default="the result's") for name in ("calibrate", "hyperalign_on")),
+)
 SPARK = ("strategy", "workers", "master")
 
 # What the runner gives every question.
@@ -42,6 +48,7 @@ EXPLAIN = (
     DATA,
     ("conditions", "where", "rename", "label_column", "hrf_delay", "merge_gap", "tr", "units"),
     ("confounds", "scrub", "censor", "motion_format", "batch_size"),
+    OWN_SAMPLES,
     FeedSettings,
     CacheSettings,
     OWN_LAYERS,
@@ -55,7 +62,7 @@ PREDICT_RUN = (
         "found beside the image",
     ),
     Option("events", "FILE", "One run's events: to score its episodes, or to estimate its betas."),
-    ("tr", "units", "motion_format", CacheSettings, OWN_LAYERS, OUT),
+    ("tr", "units", "motion_format", OWN_SAMPLES, CacheSettings, OWN_LAYERS, OUT),
 )
 PREDICT = (EXPLAIN, PREDICT_RUN)
 

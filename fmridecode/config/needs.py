@@ -49,3 +49,6 @@ CROSS_DECODING = Need("--train-on or --test-on", lambda job, _: job.is_cross_dec
 TEST = Need("--permutations or --within", lambda job, _: bool(job.permutations or job.within))
 SERVERS = Need("--from", lambda job, _: bool(job.servers))
 CLUSTERS = Need("--correction cluster", lambda job, _: job.correction == "cluster")
+ALIGNMENT_SAMPLES = Need("--hyperalign-on COLUMN=A", lambda job, _: bool(job.hyperalign_on))
+HYPERALIGNMENT = Need("--hyperalign procrustes or srm", lambda job, _: job.hyperalign is not None)
+SRM = Need("--hyperalign srm", lambda job, _: job.hyperalign == "srm")

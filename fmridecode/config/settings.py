@@ -34,6 +34,7 @@ from fmridecode.config.panels import (
     EXECUTION,
     LABELS,
     MODEL,
+    PERSON,
     RSA,
     SPLIT,
     options_of,
@@ -55,7 +56,7 @@ from fmridecode.config.values import (
     Unit,
     split_names,
 )
-from fmridecode.limits import MAX_CANDIDATES, MAX_PERMUTATIONS
+from fmridecode.limits import MAX_CANDIDATES, MAX_COMPONENTS, MAX_PERMUTATIONS
 
 _MODELS_OWN = "the model's own"
 # The kinds of sample that are made from time series.
@@ -410,6 +411,54 @@ class TransformSettings(Group):
     )
 
 
+class PersonSettings(Group):
+    """What a new person's own samples do for their decoder."""
+
+    calibrate: Filters = PERSON(
+        {},
+        "COLUMN=A",
+        "A test subject's samples with this value are learned from, with their labels, and never "
+        "tested.",
+        repeats=True,
+        essential=True,
+    )
+    hyperalign: Annotated[Literal["procrustes", "srm"], AnyCase] | None = PERSON(
+        None,
+        "procrustes|srm",
+        "Map each subject into a common space of the training subjects: piece by piece, or by a "
+        "shared response model.",
+        needs=needs.ALIGNMENT_SAMPLES,
+        essential=True,
+    )
+    hyperalign_on: Filters = PERSON(
+        {},
+        "COLUMN=A",
+        "The samples to align by, such as task=film. They are neither trained nor tested on.",
+        repeats=True,
+        needs=needs.HYPERALIGNMENT,
+        essential=True,
+    )
+    components: Annotated[int, Field(ge=1, le=MAX_COMPONENTS)] | None = PERSON(
+        None,
+        "K",
+        "The size of the shared response.",
+        "5 to 200, chosen among the training subjects",
+        needs=needs.SRM,
+        essential=True,
+    )
+
+
+class OwnDataSettings(Group):
+    own_data: Location | None = PERSON(
+        None,
+        "PATH",
+        "For 'predict' and 'evaluate': the person's calibration or alignment samples, as a study "
+        "or as one run of a film.",
+        "those in the data",
+        essential=True,
+    )
+
+
 class RsaSettings(Group):
     distance: Annotated[Literal["crossnobis", "correlation", "euclidean"], AnyCase] = RSA(
         "crossnobis",
@@ -470,6 +519,12 @@ class VariationSettings(Group):
         "Also score windows of so many volumes, on the same events and folds.",
         essential=True,
         kinds=("windows",),
+    )
+    learning_curve: Annotated[list[PositiveInt], BeforeValidator(split_names)] = EVIDENCE(
+        [],
+        "2,4,8",
+        "Also score so many training subjects, or runs of a subject, on the same test samples.",
+        essential=True,
     )
 
 
@@ -842,6 +897,8 @@ class Settings(
     FitSettings,
     NetSettings,
     TransformSettings,
+    OwnDataSettings,
+    PersonSettings,
     WithinSettings,
     SplitSettings,
     CleaningSettings,
@@ -856,6 +913,21 @@ class Settings(
         """The defaults are for windows. Other samples have no delay, and maps no cleaning."""
         kind = str(values.get("samples")).lower()
         return {**idle_values(kind), **values} if kind in (*_SERIES[1:], "maps") else values
+
+    @property
+    def keeps_runs_whole(self) -> bool:
+        """Calibration cuts a run too, if its column varies there."""
+        of_runs = {name.lower() for name in self.calibrate} <= {"run", "session", "task"}
+        return of_runs and super().keeps_runs_whole
+
+    @property
+    def aligns_by(self) -> dict[str, list[str]]:
+        """The filters of the samples in `data` itself that are set apart for alignment.
+
+        Beside `own_data`, a first run or session is not the one that aligns, but another day's.
+        """
+        is_of_place = {name.lower() for name in self.hyperalign_on} <= {"run", "session"}
+        return {} if self.own_data and is_of_place else self.hyperalign_on
 
     def values(self, *groups: type[Group]) -> dict[str, Any]:
         """The settings of some groups, as JSON types."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import unquote_to_bytes
@@ -76,6 +77,11 @@ def _filters(value: Any) -> Any:
             raise ValueError("write each as COLUMN=A,B, such as phase=cue,probe")
         merged.setdefault(str(column).strip(), []).extend(split_names(kept))
     return merged
+
+
+def filters_text(flag: str, filters: Mapping[str, Sequence[str]]) -> str:
+    """As the command line has them."""
+    return " ".join(f"{flag} {column}={','.join(values)}" for column, values in filters.items())
 
 
 def _lags(value: Any) -> Any:
