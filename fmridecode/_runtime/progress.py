@@ -32,6 +32,17 @@ def announced(quiet: bool = False) -> Iterator[None]:
         log.setLevel(before[2])
 
 
+@contextmanager
+def hushed() -> Iterator[None]:
+    """Inside this block, print warnings only."""
+    level = log.level
+    log.setLevel(max(log.getEffectiveLevel(), logging.WARNING))
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+
+
 def is_verbose() -> bool:
     return log.isEnabledFor(logging.INFO)
 

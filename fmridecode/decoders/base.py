@@ -37,6 +37,8 @@ class Training:
     known: Samples
     fold: int = 1
     folder: Path | None = None
+    # With `--calibrate`, the test subjects' calibration samples. Each serves only its own subject.
+    own: Samples | None = None
 
     @property
     def label(self) -> str:
@@ -157,6 +159,14 @@ class Decoder(ABC):
     def for_refit(self, choices: list[dict[str, Any]]) -> Self:
         """The decoder to fit on all the data, given what each fold chose on validation runs."""
         return self
+
+    def aside(self) -> Self:
+        """The decoder for a fit beside the main one: in this process, and without callbacks."""
+        return self
+
+    def for_one_person(self, target: Target) -> list[Decoder]:
+        """From a group's fitted decoder, those to fit to a person's calibration samples."""
+        return [self]
 
     def shuffled_scores(self, samples: Samples, seeds: range) -> list[Array] | None:
         """The scores of a few samples with the weights shuffled by each seed, if there are any."""

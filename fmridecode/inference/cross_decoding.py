@@ -12,6 +12,7 @@ from fmridecode.config.settings import SplitSettings
 from fmridecode.errors import InputError, listed
 from fmridecode.inference.columns import named_column
 from fmridecode.records import Array, Run
+from fmridecode.samples.base import TESTABLE, has_role
 from fmridecode.sources.events.labels import label
 from fmridecode.sources.listing import plain_label
 
@@ -43,7 +44,7 @@ def sides_of(
 ) -> Sides:
     """A side that is not named is all the rest. A `partial` table may lack some of the values."""
     train, test = (
-        _matching(table, runs, filters, flag, partial)
+        matching(table, runs, filters, flag, partial)
         for flag, filters in (("--train-on", settings.train_on), ("--test-on", settings.test_on))
     )
     if settings.is_cross_decoding:
@@ -53,7 +54,7 @@ def sides_of(
             f"{cross_text(settings)} leaves no sample to {'test' if train.any() else 'train'} on. "
             "Check --train-on and --test-on."
         )
-    return Sides(train, test)
+    return Sides(train, test & has_role(table, TESTABLE))
 
 
 def cross_text(settings: SplitSettings) -> str:
@@ -64,9 +65,10 @@ def cross_text(settings: SplitSettings) -> str:
     return f"Training on {train} and testing on {test}"
 
 
-def _matching(
+def matching(
     table: pd.DataFrame, runs: Sequence[Run], filters: Filters, flag: str, partial: bool
 ) -> Array:
+    """The rows that have one of the values in each column."""
     is_matched = np.ones(len(table), bool)
     for column, values in filters.items():
         name = named_column(table, column, flag)

@@ -54,7 +54,8 @@ def training_of(fold: Fold, samples: Samples) -> Training:
     train, validation, known = (samples.take(rows) for rows in parts)
     for part in (train, known) if fold.column else ():
         part.table[HELD_OUT] = required_levels(part.table, str(fold.column), "--split")
-    return Training(train, validation, known, fold.number)
+    own = None if fold.calibration is None else samples.take(fold.calibration)
+    return Training(train, validation, known, fold.number, own=own)
 
 
 def cross_validate(

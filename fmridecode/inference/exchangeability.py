@@ -15,7 +15,7 @@ from fmridecode.errors import InputError, listed
 from fmridecode.inference.columns import find_column, levels, required_levels
 from fmridecode.inference.cross_decoding import Sides, sides_of
 from fmridecode.records import Array, Run
-from fmridecode.samples.base import HELD_OUT
+from fmridecode.samples.base import HELD_OUT, ROLE
 from fmridecode.sources.tables import column_key
 from fmridecode.targets.base import Target
 
@@ -93,6 +93,10 @@ class Exchangeability:
     @property
     def is_by_column(self) -> bool:
         return self.by not in _NOT_COLUMNS
+
+    @property
+    def is_calibrated(self) -> bool:
+        return ROLE in self.table
 
     @cached_property
     def subjects(self) -> Array:

@@ -15,11 +15,14 @@ from fmridecode.inference.cross_decoding import Sides, cross_text
 from fmridecode.inference.exchangeability import UNITS, Exchangeability
 from fmridecode.inference.time_folds import RESPONSE_S, stretches, touching
 from fmridecode.records import UNLABELLED, Array
+from fmridecode.samples.base import CALIBRATION, has_role
 
 if TYPE_CHECKING:
     import pandas as pd
 
 PARTS = ("train", "validation", "test")
+# Those that a fold's saved model has learned from.
+LEARNED = PARTS[:2]
 # Where a question needs cross-validation, and --folds is not given.
 USUAL_FOLDS = 5
 
@@ -39,10 +42,13 @@ class Fold:
     direction: str | None = field(default=None, kw_only=True)
     # That of `--split COLUMN`, whose values the folds inside this one hold out too.
     column: str | None = field(default=None, kw_only=True)
+    # With `--calibrate`: the test subjects' rows that their own decoders learn from.
+    calibration: Array | None = field(default=None, kw_only=True)
 
     @property
     def parts(self) -> dict[str, Array]:
-        return dict(zip(PARTS, (self.train, self.validation, self.test), strict=True))
+        parts = dict(zip(PARTS, (self.train, self.validation, self.test), strict=True))
+        return parts if self.calibration is None else parts | {CALIBRATION: self.calibration}
 
     @property
     def known(self) -> Array:
@@ -51,8 +57,9 @@ class Fold:
 
     def with_rows(self, parts: Iterable[Array]) -> Fold:
         """The same fold, as rows of another table."""
-        train, validation, test = parts
-        return replace(self, train=train, validation=validation, test=test)
+        train, validation, test, *own = parts
+        calibration = own[0] if own else None
+        return replace(self, train=train, validation=validation, test=test, calibration=calibration)
 
     def runs(self, table: pd.DataFrame) -> dict[str, list[str]]:
         return {part: list(table["run"].iloc[rows].unique()) for part, rows in self.parts.items()}
@@ -62,7 +69,8 @@ class Fold:
         codes, names = units.factorize()
         # A unit that is unknown has the code -1, and is not counted.
         sizes = [
-            np.bincount(codes[rows] + 1, minlength=len(names) + 1) for rows in self.parts.values()
+            np.bincount(codes[rows] + 1, minlength=len(names) + 1)
+            for rows in (self.train, self.validation, self.test)
         ]
         return sorted(names[np.count_nonzero(sizes, axis=0)[1:] > 1])
 
@@ -117,6 +125,13 @@ def make_split(
         start, notes = len(folds), notes + split.notes
         about: dict[str, Any] = {"direction": direction, "column": column}
         folds += [replace(fold, number=start + fold.number, **about) for fold in split.folds]
+    if design.is_calibrated:
+        calibrates = has_role(design.table, CALIBRATION)
+        own = (np.isin(design.subjects, design.subjects[fold.test]) & calibrates for fold in folds)
+        folds = [
+            replace(fold, calibration=np.flatnonzero(rows))
+            for fold, rows in zip(folds, own, strict=True)
+        ]
     return Split(design, folds, list(dict.fromkeys(notes)))
 
 

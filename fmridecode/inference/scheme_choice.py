@@ -16,6 +16,7 @@ from fmridecode.inference import serial_dependence
 from fmridecode.inference.exchangeability import Exchangeability, numbered, varies
 from fmridecode.inference.schemes import NONE, Scheme
 from fmridecode.records import Array
+from fmridecode.samples.base import TESTABLE, has_role
 
 if TYPE_CHECKING:
     from fmridecode.inference.folds import Fold
@@ -33,6 +34,8 @@ def scheme_for(
         rule(choice := _Choice(design, folds, within, propensity))
         return choice.scheme()
 
+    if design.is_calibrated:
+        return by(_Choice.after_calibration)
     if design.holds_out_people:
         return by(_Choice.across_people)
     if design.is_by_column and not design.cuts_runs:
@@ -91,6 +94,16 @@ class _Choice:
                 f"No pattern that predicts the labels carries over to a new {noun}, though each "
                 f"{noun} may have patterns of its own."
             )
+
+    def after_calibration(self) -> None:
+        """Calibration samples keep their labels. Renamed alike, they would decode as before."""
+        design, noun = self._design, {"group": "family"}.get(self._design.by, self._design.by)
+        self._mirror_units(design.units, design.subjects, noun, has_role(design.table, TESTABLE))
+        self._names = [f"{name}, outside the calibration samples" for name in self._names]
+        self._null = (
+            "No pattern that predicts the labels carries over to a person's test samples, from "
+            "other people or from their own calibration samples."
+        )
 
     def across_values(self) -> None:
         """Each value of the column has one label, as a stimulus has one category."""
@@ -162,9 +175,11 @@ class _Choice:
         """For each sample, whether its unit has a member whose label varies."""
         return np.asarray(np.bincount(units, varies(self._labels, members))[units] > 0)
 
-    def _mirror_units(self, units: Array, members: Array, noun: str) -> Array:
+    def _mirror_units(
+        self, units: Array, members: Array, noun: str, among: Array | bool = True
+    ) -> Array:
         """Mirror the units that have a member whose label varies, and return their samples."""
-        is_mixed = self._has_mixed(units, members)
+        is_mixed = self._has_mixed(units, members) & among
         if self._is_continuous:
             name = f"the signs of the centred values, once for each {noun}"
             means = _means(self._labels, numbered(members, self._strata))

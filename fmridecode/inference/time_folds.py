@@ -52,6 +52,17 @@ def touching(runs: Array, spans: Array, chosen: Array) -> Array:
     return touches
 
 
+def overlapping(runs: Array, spans: Array, other_runs: Array, other_spans: Array) -> Array:
+    """The rows whose spans overlap any of the other spans in their run."""
+    overlaps = np.zeros(len(runs), bool)
+    for run in set(runs) & set(other_runs):
+        others, rows = other_spans[other_runs == run], runs == run
+        others = others[np.argsort(others[:, 0])]
+        latest_ends = np.r_[-np.inf, np.fmax.accumulate(others[:, 1])]
+        overlaps[rows] = latest_ends[np.searchsorted(others[:, 0], spans[rows, 1])] > spans[rows, 0]
+    return overlaps
+
+
 def _places(runs: Array, spans: Array, among: Array) -> Array:
     """How far through its run's events each row's event is, between 0 and 1."""
     places = np.zeros(len(runs))

@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 VALUES_AT_ONCE = 2**22
 # The column that holds the values of `--split COLUMN`, in training samples and in results.
 HELD_OUT = "held_out"
+# With `--calibrate`, the column that says what each sample is for if its subject is tested. One in
+# the gap lies too near a test sample to be learned from.
+ROLE = "calibration_role"
+CALIBRATION, GAP, TESTABLE = "calibration", "gap", "testable"
 
 
 class Samples(ABC):
@@ -112,6 +116,13 @@ def stacked(chunks: Iterator[Array], count: int) -> Array:
         rows[done : done + len(chunk)] = chunk
         done += len(chunk)
     return rows
+
+
+def has_role(table: pd.DataFrame, role: str) -> Array:
+    """Without `--calibrate`, every sample is testable."""
+    if ROLE not in table:
+        return np.full(len(table), role == TESTABLE)
+    return np.asarray(table[ROLE] == role)
 
 
 def event_numbers(table: pd.DataFrame) -> Array:

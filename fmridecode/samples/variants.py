@@ -40,8 +40,10 @@ class Variants(Samples):
         return self._variants[0].n_times
 
     def take(self, rows: Array) -> Any:
-        (which,) = set(np.searchsorted(self._starts, rows, "right") - 1) or {0}
-        return self._variants[which].take(rows - self._starts[which])
+        """Rows of several variants must come in their order."""
+        which = np.searchsorted(self._starts, rows, "right") - 1
+        used = np.unique(which).tolist() or [0]
+        return self.of([self._variants[n].take(rows[which == n] - self._starts[n]) for n in used])
 
     def chunks(self) -> Iterator[Array]:
         return chain.from_iterable(variant.chunks() for variant in self._variants)

@@ -19,6 +19,7 @@ from fmridecode.config.values import is_own
 from fmridecode.errors import InputError, counted, listed
 from fmridecode.flow.options import FlowArguments, FlowOptions
 from fmridecode.records import Array, Run, Window
+from fmridecode.samples.base import ROLE
 from fmridecode.samples.plan import Plan, make_plan, rule_of
 from fmridecode.samples.windows import Rule
 from fmridecode.sources.families import is_hcp
@@ -140,6 +141,10 @@ class Study:
         from fmridecode.study.samples import StoredSamples, window_table
 
         table = window_table(self.windows, self.runs, self.plan.events)
+        if self.settings.calibrate:
+            from fmridecode.study.calibration import roles_in
+
+            table[ROLE] = roles_in(self, table)
         block = self.plan.rule.block
         return StoredSamples(self.voxel_source.of_samples, self.windows, table, self.target, block)
 
@@ -390,6 +395,7 @@ class Study:
         The runs named in `learned` are never tested.
         """
         from fmridecode.inference.folds import make_split
+        from fmridecode.study.calibration import testable_rows
 
         self.require_registered()
         table, design = self.samples.table, self.exchangeability(settings)
@@ -399,7 +405,11 @@ class Study:
                 "test. Give a number."
             )
         spans = self.event_spans_s() if design.by == "time" else None
-        split = make_split(design, settings, spans, ~table["run"].isin(learned).to_numpy())
+        testable, notes = testable_rows(self, design) if design.is_calibrated else (True, [])
+        split = make_split(
+            design, settings, spans, ~table["run"].isin(learned).to_numpy() & testable
+        )
+        split.notes.extend(notes)
         self.check_samples_apart(split)
         if split.by == "subject" and not self.simulated and is_hcp(table["run"].unique()):
             split.notes.append(
@@ -536,7 +546,7 @@ class Study:
         return split
 
     def _parts(self, fold: Fold, by: str) -> Parts:
-        train, validation, test = (self.take(rows, part) for part, rows in fold.parts.items())
+        train, validation, test, *_ = (self.take(rows, part) for part, rows in fold.parts.items())
         train.divided_by = validation.divided_by = test.divided_by = by
         return train, validation, test
 

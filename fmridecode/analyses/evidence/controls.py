@@ -12,6 +12,7 @@ from fmridecode.analyses.evidence.time_decoder import MovingAverage, OwnMovingAv
 from fmridecode.decoders.base import Decoder
 from fmridecode.decoders.linear.decoder import LinearDecoder
 from fmridecode.decoders.linear.features import View
+from fmridecode.decoders.personal import OwnOnly, Personalised
 from fmridecode.inference.cross_validation import Fits, Predicts
 from fmridecode.inference.exchangeability import Exchangeability
 from fmridecode.records import Array
@@ -81,10 +82,13 @@ def _time(windows: StoredSamples) -> Samples | None:
 
 def _linear(design: Exchangeability) -> list[Decoder]:
     name = design.target.discriminant
-    return [LinearDecoder(name, view=View(standardize=True), tunes=frozenset())]
+    linear = LinearDecoder(name, view=View(standardize=True), tunes=frozenset())
+    return [Personalised(linear) if design.is_calibrated else linear]
 
 
 def _moving_averages(design: Exchangeability) -> list[Fits[Predicts]]:
+    if design.is_calibrated:
+        return [MovingAverage, OwnOnly(MovingAverage)]
     has_seen_people = design.subjects.any() and not design.holds_out_people
     return [MovingAverage, OwnMovingAverages] if has_seen_people else [MovingAverage]
 

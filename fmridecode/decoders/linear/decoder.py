@@ -83,13 +83,15 @@ class LinearDecoder(Decoder):
     # Of the space that it was fitted in. A loaded decoder has none: its weights are in that order.
     public_order: Array | None = None
     as_ridge: bool = False
+    # The user's, where `alpha` may have been tuned.
+    stated_alpha: float | None = None
 
     kind = "linear"
 
     @classmethod
     def checked(cls, name: str, target: Target, balanced: bool, alpha: float | None) -> Self:
         solver_of(name, target)
-        return cls(name, balanced, alpha)
+        return cls(name, balanced, alpha, stated_alpha=alpha)
 
     def fit(self, training: Training) -> Self:
         samples, key = training.known, (self.name, self.balanced, self.alpha, self.view, self.tunes)
@@ -195,6 +197,11 @@ class LinearDecoder(Decoder):
 
         return inner_scores(small, fit) if rows.size else None
 
+    def for_one_person(self, target: Target) -> list[Decoder]:
+        """Without what the group's samples chose."""
+        view = View() if self.tunes else self.view
+        return [LinearDecoder(self.name, self.balanced, self.stated_alpha, view, self.tunes)]
+
     def migrated(self, public_order: Array) -> Self:
         return replace(self, fitted=self.model.of_features(public_order))
 
@@ -215,7 +222,8 @@ class LinearDecoder(Decoder):
             model = LinearModel(stored["weights"], stored["bias"], temperature)
             alpha = stored["alpha"].item()
             view = View(**{name: stored[name].item() for name in EVERY_CHOICE if stored[name]})
-        return cls(settings.model, settings.class_weights, alpha, view, fitted=model)
+        loaded = cls(settings.model, settings.class_weights, alpha, view, fitted=model)
+        return replace(loaded, stated_alpha=settings.alpha)
 
     def shuffled_scores(self, samples: Samples, seeds: range) -> list[Array]:
         model = self._in_stored_order(samples.space)
@@ -226,7 +234,7 @@ class LinearDecoder(Decoder):
 
     def retrainer(self, train: Samples, test: Samples) -> Retrainer:
         """Refit with the chosen penalty and view. Features are selected anew each time."""
-        view, target = self.view, train.target
+        view = self.view
         solver, fixed = self._solver(train), view.is_fixed
         width = train.space.n_features * (train.n_times if view.every_time_point else 1)
         most = max(_FEWEST_ROWS, BUDGET_BYTES // (4 * width))

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,6 +20,7 @@ from fmridecode._runtime.keras_import import import_keras, prefer_onednn
 from fmridecode.config.models import TRANSFERRED, traits_of
 from fmridecode.config.settings import NeuralSettings, Settings
 from fmridecode.decoders.base import Decoder, Patterns, Training
+from fmridecode.decoders.linear.decoder import LinearDecoder
 from fmridecode.errors import FmridecodeError, TrainingError
 from fmridecode.records import Array
 from fmridecode.samples.base import Samples
@@ -26,6 +28,9 @@ from fmridecode.spaces.base import Space
 from fmridecode.targets.base import Target
 
 MODEL_FILE = "model.keras"
+# As a share of the learning rate.
+FINE_TUNING_RATE = 0.1
+_OF_MAIN_TRAINING = {"loss", "optimizer", "callbacks", "freeze", "fine_tune_epochs", "schedule"}
 # TensorFlow's and PyTorch's classes, and what JAX, Apple's MPS and remote workers put in a message.
 _EXHAUSTED = re.compile(
     r"(?i)ResourceExhausted|OutOfMemory|RESOURCE_EXHAUSTED|out of memory|can't allocate memory"
@@ -104,6 +109,39 @@ class NeuralDecoder(Decoder):
         last_epoch = int(np.ceil(np.median([fold["best_epoch"] for fold in choices])))
         return replace(self, last_epoch=last_epoch, like=choices)
 
+    def aside(self) -> Self:
+        settings = self.settings.model_copy(update={"callbacks": []})
+        steering = replace(self.steering, callbacks=None)
+        return replace(self, engine=None, settings=settings, steering=steering)
+
+    def for_one_person(self, target: Target) -> list[Decoder]:
+        """The net, fine-tuned; and a linear decoder, which learns more from very few samples.
+
+        A saved result has none of its user's Keras objects, so they are never used for this.
+        """
+        from fmridecode.nets.heads import heads_of
+        from fmridecode.nets.outputs import split_offset
+
+        linear = LinearDecoder(target.discriminant, self.settings.class_weights)
+        if not heads_of(split_offset(self.net)[0]):
+            return [linear]
+        usual = NeuralSettings().model_dump(include=_OF_MAIN_TRAINING)
+        rate = FINE_TUNING_RATE * self.settings.learning_rate
+        settings = self.settings.model_copy(update=usual | {"learning_rate": rate})
+        start = self.net, target.outputs
+        return [NeuralDecoder(settings, pretrained=lambda: start, like=[self.chosen]), linear]
+
+    def from_scratch(self) -> Self:
+        """The net of `--from-model` with new weights, all of which are trained."""
+        settings = self.settings.model_copy(update={"freeze": "none", "fine_tune_epochs": 0})
+        builder = self.builder
+        if self.pretrained is not None and settings.model == TRANSFERRED:
+            import_keras()
+            from fmridecode.decoders.neural.new_nets import blank_copy
+
+            builder = partial(blank_copy, self.pretrained()[0])
+        return replace(self, settings=settings, builder=builder, pretrained=None)
+
     def untrained(self) -> Decoder | None:
         from fmridecode.decoders.neural.linear_path import has_linear_path
         from fmridecode.decoders.neural.untrained import UntrainedDecoder
@@ -166,7 +204,7 @@ class NeuralDecoder(Decoder):
     def patterns(self, samples: Samples) -> Patterns:
         """Integrated gradients, given classes to compare and an input that is on the brain."""
         linear = traits_of(self.settings.model).is_linear
-        if linear or len(samples.target.outputs) == 1 or samples.space is not samples.brain.space:
+        if linear or len(samples.target.outputs) == 1 or samples is not samples.brain:
             return super().patterns(samples)
         from fmridecode.decoders.neural.attribution import integrated_gradients
 

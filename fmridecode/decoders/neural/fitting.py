@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 import numpy as np
@@ -17,6 +17,7 @@ from fmridecode.decoders.calibration import temperature_on
 from fmridecode.decoders.inner_folds import inner_folds
 from fmridecode.decoders.neural.backends.base import backend
 from fmridecode.decoders.neural.closed_form import Finishing
+from fmridecode.decoders.neural.decoder import FINE_TUNING_RATE, NeuralDecoder
 from fmridecode.decoders.neural.engine import Engine
 from fmridecode.decoders.neural.inference import outputs_of
 from fmridecode.decoders.neural.linear_path import has_linear_path, trained_part
@@ -27,11 +28,6 @@ from fmridecode.decoders.neural.recorder import Recorder
 from fmridecode.nets.heads import feeds_softmax, heads_of
 from fmridecode.nets.outputs import class_scores, set_target_scale, with_offset
 from fmridecode.records import Array
-
-if TYPE_CHECKING:
-    from fmridecode.decoders.neural.decoder import NeuralDecoder
-
-_FINE_TUNING_RATE = 0.1
 
 
 def fit_net(
@@ -108,7 +104,7 @@ def _calibrate(model: keras.Model, decoder: NeuralDecoder, training: Training) -
 def _phases(settings: FitSettings) -> Iterator[tuple[str, int, float]]:
     yield "head" if settings.freeze == "body" else "all", settings.epochs, settings.learning_rate
     if settings.fine_tune_epochs:
-        yield "fine-tuning", settings.fine_tune_epochs, settings.learning_rate * _FINE_TUNING_RATE
+        yield "fine-tuning", settings.fine_tune_epochs, settings.learning_rate * FINE_TUNING_RATE
 
 
 def _validation_rows(training: Training) -> Array:
@@ -129,7 +125,4 @@ def _pilot(decoder: NeuralDecoder, training: Training) -> list[dict[str, Any]]:
     train, validation = (
         known.take(np.flatnonzero(rows)) for rows in (folds != folds[0], folds == folds[0])
     )
-    settings = decoder.settings.model_copy(update={"callbacks": []})
-    steering = replace(decoder.steering, callbacks=None)
-    pilot = replace(decoder, engine=None, settings=settings, steering=steering)
-    return [pilot.fit(Training(train, validation, known, training.fold)).choices]
+    return [decoder.aside().fit(Training(train, validation, known, training.fold)).choices]

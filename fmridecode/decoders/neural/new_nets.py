@@ -115,10 +115,9 @@ def _precision(mixed: bool, engine: Engine) -> Iterator[None]:
         keras.config.set_dtype_policy(before)
 
 
-def _transferred(
-    pretrained: keras.Model, shape: tuple[int, ...], n_classes: int, keep_head: bool
-) -> keras.Model:
-    """A copy of a net's body, under its own head or a new one."""
+def blank_copy(pretrained: keras.Model, shape: tuple[int, ...], n_classes: int) -> keras.Model:
+    """A net's architecture with new weights, for this many outputs."""
+    pretrained = split_offset(pretrained)[0]
     if (known := tuple(pretrained.inputs[0].shape[1:])) != shape:
         raise InputError(
             f"The model of --from-model takes samples of shape {known}, not {shape}. "
@@ -132,7 +131,15 @@ def _transferred(
             config["units"] = n_classes
         return type(layer).from_config(config)
 
-    model = keras.models.clone_model(pretrained, clone_function=clone)
+    return keras.models.clone_model(pretrained, clone_function=clone)
+
+
+def _transferred(
+    pretrained: keras.Model, shape: tuple[int, ...], n_classes: int, keep_head: bool
+) -> keras.Model:
+    """A copy of a net's body, under its own head or a new one."""
+    model = blank_copy(pretrained, shape, n_classes)
+    heads = {head.name for head in required_heads(pretrained, "--from-model")}
     for layer in pretrained.layers:
         is_new_head = layer.name in heads and not keep_head
         if layer.weights and not (is_new_head or isinstance(layer, Discriminant | Blend)):
