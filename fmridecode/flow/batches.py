@@ -51,8 +51,8 @@ class Flow(DataFlow):
         self._reopen = reopen
         # Whether these are the samples of a validation or test part.
         self.is_held_out = False
-        # What a fold's transform does to a batch in place, given its samples' numbers.
-        self.adjust: Callable[[Array, Array], None] | None = None
+        # What a fold's transforms do to a batch in place, given its samples' numbers.
+        self.adjustments: list[Callable[[Array, Array], None]] = []
         self.classes = list(classes)
         self.batch_size = options.batch_size
         self._reader, self._options, self._y = reader, options, y.astype(np.float32, copy=False)
@@ -249,8 +249,8 @@ class Flow(DataFlow):
     def _load(self, planned: tuple[int, Array]) -> Batch:
         epoch, ids = planned
         x = self._reader.load(ids, epoch)
-        if self.adjust is not None:
-            self.adjust(x, ids)
+        for adjust in self.adjustments:
+            adjust(x, ids)
         augment_in_place(x, ids, self._options.augment, self._options.seed, epoch)
         return x, self._y[ids // self._reader.per_window]
 

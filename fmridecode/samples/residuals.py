@@ -59,7 +59,7 @@ class Residuals(Samples):
 
     @property
     def brain(self) -> Any:
-        return self.original.brain if self._has_loader else self
+        return self if self.original.brain is self.original else self.original.brain
 
     @property
     def memo(self) -> dict[Any, Any]:
@@ -81,12 +81,14 @@ class Residuals(Samples):
 
     def flow(self, labelled: bool = True, **options: Any) -> Any:
         flow, (first, step) = self.original.flow(labelled, **options), options.get("shard", (0, 1))
-        flow.adjust = self._subtraction(self.regressors[first::step], flow, options["cnn"])
+        flow.adjustments.append(
+            self._subtraction(self.regressors[first::step], flow, options["cnn"])
+        )
         return flow
 
     @property
     def _has_loader(self) -> bool:
-        return self.original.brain is not self.original
+        return self.original.brain.space is not self.space
 
     def _less(self, chunks: Iterator[Array], coefficients: Array) -> Iterator[Array]:
         done = 0

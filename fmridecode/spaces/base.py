@@ -176,6 +176,10 @@ class Space(ABC):
     def neighbours(self, radius_mm: float) -> Any:
         """A sparse boolean matrix whose row `i` marks the features within the radius of `i`."""
 
+    def locations(self) -> list[tuple[Array, Array | None]]:
+        """For each anatomical structure, its features and any coordinates of them in mm."""
+        return [(np.arange(self.n_features), None)]
+
     def adjacency(self) -> Any:
         """A sparse boolean matrix of the features that touch, of which clusters are made."""
         return self.neighbours(0)

@@ -140,6 +140,17 @@ class SurfaceSpace(Space):
         near.data = np.ones(near.nnz, bool)
         return near
 
+    def locations(self) -> list[tuple[Array, Array | None]]:
+        def coordinates(structure: Structure) -> Array | None:
+            if structure.n_vertices:
+                mesh = self.meshes.get(structure.name)
+                return None if mesh is None else mesh.vertices[structure.numbers]
+            assert self.axis.grid is not None
+            return self._voxels(structure) * self.axis.grid.voxel_mm
+
+        features = np.arange(self.n_features)
+        return [(features[columns], coordinates(own)) for own, columns in self.axis.parts()]
+
     def adjacency(self) -> Any:
         """By the mesh's edges, and by faces within a subcortical structure."""
         from scipy import sparse

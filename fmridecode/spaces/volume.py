@@ -172,6 +172,9 @@ class VolumeSpace(Space):
         ends = ends.astype(np.int32) if ends[-1] < 2**31 else ends  # or scipy widens the indices
         return sparse.csr_array((np.ones(len(indices), bool), indices, ends))
 
+    def locations(self) -> list[tuple[Array, Array | None]]:
+        return [(np.arange(self.n_features), self.points[: self.n_features] * self.grid.voxel_mm)]
+
     def adjacency(self) -> Any:
         """Voxels that share a face, as in nilearn and MNE."""
         return geometry.sharing_faces(self.points[: self.n_features])

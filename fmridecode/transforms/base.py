@@ -16,6 +16,7 @@ from fmridecode.records import Array
 from fmridecode.samples.base import Samples
 from fmridecode.spaces.base import Space
 from fmridecode.targets.base import Target
+from fmridecode.transforms.alignment.shared import SharedSamples
 
 
 class Transform(ABC):
@@ -35,12 +36,20 @@ class Transform(ABC):
     def check(cls, settings: Settings, samples: Samples) -> None:
         """Refuse what the whole study rules out, before its subjects are decoded apart."""
 
+    def given(self, shared: SharedSamples | None) -> Self:
+        """For the people who have these alignment samples, if it needs any."""
+        return self
+
     @abstractmethod
     def fit(self, training: Training) -> Self: ...
 
     @abstractmethod
     def apply(self, samples: Samples) -> Samples:
         """Nothing is read yet, and the samples' labels never are."""
+
+    def on_window(self, window: Array) -> Array:
+        """For a stream, which has one person's (features, time) and no table."""
+        return window
 
     def check_new(self, samples: Samples) -> None:  # noqa: B027
         """Refuse new data that a fitted one cannot be applied to, before they are read."""
@@ -56,16 +65,25 @@ class Transform(ABC):
     def description(self) -> str:
         """For the audit and the methods: what it is made of, in a few words."""
 
+    def details(self) -> dict[str, Any]:
+        """What a fitted one chose, and whom it was fitted on, as JSON types."""
+        return {}
+
+    def doubts(self, subjects: Sequence[str]) -> list[str]:
+        """Warnings, when a fitted one is applied to these people."""
+        return []
+
     def baselines(self, target: Target, balanced: bool) -> dict[str, Any]:
         """Decoders that belong beside it, and are fitted without it."""
         return {}
 
     def applied(self, training: Training) -> Training:
-        parts = {name: self.apply(getattr(training, name)) for name in _PARTS}
+        given = {name: getattr(training, name) for name in _PARTS}
+        parts = {name: self.apply(own) for name, own in given.items() if own is not None}
         return replace(training, **parts)  # type: ignore[arg-type]
 
 
-_PARTS = ("train", "validation", "known")
+_PARTS = ("train", "validation", "known", "own")
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +130,8 @@ class Transformed(Wrapper):
         return self.inner.patterns(self.transform.apply(samples))
 
     def window_scorer(self, space: Space, target: Target) -> Callable[[Array], Array]:
-        return self.inner.window_scorer(space, target)
+        scores = self.inner.window_scorer(space, target)
+        return lambda window: scores(self.transform.on_window(window))
 
     def linear_form(self, space: Space, target: Target) -> tuple[Array, Array] | None:
         return self.inner.linear_form(space, target)

@@ -7,10 +7,13 @@ from collections.abc import Sequence
 from fmridecode.config.settings import Settings
 from fmridecode.inference.folds import Fold
 from fmridecode.samples.base import Samples
+from fmridecode.transforms.alignment.hyperalignment import Hyperalignment
 from fmridecode.transforms.base import Transform
 from fmridecode.transforms.covariates import CovariateRegression
 
-TRANSFORMS: dict[str, type[Transform]] = {kind.name: kind for kind in (CovariateRegression,)}
+TRANSFORMS: dict[str, type[Transform]] = {
+    kind.name: kind for kind in (Hyperalignment, CovariateRegression)
+}
 
 
 def asked_for(settings: Settings) -> list[type[Transform]]:
