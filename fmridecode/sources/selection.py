@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from fmridecode.config.loading import flag
-from fmridecode.config.settings import SourceSettings
+from fmridecode.config.settings import Settings, SourceSettings
 from fmridecode.errors import InputError, did_you_mean, listed
 from fmridecode.records import Run
 from fmridecode.sources.listing import RunFiles, plain_label
@@ -44,10 +44,12 @@ def by_stage(settings: SourceSettings) -> tuple[dict[str, list[str]], dict[str, 
     return files, chunks
 
 
-def chosen_tasks(present: set[str], settings: SourceSettings, where: Path) -> set[str]:
+def chosen_tasks(present: set[str], settings: Settings, where: Path) -> set[str]:
     """Those that --task names. Without it, several are taken only if they are the classes."""
     choices = sorted(present)
-    if not settings.tasks and len(present) > 1 and not settings.tasks_as_classes:
+    filters = {column.lower(): values for column, values in settings.hyperalign_on.items()}
+    films = {name.lower() for name in filters.get("task", ())}
+    if not settings.tasks and len(present - films) > 1 and not settings.tasks_as_classes:
         raise InputError(f"Choose a task of {where} with --task. It has: {listed(choices)}.")
     if settings.tasks in ([], ["all"]):
         return present
@@ -60,7 +62,7 @@ def chosen_tasks(present: set[str], settings: SourceSettings, where: Path) -> se
     return set(settings.tasks)
 
 
-def of_task(runs: list[R], settings: SourceSettings, where: Path) -> list[R]:
+def of_task(runs: list[R], settings: Settings, where: Path) -> list[R]:
     tasks = chosen_tasks({run.task or "n/a" for run in runs}, settings, where)
     return [run for run in runs if (run.task or "n/a") in tasks]
 

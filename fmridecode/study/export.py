@@ -111,7 +111,8 @@ def _narrowed(
         )
     if new.get("target") or new.get("label_column"):
         runs = _relabelled(runs, settings.replace(label_column=new.get("label_column")), theirs)
-    return choose_classes(runs, validated(new), frozenset(), partial, findings)
+    narrowing = validated(new | {"hyperalign_on": settings.aligns_by})
+    return choose_classes(runs, narrowing, frozenset(), partial, findings)
 
 
 def _refuse_contradictions(

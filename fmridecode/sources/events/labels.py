@@ -11,7 +11,8 @@ from itertools import compress
 
 import numpy as np
 
-from fmridecode.config.settings import SourceSettings
+from fmridecode.config.settings import Settings
+from fmridecode.config.values import filters_text
 from fmridecode.errors import InputError, did_you_mean, listed
 from fmridecode.records import (
     MODELLED_AS,
@@ -23,6 +24,7 @@ from fmridecode.records import (
     Run,
     distinct_events,
 )
+from fmridecode.sources.events.named_samples import is_named
 from fmridecode.sources.listing import Findings, folded, natural_key, plain_label
 from fmridecode.sources.tables import column_key
 
@@ -49,7 +51,7 @@ def label(value: object) -> str:
 
 def choose_classes(
     runs: list[Run],
-    settings: SourceSettings,
+    settings: Settings,
     not_classes: frozenset[str],
     partial: bool,
     findings: Findings | None = None,
@@ -57,6 +59,7 @@ def choose_classes(
     """Rename the events, and set apart those of no class. A `partial` study may lack classes."""
     findings = findings or Findings()
     present = {event.condition for run in runs for event in run.events} - {UNLABELLED}
+    runs = _without_alignment_samples(runs, settings) if settings.aligns_by else runs
     new_names: dict[str, str] = {}
     for new, olds in settings.rename.items():
         for old in _spelled(olds, present):
@@ -91,6 +94,25 @@ def choose_classes(
     if settings.target and settings.needs_labels:
         return _with_target(chosen, settings.target, partial, findings)
     return chosen
+
+
+def _without_alignment_samples(runs: list[Run], settings: Settings) -> list[Run]:
+    """A run that has nothing else is left out."""
+    filters, left = settings.aligns_by, []
+    for run in runs:
+        kept = [not is_named(filters, run, event) for event in run.events]
+        if not is_named(filters, run) and (any(kept) or not kept):
+            left.append(_only(run, kept))
+    if not left:
+        raise nothing_to_decode(settings)
+    return left
+
+
+def nothing_to_decode(settings: Settings) -> InputError:
+    return InputError(
+        f"{filters_text('--hyperalign-on', settings.aligns_by)} names all of "
+        f"{settings.data or 'the study'}, which leaves nothing to decode. Name only a part of it."
+    )
 
 
 def _can_choose_by(runs: list[Run], column: str) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fmridecode._runtime.text import read_json, read_text
-from fmridecode.config.settings import SourceSettings
+from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, listed
 from fmridecode.sources.bids_names import VARIANTS, BidsFile, BidsTree, Key, acquisition_key
 from fmridecode.sources.folders import contents
@@ -42,7 +42,7 @@ def has_runs(root: Path) -> bool:
     )
 
 
-def list_bids(root: Path, settings: SourceSettings, findings: Findings) -> list[RunFiles]:
+def list_bids(root: Path, settings: Settings, findings: Findings) -> list[RunFiles]:
     raw = BidsTree(root)
     images = _image_tree(raw, settings, findings)
     acquisitions = _acquisitions(images, settings)
@@ -82,7 +82,7 @@ def list_bids(root: Path, settings: SourceSettings, findings: Findings) -> list[
     return runs
 
 
-def _image_tree(raw: BidsTree, settings: SourceSettings, findings: Findings) -> BidsTree:
+def _image_tree(raw: BidsTree, settings: Settings, findings: Findings) -> BidsTree:
     if settings.derivatives == raw.root:
         return raw
     if settings.derivatives is not None:
@@ -152,7 +152,7 @@ def _group(files: list[BidsFile]) -> dict[Key, list[BidsFile]]:
     return groups
 
 
-def _acquisitions(tree: BidsTree, settings: SourceSettings) -> dict[Key, list[BidsFile]]:
+def _acquisitions(tree: BidsTree, settings: Settings) -> dict[Key, list[BidsFile]]:
     bolds = _bolds(tree)
     if not bolds:
         raise InputError(

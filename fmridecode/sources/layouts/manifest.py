@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from fmridecode.config.settings import SourceSettings
+from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, did_you_mean
 from fmridecode.sources.bids_names import VARIANTS, sidecars_around
 from fmridecode.sources.families import FAMILY_COLUMNS, family_column
@@ -25,7 +25,7 @@ _UNITS = {"s": "secs", "secs": "secs", "seconds": "secs", "scans": "scans", "ms"
 _TEXT = (".txt", ".tsv", ".csv", ".1d", "")
 
 
-def list_manifest(path: Path, settings: SourceSettings, findings: Findings) -> list[RunFiles]:
+def list_manifest(path: Path, settings: Settings, findings: Findings) -> list[RunFiles]:
     may_label_runs = settings.tasks_as_classes or settings.label_column or settings.target
     needs_events = () if may_label_runs or not settings.needs_labels else ("events",)
     table = read_table(path, "bold", "subject", *needs_events)

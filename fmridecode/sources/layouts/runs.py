@@ -16,7 +16,8 @@ from fmridecode.errors import InputError, listed
 from fmridecode.records import Event, Run, Timing
 from fmridecode.sources.confounds.censoring import with_censored
 from fmridecode.sources.confounds.regressors import needs_file, read_confounds
-from fmridecode.sources.events.labels import choose_classes
+from fmridecode.sources.events.labels import choose_classes, nothing_to_decode
+from fmridecode.sources.events.named_samples import is_named
 from fmridecode.sources.events.reading import labels_of_run, read_events, with_run_columns
 from fmridecode.sources.events.shared_files import check_clocks, with_peers
 from fmridecode.sources.events.timing_checks import check_durations_known
@@ -45,6 +46,10 @@ def find_runs(
         raise InputError(f"--derivatives goes with a BIDS folder, which {data} is not. Drop it.")
     every = with_peers(list_runs(data, settings, findings))
     run_files = with_participants(select(every, by_stage(settings)[0]), settings, findings)
+    if settings.aligns_by:  # a film has no events, which is no fault
+        run_files = [files for files in run_files if not is_named(settings.aligns_by, files)]
+        if not run_files:
+            raise nothing_to_decode(settings)
     tasks = sorted({files.task for files in run_files if files.task})
     if tasks and not settings.task:
         settings = settings.replace(task=",".join(tasks))
