@@ -86,7 +86,7 @@ def predict(
 
 
 def _predict_stored(result: Any, sources: list[Path], options: dict[str, Any]) -> None:
-    from fmridecode.analyses.trained_models.loose_images import names_a_study
+    from fmridecode.analyses.decoding.loose_images import names_a_study
     from fmridecode.analyses.trained_models.predict import predict, predict_many
     from fmridecode.analyses.trained_models.sliding import open_set_note
 

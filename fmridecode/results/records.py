@@ -16,6 +16,7 @@ from fmridecode.errors import InputError
 from fmridecode.spaces.base import Space
 from fmridecode.storage.description import RunRecord
 from fmridecode.storage.space_record import space_json
+from fmridecode.study.alignment_samples import Matching
 from fmridecode.study.study import Study
 
 FORMAT_VERSION = 3
@@ -41,6 +42,15 @@ class Metrics(BaseModel):
     warnings: list[str]
 
 
+class OwnSamples(BaseModel):
+    """The samples of one subject that calibrated their decoder, or gave their map."""
+
+    subject: str
+    use: Literal["calibration", "alignment"]
+    runs: list[str]
+    n: int
+
+
 class DataRecord(BaseModel):
     """data.json: what was analysed, and with which software."""
 
@@ -53,6 +63,9 @@ class DataRecord(BaseModel):
     space: dict[str, Any]
     # What volumes' maps are drawn on, since format 3.
     underlay: Literal["template", "mean"] | None = None
+    own_samples: list[OwnSamples] = []
+    # With --hyperalign.
+    matching: Matching | None = None
 
 
 class JobRecord(BaseModel):

@@ -7,7 +7,7 @@ import pytest
 import fmridecode as fd
 from fmridecode.analyses import decoding, group, regions, rsa, searchlight, timecourse
 from fmridecode.config.applicability import unused_options
-from fmridecode.config.commands import names_taken
+from fmridecode.config.commands import EVALUATE, names_taken
 from fmridecode.config.settings import OPTIONS, FitSettings, NetSettings, Settings, names_of
 from tests.support.signals import block_study, ridge
 
@@ -21,7 +21,7 @@ def unused(is_net=True, **values):
 
 def test_some_question_takes_every_setting():
     questions = decoding, regions, searchlight, rsa, timecourse, group
-    assert names_taken(*(question.OPTIONS for question in questions)) >= set(OPTIONS)
+    assert names_taken(EVALUATE, *(question.OPTIONS for question in questions)) >= set(OPTIONS)
 
 
 def test_every_setting_of_fitting_declares_what_it_needs():

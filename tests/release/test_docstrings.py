@@ -95,7 +95,7 @@ def test_the_help_of_train_lists_its_settings():
         "correction",
         "cluster_p",
     }
-    others |= {"between", "correlate", "regions"}
+    others |= {"between", "correlate", "regions", "own_data"}
     assert settings_in_help(fd.train) == set(Settings.model_fields) - others | {"config"}
     assert "block (N): Volumes per window. Default: 8 for HCP, else 1." in fd.train.__doc__
 

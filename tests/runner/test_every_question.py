@@ -52,6 +52,7 @@ def toy(data=None, **options):
 
 
 VARIED = {"pairwise": True, "window_curve": "1,3"}
+OWN = {"calibrate": "run=1", "learning_curve": 1}
 RIDGE = {"model": "ridge", "alpha": 100, **NO_EVIDENCE}
 USUAL = {"out": "p/out", "quiet": True, "report": False, "hrf_delay": 5}
 CASES = {
@@ -64,6 +65,8 @@ CASES = {
     "searchlight within": (fd.searchlight, {"radius": 4, "within": "subject"}),
     "train varied": (fd.train, {**RIDGE, **VARIED, "folds": 3}),
     "train varied within": (fd.train, {**RIDGE, **VARIED, "within": "subject"}),
+    "train new people": (fd.train, {**RIDGE, **OWN, "folds": 3, "refit": True}),
+    "rois new people": (fd.rois, {**OWN, "atlas": "p/atlas.nii", "alpha": 100, "controls": "none"}),
     "rois varied": (
         fd.rois,
         {**VARIED, "atlas": "p/atlas.nii", "within": "subject", "permutations": 0},

@@ -9,6 +9,7 @@ from fmridecode.config.settings import (
     EvidenceSettings,
     FitSettings,
     NetSettings,
+    PersonSettings,
     SplitSettings,
     TransformSettings,
     TuneSettings,
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 OPTIONS = (
     (STUDY, SplitSettings, "within", NetSettings, FitSettings, TuneSettings, EvidenceSettings),
-    (TransformSettings, VariationSettings),
+    (TransformSettings, PersonSettings, VariationSettings),
     (RUNNING, "out", "overwrite", "trust_network", "fold"),
 )
 

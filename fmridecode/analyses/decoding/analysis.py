@@ -7,6 +7,7 @@ from typing import ClassVar
 from fmridecode.analyses.decoding import OPTIONS
 from fmridecode.analyses.decoding.result import Result
 from fmridecode.analyses.decoding.transfer import open_for_training
+from fmridecode.analyses.evidence.own_samples import check_options, without_alignment_samples
 from fmridecode.config.commands import Choice
 from fmridecode.config.models import CLASSICAL, own_defaults
 from fmridecode.config.settings import Settings
@@ -47,6 +48,8 @@ class DecodingAnalysis(Analysis):
         from fmridecode.analyses.decoding.pooled import PooledDecoding
         from fmridecode.analyses.decoding.within import WithinSubjectDecoding
 
+        check_options(study.settings, code)
+        study = without_alignment_samples(study)
         check_transforms(study.settings, study.samples)
         return (WithinSubjectDecoding if study.settings.within else PooledDecoding)(study, code)
 

@@ -23,6 +23,7 @@ _CHOICES = {
     "best_epoch": "Best epoch",
     "convolutional_share": "Weight of the CNN path",
     "linear_share": "Weight of the linear path",
+    "own_share": "Weight of the person's own samples",
     "tuning": "From [tune]",
 }
 
@@ -82,6 +83,8 @@ def fitted_on(result: Result) -> list[tuple[str, str]]:
     for name, transform in first["transforms"].items():
         what, on = TRANSFORMS[name].audit
         rows.append((f"{what}: {transform['of']}", on))
+    if settings.hyperalign:
+        rows.append(("Each subject's map into it", "That subject's alignment samples alone"))
     if record["decoder"]["supplied"]:
         rows.append(("The decoder", "Training runs, as its user states. This was not observed."))
     elif "head" in first:
@@ -90,6 +93,9 @@ def fitted_on(result: Result) -> list[tuple[str, str]]:
         rows.append((what, "Training and validation runs" if validated else "Training runs"))
     else:
         rows.append(("The decoder's weights and any hyperparameters", "Training runs"))
+    if settings.calibrate:
+        rows.append(("Each test subject's own decoder", "Their calibration samples alone"))
+        rows.append(("Its weight beside the group's", "Held-out training subjects, in each fold"))
     if len(result.history):
         what = "The epoch that was kept"
         if "linear_share" in first and "head" not in first:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from fmridecode._runtime.threads import one_blas_thread
 from fmridecode.analyses.decoding import new_data
+from fmridecode.analyses.decoding.models import Models
 from fmridecode.analyses.decoding.result import Result
 from fmridecode.config.applicability import OF_LABELS
 from fmridecode.config.settings import SourceSettings, names_of
@@ -29,7 +30,7 @@ def embed(
 ) -> tuple[Array, pd.DataFrame]:
     loader = new_data.checked_loader(result, loader)
     study = _opened(result, data, options)
-    decoder = new_data.decoder_of(result, fold, study.settings)
+    decoder = Models.of(result, study, loader)(fold)
     chosen = new_data.chosen_for(result, study.settings, fold)
     if study.settings.hrf_delay == "auto":
         chosen["hrf_delay"] = result.delay_s([fold])

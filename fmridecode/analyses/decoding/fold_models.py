@@ -17,7 +17,6 @@ from fmridecode.analyses.decoding.transfer import register_layers
 from fmridecode.decoders.base import Decoder, Training
 from fmridecode.decoders.calibration import calibrated, fit_calibrated
 from fmridecode.errors import InputError
-from fmridecode.transforms.base import behind
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class FoldModels:
                 "%s: fitting %s on %d samples.", training.label, decoder.name, len(training.known)
             )
         with stage(f"{training.label}, fitting"):
-            decoder = behind(self.plan.transforms, decoder)
+            decoder = self.plan.whole(decoder)
             return fit_calibrated(decoder, training, self.plan.settings.class_weights)
 
     def save(self, decoder: Decoder, fold: int, folder: Path, tuning: Tuning | None) -> FoldRecord:
@@ -62,7 +61,9 @@ class FoldModels:
             has_background=bool(background),
             transforms={
                 step.name: TransformRecord(
-                    of=step.description(), sha256=sha256_of(step.save(folder))
+                    of=step.description(),
+                    sha256=sha256_of(step.save(folder)),
+                    details=step.details(),
                 )
                 for step in decoder.steps
             },
@@ -72,7 +73,7 @@ class FoldModels:
     def load(self, record: FoldRecord, folder: Path, training: Training) -> Decoder:
         """From the saved file, so that the figures are those of the model that the user gets."""
         if record.model_file is None:
-            unfitted = behind(self.plan.transforms, self.plan.decoder)
+            unfitted = self.plan.whole(self.plan.decoder)
             unsaved = self._unsaved.get(training.fold)
             return unsaved or calibrated(unfitted.fit(training), record.calibration)
         register_layers(self.plan.settings.model)
@@ -82,7 +83,7 @@ class FoldModels:
                 f"The model in {folder} was not trained on this job's training samples, so it may "
                 "have seen the test. Delete that folder and --resume, or start again."
             )
-        return record.restored(decoder, folder)
+        return record.restored(decoder, folder, self.plan.own.shared, training.own)
 
     def _digest(self, training: Training) -> str:
         table, contents = training.known.table, self.plan.study.contents()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from types import SimpleNamespace
@@ -26,6 +26,12 @@ from fmridecode.analyses.evidence.controls import CONTROLS
 from fmridecode.analyses.evidence.decodability import check_decodable
 from fmridecode.analyses.evidence.delay_check import at_default_delay
 from fmridecode.analyses.evidence.hrf_delay import best_delay
+from fmridecode.analyses.evidence.own_samples import (
+    GROUP_ONLY,
+    OwnSamplesPlan,
+    assembled,
+    baselines_for,
+)
 from fmridecode.config.models import CONNECTIVITY, traits_of
 from fmridecode.config.settings import SHAPING, NeuralSettings, Settings, SplitSettings
 from fmridecode.decoders.base import REFIT, Decoder, Training, fold_label
@@ -38,7 +44,7 @@ from fmridecode.inference.held_out import HeldOut
 from fmridecode.records import Array
 from fmridecode.results.migration import Legacy
 from fmridecode.runner.analysis import OwnCode
-from fmridecode.samples.base import Samples
+from fmridecode.samples.base import CALIBRATION, TESTABLE, Samples, has_role
 from fmridecode.samples.variants import Variants
 from fmridecode.study.loaded_run import with_usual_order
 from fmridecode.study.samples import StoredSamples
@@ -46,6 +52,11 @@ from fmridecode.study.study import Loader, Study
 from fmridecode.study.variants import variant_of
 from fmridecode.transforms.base import Transform, behind, through
 from fmridecode.transforms.catalogue import transforms_for
+
+_NO_UNTRAINED = (
+    "The baseline `untrained` was not run. It needs a net that can be built anew, and that has "
+    "weights before a dense head."
+)
 
 
 @dataclass(frozen=True)
@@ -63,6 +74,7 @@ class FoldPlan:
     split: Split
     decoder: Decoder
     loader: Loader | None
+    own: OwnSamplesPlan
     # False for a model that its user has fitted, on samples as they were.
     is_to_be_fitted: bool = True
     transforms: Sequence[Transform] = ()
@@ -101,8 +113,10 @@ class FoldPlan:
             split.notes.append(
                 "No run was left for validation, so training followed a fixed schedule."
             )
+        own = OwnSamplesPlan.of(study, split)
         transforms = transforms_for(settings, study.samples, split.folds)
-        return cls(study, split, decoder, loader, transforms=transforms)
+        transforms = [transform.given(own.shared) for transform in transforms]
+        return cls(study, split, decoder, loader, own, transforms=transforms)
 
     @property
     def settings(self) -> Settings:
@@ -171,32 +185,47 @@ class FoldPlan:
             return replace(decoder, settings=settings, stated=decoder.stated | set(own))
         return self.decoder
 
+    def whole(self, decoder: Decoder, baseline: str | None = None) -> Decoder:
+        whole: Decoder = assembled(decoder, self.transforms, self.settings, baseline)
+        return whole
+
     def baselines(
-        self, fitted: Decoder, tunings: Mapping[int, Tuning | None]
+        self, fitted: Mapping[int, Decoder], tunings: Mapping[int, Tuning | None]
     ) -> dict[str, Fits[Decoder]]:
-        """Those that suit what the folds chose. `fitted` is one fold's decoder."""
+        """Those that suit what the folds chose. `fitted` has the model of each fold to be run."""
         settings, target, model = self.settings, self.study.target, self.decoder
+        example = next(iter(fitted.values())).core
         blocks = [self.variant(*each).plan.rule.block for each in tunings.items()]
         names = baseline_names(settings, target, model, [] if self.loader else blocks)
         baselines: dict[str, Fits[Decoder]] = {
-            name: classical_decoder(name, target, settings.class_weights)
+            name: self.whole(classical_decoder(name, target, settings.class_weights))
             for name in names
             if name != UNTRAINED
         }
 
-        def untrained(training: Training) -> Decoder:
-            tuning = tunings[training.fold]
-            own: Any = self.decoder_with(tuning.chosen if tuning else {})
-            return replace(own, net=fitted.model).untrained().fit(training)
+        def in_each_fold(made_of: Callable[[Any], Any]) -> Fits[Decoder]:
+            """What is made of the model, with the settings that each fold chose for it."""
 
-        if UNTRAINED in names and fitted.untrained():
-            baselines[UNTRAINED] = SimpleNamespace(fit=untrained)
-        elif UNTRAINED in names and not are_usual(settings):
-            self.split.notes.append(
-                "The baseline `untrained` was not run. It needs a net that can be built anew, and "
-                "that has weights before a dense head."
+            def fit(training: Training) -> Any:
+                tuning = tunings[training.fold]
+                own = self.decoder_with(tuning.chosen if tuning else {})
+                return made_of(own.aside()).fit(training)
+
+            return SimpleNamespace(fit=fit)
+
+        if UNTRAINED in names and example.untrained():
+            baselines[UNTRAINED] = in_each_fold(
+                lambda own: self.whole(replace(own, net=example.model).untrained())
             )
-        baselines = {name: behind(self.transforms, each) for name, each in baselines.items()}
+        elif (
+            UNTRAINED in names and not are_usual(settings) and _NO_UNTRAINED not in self.split.notes
+        ):
+            self.split.notes.append(_NO_UNTRAINED)
+        for name in baselines_for(settings):
+            baselines[name] = in_each_fold(partial(self.whole, baseline=name))
+        if GROUP_ONLY in baselines:  # which is a part of the model, and so is fitted already
+            parts = {fold: behind(own.steps, own.core) for fold, own in fitted.items()}
+            baselines[GROUP_ONLY] = SimpleNamespace(fit=lambda training: parts[training.fold])
         for transform in self.transforms:
             baselines |= transform.baselines(target, settings.class_weights)
         return baselines
@@ -252,7 +281,9 @@ def _sees_coupling(settings: Settings, decoder: Decoder) -> bool:
 
 def rows_like(fold: Fold, table: pd.DataFrame, study: Study, allowed: Sequence[Array]) -> Fold:
     """For each part of a fold of `table`, the allowed rows of its runs in another study."""
-    masks = map(study.samples.table["run"].isin, fold.runs(table).values())
+    cut, (train, validation, test) = study.samples.table, allowed
+    allowed = train, validation, test & has_role(cut, TESTABLE), has_role(cut, CALIBRATION)
+    masks = map(cut["run"].isin, fold.runs(table).values())
     return fold.with_rows(map(np.flatnonzero, map(np.logical_and, masks, allowed)))
 
 

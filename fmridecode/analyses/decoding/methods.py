@@ -11,6 +11,7 @@ from fmridecode.analyses.decoding.randomisation import SHUFFLES
 from fmridecode.analyses.decoding.result import Result
 from fmridecode.analyses.evidence.baselines import UNTRAINED
 from fmridecode.analyses.evidence.control_methods import controls_text
+from fmridecode.analyses.evidence.own_samples_methods import alignment_methods, calibration_methods
 from fmridecode.config.models import CONNECTIVITY, OF_CLASS_MEANS
 from fmridecode.decoders.connectivity import COMPONENTS, MOST_REGIONS
 from fmridecode.decoders.inner_folds import INNER_FOLDS
@@ -51,14 +52,16 @@ _SAME_SCORE = 0.002
 def training_methods(result: Result) -> Methods:
     describe = {"neural": net_text, "linear": _linear, "estimator": _estimator}
     describe |= {"class_means": _class_means, "connectivity": _connectivity}
-    decoder = describe[result.record["decoder"]["kind"]](result)
+    decoder = describe[kind := result.record["decoder"]["kind"]](result)
     validation = data.validation_text(result, result.splits, result.record["split_by"])
     if result.record["decoder"]["supplied"]:
         decoder, validation = _supplied(result), _supplied_split(result)
     regressed = result.record["folds"][0]["transforms"].get("covariates", {})
     paragraphs = {
         "Samples": [*data.samples_text(result), *_loader(result), *covariates(regressed.get("of"))],
+        "Hyperalignment": alignment_methods(result),
         "Decoder": [*decoder, *_tuning(result), *_calibration(result)],
+        "Calibration to each person": calibration_methods(result, kind == "neural"),
         "Cross-validation": validation,
         "Statistics": _statistics(result),
         "Baselines and controls": [

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tomli_w
 
 from fmridecode._runtime.files import fresh_folder
 from fmridecode._runtime.progress import log
 from fmridecode.analyses.decoding.result import Result
 from fmridecode.analyses.decoding.same_space import check_same_orientation, check_same_space
-from fmridecode.analyses.decoding.transfer import register_layers
 from fmridecode.config.applicability import OF_LABELS, unused_options
 from fmridecode.config.commands import (
     EVALUATE,
@@ -55,6 +55,8 @@ from fmridecode.sources.layouts.single_image import list_single
 from fmridecode.sources.listing import Findings
 from fmridecode.sources.own_files import own_options
 from fmridecode.spaces.regions import RegionSpace
+from fmridecode.storage.cache import Cache
+from fmridecode.study.from_lists import as_file
 from fmridecode.study.loaded_run import with_usual_order
 from fmridecode.study.opening import Data, PathLike, study_of, with_source
 from fmridecode.study.screening import screened
@@ -84,7 +86,14 @@ def settings_for(result: Result, data: Data, options: dict[str, Any], command: s
     """The result's settings under the user's, but for its `model`, which may name code."""
     taken = names_taken(_OPTIONS[command]) - set(SPACE_SETTINGS)
     is_net = result.record["decoder"]["kind"] == "neural"
+    options = _with_own_data_as_file(options)
     stated = load_settings(**options)
+    _check_own_samples(result, stated)
+    if stated.hyperalign_on:  # which needs it
+        stated, taken = (
+            stated.or_else(hyperalign=result.settings.hyperalign),
+            taken | {"hyperalign"},
+        )
     # These two are taken only for a file of layers, and for Spark.
     if not ModelFile.parse(stated.model) and stated.model != result.settings.model:
         taken -= {"model"}
@@ -98,7 +107,7 @@ def settings_for(result: Result, data: Data, options: dict[str, Any], command: s
         options, data = own | options, None
     given, trained = load_settings(**with_source(data, options)), result.settings
     base = trained.values(WindowSettings, CleaningSettings) | trained.model_dump(
-        include={"batch_size"}
+        include={"batch_size", "calibrate", "hyperalign_on"}
     )
     if not _has_own_spaces(result):
         base = {name: value for name, value in base.items() if name not in SPACE_SETTINGS}
@@ -118,6 +127,35 @@ def settings_for(result: Result, data: Data, options: dict[str, Any], command: s
         base["time_constant"] = None if is_open else chosen or time_constant_of(trained)
     conflict = f"The model in {result.folder} needs its own settings"
     return inherit(given, base, _FIXED, conflict, "Drop the option.")
+
+
+def _with_own_data_as_file(options: dict[str, Any]) -> dict[str, Any]:
+    """A study or an image in memory is kept in the cache, where any process can open it."""
+    if (own := options.get("own_data")) is None:
+        return options
+    cache = Cache.of(load_settings(**{name: options.get(name) for name in ("cache", "config")}))
+    if isinstance(own, Study):
+        stated = own.restated().given()
+        source = {
+            k: v for k, v in stated.items() if k in names_of(SourceSettings) and v is not None
+        }
+        own = cache.kept(tomli_w.dumps(source).encode(), ".toml")
+    return options | {"own_data": as_file(own, cache)}
+
+
+def _check_own_samples(result: Result, stated: Settings) -> None:
+    trained = result.settings
+    needs = {
+        "--calibrate": stated.calibrate and not trained.calibrate,
+        "--hyperalign": stated.hyperalign_on and not trained.hyperalign,
+        "--calibrate or --hyperalign": stated.own_data
+        and not (trained.calibrate or trained.hyperalign),
+    }
+    for option in (option for option, is_lacking in needs.items() if is_lacking):
+        raise InputError(
+            f"{result.folder} was trained without {option}, so its training subjects have not "
+            "shown how to use a person's own samples. Train again with it, or drop the option."
+        )
 
 
 def _has_own_spaces(result: Result) -> bool:
@@ -176,7 +214,8 @@ def one_run(
         raise InputError(
             f"{settings.data} is shorter than the model's block of {settings.block} volumes."
         )
-    runs = choose_classes(runs, settings.replace(tasks_as_classes=False), frozenset(), partial=True)
+    labelling = settings.replace(tasks_as_classes=False, hyperalign_on={})
+    runs = choose_classes(runs, labelling, frozenset(), partial=True)
     for warning in findings.warnings:
         log.warning("%s", warning)
     plan = Plan(runs, [], {}, result.classes, rule_of(settings), {}, [])
@@ -229,11 +268,6 @@ def cut_for(result: Result, study: Study, folds: list[int]) -> Study:
         study = study.take((sides.train if is_reverse else sides.test).nonzero()[0])
     known = set(result.classes or study.classes)
     return study.with_windows([w for w in study.windows if w.condition in known], result.classes)
-
-
-def decoder_of(result: Result, fold: int, settings: Settings) -> Decoder:
-    register_layers(settings.model)
-    return result.decoder(fold, settings.batch_size)
 
 
 def fold_outputs(

@@ -30,7 +30,7 @@ from fmridecode.analyses.evidence.delay_check import delay_doubts
 from fmridecode.analyses.evidence.hrf_delay import Alignment, align
 from fmridecode.config.settings import Settings
 from fmridecode.decoders.base import REFIT, Decoder, Training
-from fmridecode.errors import InputError
+from fmridecode.errors import InputError, condensed
 from fmridecode.inference.corrections import ALPHA
 from fmridecode.inference.cross_validation import CrossValidation, cross_validate
 from fmridecode.inference.metrics import SAMPLE_KEY
@@ -73,6 +73,9 @@ class PooledDecoding(DecodingAnalysis):
         settings = self.settings
         return settings if settings.servers else settings.replace(split=self.folds.split.by)
 
+    def other_inputs(self) -> dict[str, object]:
+        return super().other_inputs() | self.folds.own.inputs()
+
     def tasks(self) -> list[Task]:
         return [*self.fold_tasks(), *self.varied.tasks]
 
@@ -83,7 +86,7 @@ class PooledDecoding(DecodingAnalysis):
     def introduce(self) -> None:
         folds = self.folds.split.folds
         runs = folds[0].runs(self.study.samples.table)
-        uses = {"train": "training", "validation": "validation", "test": "test"}
+        uses = {part: part for part in runs} | {"train": "training"}
         sizes = ", ".join(f"{len(names)} {uses[part]}" for part, names in runs.items() if names)
         how = f"into {len(folds)} folds. Runs in the first" if len(folds) > 1 else "once. Runs"
         log.info("Split by %s %s: %s.", self.folds.split.by, how, sizes)
@@ -126,9 +129,7 @@ class PooledDecoding(DecodingAnalysis):
         )
         record = self._record(cutting, list(fitted.values()), refit)
         held_out, predictions = self.folds.held_out(cutting), tested.predictions
-        baselines = self.folds.baselines(
-            tested.decoders[1], {n: f.tuning for n, f in fitted.items()}
-        )
+        baselines = self.folds.baselines(tested.decoders, {n: f.tuning for n, f in fitted.items()})
         comparisons = Comparisons(tested, cutting.samples, held_out, self.settings, baselines)
         evidence = comparisons.evidence()
         if held_out.design.is_by_column:
@@ -143,12 +144,12 @@ class PooledDecoding(DecodingAnalysis):
             **evidence.tables,
             **self.varied.tables(records),
         }
-        if held_out.design.cuts_runs or self.settings.is_cross_decoding:
+        if held_out.design.cuts_runs or self.settings.is_cross_decoding or self.settings.calibrate:
             tables["split_samples"] = _split_samples(cutting)
         self.study.space.save_mask(folder)
         self._write_maps(tested, cutting, folder)
         metrics: dict[str, Any] = evidence.metrics | {"data_wait_share": wait_share(history)}
-        metrics["warnings"] = self._doubts(record) + evidence.warnings
+        metrics["warnings"] = self._doubts(record) + _transform_doubts(tested) + evidence.warnings
         if self._subject is not None:
             metrics["own_test"] = _own_test(comparisons, metrics["permutation"]).model_dump()
         return Answer(metrics, tables, record)
@@ -177,6 +178,7 @@ class PooledDecoding(DecodingAnalysis):
         study, plan, loader = self.study, self.folds, self.code.loader
         first, table = cutting.first_study, cutting.samples.table
         data = data_record([study], first.plan.dropped, study.space)
+        plan.own.add_to(data)
         data.counts = dict(Counter(first.samples.table["condition"]))
         if plan.decoder.kind == "neural":
             backend = import_module("keras").backend.backend()
@@ -230,6 +232,17 @@ class PooledDecoding(DecodingAnalysis):
                 f"Only one subject was tested, so the result may not generalise to others.{advice}"
             )
         return warnings + namesakes_note(tested, record)
+
+
+def _transform_doubts(tested: CrossValidation[Decoder]) -> list[str]:
+    subjects = tested.predictions.groupby("fold")["subject"].unique()
+    doubts = (
+        doubt
+        for fold, decoder in tested.decoders.items()
+        for step in decoder.steps
+        for doubt in step.doubts(list(subjects[fold]))
+    )
+    return condensed(dict.fromkeys(doubts))
 
 
 def _own_test(comparisons: Comparisons, permutation: dict[str, Any] | None) -> SubjectTest:

@@ -11,6 +11,7 @@ from functools import cached_property
 from fmridecode.analyses.decoding.result import Result
 from fmridecode.config.settings import CacheSettings
 from fmridecode.errors import InputError
+from fmridecode.inference.folds import LEARNED
 from fmridecode.records import Array, Run
 from fmridecode.sources.families import families_of
 from fmridecode.sources.images.duplicates import acquisition_of
@@ -102,7 +103,7 @@ class Learned:
     @cached_property
     def people(self) -> dict[int, set[str]]:
         """The plain names of those whom each fold's model, or its source, learned from."""
-        splits = self.result.splits[self.result.splits["part"] != "test"]
+        splits = self.result.splits[self.result.splits["part"].isin(LEARNED)]
         of_source = {subject_key(run["subject"]) for run in self.result.record["source_runs"]}
         return {
             fold: of_source | set(map(subject_key, splits["subject"][splits["fold"] == fold]))

@@ -11,9 +11,12 @@ from fmridecode._runtime.files import sha256_of
 from fmridecode.analyses.decoding.training_images import TrainingImages
 from fmridecode.decoders.base import Decoder
 from fmridecode.decoders.calibration import calibrated
+from fmridecode.decoders.personal import WEIGHTS, Personalised
 from fmridecode.results.records import DataRecord, Metrics
+from fmridecode.samples.base import Samples
 from fmridecode.targets.classes import Classes
 from fmridecode.targets.continuous import Continuous
+from fmridecode.transforms.alignment.shared import SharedSamples
 from fmridecode.transforms.base import Transform, behind
 from fmridecode.transforms.catalogue import TRANSFORMS
 
@@ -51,6 +54,8 @@ class TransformRecord(BaseModel):
 
     of: str
     sha256: str
+    # What it chose, and the `subjects` whom it was fitted on.
+    details: dict[str, Any] = {}
 
 
 class FoldRecord(BaseModel):
@@ -90,12 +95,21 @@ class FoldRecord(BaseModel):
     def loaded_transforms(self, folder: Path) -> list[Transform]:
         return [TRANSFORMS[name].load(folder) for name in self.transforms]
 
-    def restored(self, loaded: Decoder, folder: Path) -> Decoder:
-        """The decoder of the fold's file, as it was when it was fitted."""
-        decoder = behind(
-            self.loaded_transforms(folder), loaded.with_choices(self.model_extra or {})
-        )
-        return calibrated(decoder, self.calibration)
+    def restored(
+        self,
+        loaded: Decoder,
+        folder: Path,
+        shared: SharedSamples | None = None,
+        own: Samples | None = None,
+    ) -> Decoder:
+        """The fold's saved decoder, for people with these alignment and calibration samples."""
+        transforms = [each.given(shared) for each in self.loaded_transforms(folder)]
+        decoder = loaded.with_choices(choices := self.model_extra or {})
+        if own is not None:
+            for transform in transforms:
+                own = transform.apply(own)
+            decoder = Personalised(decoder, own, choices[WEIGHTS])
+        return calibrated(behind(transforms, decoder), self.calibration)
 
     def is_in(self, folder: Path) -> bool:
         """Whether the folder's model and transforms are those that this record speaks of."""

@@ -15,13 +15,14 @@ from fmridecode.analyses.decoding import verdict
 from fmridecode.analyses.decoding.background import Background
 from fmridecode.analyses.decoding.records import DecodingMetrics, FoldRecord, StudyRecord
 from fmridecode.analyses.decoding.training_images import TrainingImages
+from fmridecode.analyses.evidence import own_samples_methods
 from fmridecode.analyses.variations.catalogue import VARIATIONS, VariedResult
-from fmridecode.config.loading import load_settings
 from fmridecode.config.settings import Settings
 from fmridecode.decoders.base import REFIT, Decoder
 from fmridecode.decoders.catalogue import decoder_class
 from fmridecode.errors import InputError, listed
 from fmridecode.inference.exchangeability import Exchangeability
+from fmridecode.inference.folds import LEARNED
 from fmridecode.inference.metrics import SAMPLE_KEY
 from fmridecode.inference.scoring import DIRECTION
 from fmridecode.report.methods_section import Methods
@@ -29,9 +30,11 @@ from fmridecode.report.result import ReportedResult
 from fmridecode.results.folder import command_of, result_path, subject_folder
 from fmridecode.results.migration import Legacy
 from fmridecode.results.records import damaged
+from fmridecode.samples.base import Samples
 from fmridecode.spaces.base import Space
 from fmridecode.targets.base import Target
 from fmridecode.targets.catalogue import target_of
+from fmridecode.transforms.alignment.shared import SharedSamples
 from fmridecode.transforms.base import Transform
 
 if TYPE_CHECKING:
@@ -182,22 +185,35 @@ class Result(VariedResult):
         self._require_pooled()
         return embed(self, data, self._number(fold), loader, options)
 
-    def stream(self, tr: float | None = None, model: str | None = None) -> Stream:
+    def stream(
+        self,
+        tr: float | None = None,
+        model: str | None = None,
+        *,
+        own_data: Data = None,
+        calibrate: str | None = None,
+        hyperalign_on: str | None = None,
+    ) -> Stream:
         """Start to decode one run live. Its volumes must come realigned to the training images.
 
         Args:
             tr: The repetition time in seconds. By default, that of the training runs.
             model: `FILE.py:FUNCTION`, if the net has layers of your own.
+            own_data: After `calibrate` or `hyperalign`, the person's samples for it: whatever
+                `train` takes, or one run of a film.
+            calibrate: Which of those calibrate, as `COLUMN=A`. By default, as in training.
+            hyperalign_on: Which of those align. By default, as in training.
 
         Returns:
             A stream, with its models loaded: the refit, or else the folds' together.
 
         Raises:
-            InputError: The result was not trained with `causal`, or has a loader.
+            InputError: The result was not trained with `causal`, has a loader, or needs `own_data`.
         """
         from fmridecode.analyses.decoding.stream import Stream
 
-        return Stream(self, load_settings(tr=tr, model=model))
+        options = {"own_data": own_data, "calibrate": calibrate, "hyperalign_on": hyperalign_on}
+        return Stream(self, options | {"tr": tr, "model": model})
 
     def weights(self, fold: int | Literal["refit"] | None = None) -> Weights:
         """Give a linear decoder as images and biases, for a dot product with cleaned data.
@@ -230,20 +246,26 @@ class Result(VariedResult):
     def has_learned(self, fold: int, content: str) -> bool:
         """Whether a fold's model was trained or validated on the run with this digest."""
         names = [name for part in content.split("+") for name in self._holders.get(part, [])]
-        rows = self.splits[(self.splits["fold"] == fold) & (self.splits["part"] != "test")]
+        rows = self.splits[(self.splits["fold"] == fold) & self.splits["part"].isin(LEARNED)]
         return bool(names) and (
             fold == REFIT or None in names or bool(rows["run"].isin(names).any())
         )
 
-    def decoder(self, fold: int, batch_size: int) -> Decoder:
-        """Load a fold's decoder and verify its checksum."""
+    def decoder(
+        self,
+        fold: int,
+        batch_size: int,
+        shared: SharedSamples | None = None,
+        own: Samples | None = None,
+    ) -> Decoder:
+        """Load a fold's decoder and verify its checksum. The samples are those of `Models`."""
         decoder = self._load(fold, self.settings.replace(batch_size=batch_size))
         if not self._fitted(fold).is_in(self._folder(fold)):
             raise InputError(
                 f"The model in {self._folder(fold)} is not the one that this result trained, so "
                 "nothing tells which runs it has seen. Restore the file."
             )
-        return self._fitted(fold).restored(decoder, self._folder(fold))
+        return self._fitted(fold).restored(decoder, self._folder(fold), shared, own)
 
     def transforms(self, fold: int) -> list[Transform]:
         return self._fitted(fold).loaded_transforms(self._folder(fold))
@@ -288,7 +310,7 @@ class Result(VariedResult):
     def unseen_by(self, content: str) -> list[int]:
         """The folds that were neither trained nor validated on the run with this digest."""
         names = [name for part in content.split("+") for name in self._holders.get(part, [])]
-        rows = self.splits[self.splits["run"].isin(names) & (self.splits["part"] != "test")]
+        rows = self.splits[self.splits["run"].isin(names) & self.splits["part"].isin(LEARNED)]
         if None in names:
             return []
         unseen = [fold for fold in self.folds if fold not in set(rows["fold"])]
@@ -340,7 +362,8 @@ class Result(VariedResult):
         from fmridecode.analyses.decoding.exhibits import maps_section
 
         varied = [kind.table for kind in VARIATIONS if kind.table in exhibits]
-        return {"audit": audit_tables, "maps": maps_section(self, exhibits), "varied": varied}
+        maps, own = maps_section(self, exhibits), own_samples_methods.audit_tables(self)
+        return {"audit": audit_tables, "own_samples": own, "maps": maps, "varied": varied}
 
     def __repr__(self) -> str:
         kind = "simulated, " if self.metrics["simulated"] else ""

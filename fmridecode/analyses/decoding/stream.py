@@ -12,11 +12,11 @@ import pandas as pd
 
 from fmridecode._runtime.progress import log
 from fmridecode.analyses.decoding.ensemble import Ensemble, with_persistence
+from fmridecode.analyses.decoding.models import Models
+from fmridecode.analyses.decoding.new_data import settings_for
 from fmridecode.analyses.decoding.novelty import persistence
 from fmridecode.analyses.decoding.result import Result
 from fmridecode.analyses.decoding.same_space import check_same_orientation, check_same_space
-from fmridecode.analyses.decoding.transfer import register_layers
-from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, counted, listed
 from fmridecode.records import Array, Run, Timing
 from fmridecode.samples.base import over_time
@@ -35,11 +35,12 @@ class Stream:
     corrects head motion.
     """
 
-    def __init__(self, result: Result, given: Settings) -> None:
+    def __init__(self, result: Result, options: dict[str, Any]) -> None:
         _check_streams(result)
-        register_layers(given.model)
+        given = settings_for(result, None, options, "predict RUN")
+        self._models = Models(result, given.replace(batch_size=1), None).announced()
         self._result, self._space = result, result.space
-        self._tr_s, self._n_volumes = _tr_of(result, given.tr), 0
+        self._tr_s, self._n_volumes = _tr_of(result, options["tr"] and given.tr), 0
         self._live_confounds = LiveConfounds(self.confounds, result.settings.scrub)
         self._axes = result.training_images.axes
         self._scorer = cache(self._prepared_scorer)
@@ -125,7 +126,7 @@ class Stream:
             ensemble.held_out, ensemble.background  # noqa: B018  # now, and not at the first answer
 
     def _prepared_scorer(self, fold: int, block: int) -> Callable[[Array], Array]:
-        scores = self._result.decoder(fold, 1).window_scorer(self._space, self._result.target)
+        scores = self._models(fold).window_scorer(self._space, self._result.target)
         scores(np.zeros((self._space.n_features, block), np.float32))  # compiles a net
         return scores
 

@@ -19,7 +19,6 @@ from fmridecode.inference.folds import Fold, tested_rows
 from fmridecode.inference.metrics import score
 from fmridecode.results.records import parsed
 from fmridecode.study.variants import variant_of
-from fmridecode.transforms.base import behind
 
 TRIALS = "tuning.json"
 _INNER_FOLDS = 3
@@ -65,7 +64,7 @@ def _inner_score(plan: FoldPlan, fold: Fold, values: dict[str, Any]) -> float:
     allowed[plan.fold_in(study, fold).known] = True
     folds = [rows_like(each, known.samples.table, study, [allowed] * 3) for each in folds]
     samples = study.samples.through(plan.loader)
-    decoder = behind(plan.transforms, plan.decoder_with(values))
+    decoder = plan.whole(plan.decoder_with(values))
     tested = cross_validate(decoder, samples, folds, "Tuning")
     design = study.exchangeability(folding).take(tested_rows(folds))
     return float(score(tested.predictions, design)[study.target.metric])

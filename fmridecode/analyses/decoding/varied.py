@@ -12,7 +12,9 @@ from pydantic import BaseModel
 from fmridecode.analyses.decoding.fold_plan import FoldPlan
 from fmridecode.analyses.decoding.records import Tuning
 from fmridecode.analyses.variations.catalogue import VariedResult, variants_of, variations_for
-from fmridecode.inference.cross_validation import cross_validate
+from fmridecode.analyses.variations.learning_curve import SCRATCH
+from fmridecode.decoders.base import Decoder
+from fmridecode.inference.cross_validation import Fits, cross_validate
 from fmridecode.inference.exchangeability import Exchangeability
 from fmridecode.inference.group_tests import mean_scores
 from fmridecode.inference.metrics import score
@@ -20,13 +22,13 @@ from fmridecode.records import Array
 from fmridecode.runner.tasks import Records, Task
 from fmridecode.samples.base import HELD_OUT
 from fmridecode.targets.catalogue import MEASURES, measures_in
-from fmridecode.transforms.base import behind
 
 
 class CaseRecord(BaseModel):
-    """One case's figures, as `test` has them in metrics.json."""
+    """One case's figures, as `test` has them in metrics.json; and any baselines' by their names."""
 
     test: dict[str, Any]
+    baselines: dict[str, dict[str, Any]] = {}
 
 
 class VariedDecoding:
@@ -40,37 +42,52 @@ class VariedDecoding:
         self.tasks = [Task(subject, phase=phase, variant=name) for name in self._variants]
 
     def run(self, task: Task, tunings: Mapping[int, Tuning | None]) -> CaseRecord:
-        plan, (variation, case), parts = self._plan, self._variants[str(task.variant)], []
-        numbers = defaultdict(list)
-        for fold in plan.split.folds:
-            numbers[plan.variant(fold.number, tunings.get(fold.number))].append(fold.number)
+        plan, (variation, case) = self._plan, self._variants[str(task.variant)]
+        tunings = {fold.number: tunings.get(fold.number) for fold in plan.split.folds}
+        numbers, parts = defaultdict(list), defaultdict(list)
+        for number, tuning in tunings.items():
+            numbers[plan.variant(number, tuning)].append(number)
         for study, own in numbers.items():
             cut, split = variation.varied(study, plan.split_in(study), case)
-            samples = cut.samples.through(plan.loader)
+            samples, label = cut.samples.through(plan.loader), variation.name_of(case)
             for fold in (fold for fold in split.folds if fold.number in own):
-                tuning = tunings.get(fold.number)
-                decoder = behind(
-                    plan.transforms, plan.decoder_with(tuning.chosen if tuning else {})
-                )
-                parts.append(
-                    cross_validate(decoder, samples, [fold], variation.name_of(case)).predictions
-                )
-                if split.design.is_by_column:
-                    parts[-1][HELD_OUT] = split.design.held_out.to_numpy()[fold.test]
-        predictions = pd.concat(parts, ignore_index=True)
+                tuning = tunings[fold.number]
+                model = plan.decoder_with(tuning.chosen if tuning else {})
+                tested = {"": cross_validate(plan.whole(model), samples, [fold], label)}
+                if variation.has_baselines:
+                    for name, other in self._baselines(model, tested[""].decoders, tunings).items():
+                        tested[name] = cross_validate(other, samples, [fold], f"{label}, {name}")
+                for name, each in tested.items():
+                    parts[name].append(each.predictions)
+                    if split.design.is_by_column:
+                        each.predictions[HELD_OUT] = split.design.held_out.to_numpy()[fold.test]
+        tables = {name: pd.concat(own, ignore_index=True) for name, own in parts.items()}
         families = {run.name: run.group for run in plan.study.runs}
-        design = Exchangeability.of_predictions(predictions, cut.target, families, plan.split.by)
-        return CaseRecord(test=score(predictions, design))
+        design = Exchangeability.of_predictions(tables[""], cut.target, families, plan.split.by)
+        scores = {name: score(table, design) for name, table in tables.items()}
+        return CaseRecord(test=scores.pop(""), baselines=scores)
+
+    def _baselines(
+        self, model: Any, fitted: Mapping[int, Decoder], tunings: Mapping[int, Tuning | None]
+    ) -> dict[str, Fits[Decoder]]:
+        baselines = self._plan.baselines(fitted, tunings)
+        if self._plan.settings.from_model:
+            baselines[SCRATCH] = self._plan.whole(model.from_scratch().aside())
+        return baselines
 
     def tables(self, records: Records) -> dict[str, pd.DataFrame]:
         """Each variation's own, and one with a row for each case and subject."""
         rows, metric = defaultdict(list), self._plan.study.target.metric
         for task in self.tasks:
             variation, case = self._variants[str(task.variant)]
-            test = records.load(task, CaseRecord).test
-            rows[variation.table].append(case | _figures(test, test["n_events"], metric))
-            for subject, own in test["per_subject"].items():
-                rows[f"subject_{variation.table}"].append(case | {"subject": subject} | own)
+            record = records.load(task, CaseRecord)
+            decoders = [("model", self._plan.decoder.name, record.test)]
+            decoders += [("baseline", *each) for each in record.baselines.items()]
+            for role, name, test in decoders:
+                key = case | {"role": role, "decoder": name} if variation.has_baselines else case
+                rows[variation.table].append(key | _figures(test, test["n_events"], metric))
+                for subject, own in test["per_subject"].items():
+                    rows[f"subject_{variation.table}"].append(key | {"subject": subject} | own)
         return {name: pd.DataFrame(own) for name, own in rows.items()}
 
     def of_group(
@@ -80,12 +97,15 @@ class VariedDecoding:
         tables, metric = {}, self._plan.study.target.metric
         for variation in self._variations:
             name, rows = variation.table, []
-            each = [result.table(name).to_dict("records") for result in results.values()]
-            for case, *subjects in zip(variation.cases, *each, strict=True):
-                n_events = sum(own["n_events"] for own in subjects)
-                rows.append(case | _figures(mean_scores(subjects, families), n_events, metric))
+            each = pd.concat(result.table(name) for result in results.values())
+            key = list(each.columns[: each.columns.get_loc("n")])
+            for values, own in each.groupby(key, sort=False):
+                if len(own) == len(results):  # a baseline may not suit everyone
+                    means = mean_scores(own.to_dict("records"), families)
+                    case = dict(zip(key, values, strict=True))
+                    rows.append(case | _figures(means, own["n_events"].sum(), metric))
             # One subject has no spread between subjects, and keeps the interval of their runs.
-            tables[name] = pd.DataFrame(rows if len(each) > 1 else each[0])
+            tables[name] = pd.DataFrame(rows) if len(results) > 1 else each
             parts = (result.table(f"subject_{name}") for result in results.values())
             tables[f"subject_{name}"] = pd.concat(parts, ignore_index=True)
         return tables

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from fmridecode.analyses.evidence import own_samples_methods
 from fmridecode.analyses.evidence.baselines import UNTRAINED
 from fmridecode.analyses.evidence.comparisons import NOTABLE_BIAS
 from fmridecode.analyses.evidence.controls import ALARM_P
@@ -217,6 +218,7 @@ def verdict(result: Result) -> list[str]:
             "person, use --within subject."
         )
     sentences += family_sentences(result.record["runs"], by)
+    sentences += own_samples_methods.verdict_sentences(result)
     if best := metrics["comparison"]:
         name, metric = best["best_baseline"], best["metric"]
         low, high = best["interval"] or (None, None)

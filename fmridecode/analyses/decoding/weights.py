@@ -54,6 +54,9 @@ def weights_of(result: Result, fold: int) -> Weights:
             "These weights are for samples with %s regressed out. For others, use `predict`.",
             listed(covariates),
         )
+    if result.settings.hyperalign or result.settings.calibrate:
+        where = "in the common space" if result.settings.hyperalign else "without any calibration"
+        log.warning("These weights are the group's, %s. For a person's data, use `predict`.", where)
     slopes, bias = (part / decoder.temperature for part in form)
     flat, bias = (
         target.decisions(rows, np.zeros(1)) for rows in (slopes.reshape(-1, len(bias)), bias[None])

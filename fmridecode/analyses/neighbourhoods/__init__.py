@@ -7,6 +7,8 @@ from fmridecode.config.panels import EVIDENCE, MODEL, Option
 from fmridecode.config.settings import (
     OPTIONS,
     CorrectionSettings,
+    PersonSettings,
+    Settings,
     TransformSettings,
     VariationSettings,
 )
@@ -30,9 +32,14 @@ DECODING_OPTIONS = (
     TransformSettings,
     RUNNING,
 )
-SHARED_OPTIONS = (STUDY, DECODING_OPTIONS, VariationSettings, "alignment")
+SHARED_OPTIONS = (STUDY, DECODING_OPTIONS, PersonSettings, VariationSettings, "alignment")
 
 
 def permutations_option(default: str) -> Option:
     text = "Permute the labels this often. With 0, --within subject flips the subjects' signs."
     return Option("permutations", "N", text, default, EVIDENCE.title)
+
+
+def is_batched(settings: Settings) -> bool:
+    """Whether one factorisation serves all folds, as it cannot where each person has a decoder."""
+    return settings.model == "ridge" and not (settings.calibrate or settings.hyperalign)

@@ -25,7 +25,13 @@ from fmridecode.analyses.evidence.control_scores import (
 from fmridecode.analyses.evidence.controls import CONTROLS
 from fmridecode.analyses.evidence.decodability import check_decodable
 from fmridecode.analyses.evidence.delay_check import at_default_delay, subjects_at_default_delay
-from fmridecode.analyses.neighbourhoods import USUAL_CONTROLS
+from fmridecode.analyses.evidence.own_samples import (
+    OwnSamplesPlan,
+    assembled,
+    check_options,
+    without_alignment_samples,
+)
+from fmridecode.analyses.neighbourhoods import USUAL_CONTROLS, is_batched
 from fmridecode.analyses.neighbourhoods.engine import BlockDecoder, BlockRecord, EachAlone, Fitter
 from fmridecode.analyses.neighbourhoods.labellings import DESIGN_CHANCE, FoldedLabels
 from fmridecode.analyses.neighbourhoods.permutation_tasks import (
@@ -63,7 +69,7 @@ from fmridecode.runner.tasks import Records, Task
 from fmridecode.study.study import Study
 from fmridecode.study.subjects import Subjects, folding_of
 from fmridecode.targets.base import Target
-from fmridecode.transforms.base import behind
+from fmridecode.transforms.alignment.shared import SharedSamples
 from fmridecode.transforms.catalogue import check_transforms, transforms_for
 
 _USUAL_PERMUTATIONS = 1000
@@ -79,6 +85,7 @@ class NeighbourhoodAnalysis(Analysis):
     def __init__(self, study: Study, code: OwnCode, places: Places) -> None:
         settings, self.places = study.settings, places
         self._check_options(settings, code)
+        check_options(settings, code)
         check_decodable(study, sees_coupling=False)
         check_transforms(settings, study.samples)
         self.decoder = decoder_for(settings, study.target, code.model)
@@ -102,6 +109,7 @@ class NeighbourhoodAnalysis(Analysis):
         self._block_decoder = lru_cache(1)(self._new_block_decoder)
         self._fitter = lru_cache(1)(self._new_fitter)
         self.first = next(iter(self.studies))
+        self.own = OwnSamplesPlan.of(self.studies[self.first], self.splits[self.first])
         self.correction = correction_for(settings, self._adjacency())
         self.transforms = {
             name: transforms_for(settings, own.samples, self.splits[name].folds)
@@ -138,7 +146,7 @@ class NeighbourhoodAnalysis(Analysis):
         return self.places.overview.adjacency
 
     def other_inputs(self) -> dict[str, Any]:
-        return self.places.inputs()
+        return self.places.inputs() | self.own.inputs()
 
     @abstractmethod
     def _outputs(self, scores: GroupScores, records: Records, folder: Path) -> Answer:
@@ -152,6 +160,10 @@ class NeighbourhoodAnalysis(Analysis):
     def with_defaults(cls, settings: Settings) -> Settings:
         settings = settings.or_else(controls=USUAL_CONTROLS)
         return settings.replace(model="ridge") if settings.model == "default" else settings
+
+    @classmethod
+    def plan(cls, study: Study, code: OwnCode) -> Analysis:
+        return super().plan(without_alignment_samples(study), code)
 
     def tasks(self) -> list[Task]:
         return [task for name in self.studies for block in self.tasks_of(name) for task in block]
@@ -178,8 +190,8 @@ class NeighbourhoodAnalysis(Analysis):
     def decoded(self, task: Task, fitter: Fitter, decoder: BlockDecoder) -> BlockRecord:
         keeps_scores = self.keeps_scores and not task.draw
         # Other decoders have threads of their own.
-        is_batched = isinstance(fitter, BatchedRidge)
-        threads = (self.settings.threads or resources.default_threads()) if is_batched else 1
+        threads = self.settings.threads or resources.default_threads()
+        threads = threads if isinstance(fitter, BatchedRidge) else 1
         return decoder.decode(fitter, task.block or 0, threads, keeps_scores)
 
     def blocks_of(self, subject: str | None, records: Records) -> Iterator[BlockRecord]:
@@ -225,6 +237,7 @@ class NeighbourhoodAnalysis(Analysis):
             ),
         }
         record = data_record(studies, study.plan.dropped, self.places.space)
+        self.own.add_to(record)
         return Answer(metrics | own.metrics, tables, record)
 
     @property
@@ -296,7 +309,7 @@ class NeighbourhoodAnalysis(Analysis):
     def _has_stand_in(self) -> bool:
         """Whether `BatchedRidge` weights the labels in the test, and the samples in the scores."""
         is_uneven = any(labels.class_weights is not None for labels in self.labels.values())
-        return is_uneven and self.settings.alpha is not None
+        return is_uneven and self.settings.alpha is not None and is_batched(self.settings)
 
     def _doubts(self, scores: GroupScores) -> Iterator[str]:
         if unit := self.settings.standardize_within:
@@ -333,17 +346,26 @@ class NeighbourhoodAnalysis(Analysis):
         further += [DESIGN_CHANCE] if is_tested and self._flips_signs else []
         return FoldedLabels.of(study.samples, held_out, settings.class_weights, further)
 
-    def fitter_for(self, labels: FoldedLabels, subject: str | None) -> Fitter:
-        if self.settings.model == "ridge":
+    def fitter_for(
+        self, labels: FoldedLabels, subject: str | None, baseline: str | None = None
+    ) -> Fitter:
+        if is_batched(self.settings):
             return BatchedRidge(labels, self.settings.alpha)
-        return EachAlone(labels, behind(self.transforms[subject], self.decoder))
+
+        def decoder_for(shared: SharedSamples | None) -> Any:
+            transforms = [transform.given(shared) for transform in self.transforms[subject]]
+            return assembled(self.decoder, transforms, self.settings, baseline)
+
+        return EachAlone(labels, decoder_for)
 
     def _new_fitter(self, subject: str | None, draw: int) -> Fitter:
         labels = self.labels[subject].permuted(draws_from(draw, self.n_permutations))
         return self.fitter_for(labels, subject)
 
     def _new_block_decoder(self, subject: str | None, variant: str | None) -> BlockDecoder:
-        return BlockDecoder(self.labels[subject].samples, self.places.of(subject).members)
+        return BlockDecoder(
+            self.labels[subject].samples, self.places.of(subject).members, self.own.shared
+        )
 
     def _check_options(self, settings: Settings, code: OwnCode) -> None:
         chosen(settings.controls, CONTROLS, "controls")
@@ -368,4 +390,4 @@ class NeighbourhoodAnalysis(Analysis):
 
 def permuted_with_ridge(settings: Settings) -> Settings:
     """The default where places are few, as regions are."""
-    return settings.or_else(permutations=_USUAL_PERMUTATIONS if settings.model == "ridge" else 0)
+    return settings.or_else(permutations=_USUAL_PERMUTATIONS if is_batched(settings) else 0)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,6 +17,7 @@ from fmridecode.inference.permutations import retrained_scores
 from fmridecode.records import Array
 from fmridecode.samples.base import ArraySamples, Samples
 from fmridecode.spaces.regions import flat_space
+from fmridecode.transforms.alignment.shared import SharedSamples
 
 
 class Fitter(Protocol):
@@ -36,7 +38,9 @@ class EachAlone:
     """The general path: any decoder, fitted to one neighbourhood and one fold at a time."""
 
     labels: FoldedLabels
-    decoder: Decoder
+    # Makes the decoder, from any alignment samples of the neighbourhood.
+    decoder_for: Callable[[SharedSamples | None], Decoder]
+    shared: SharedSamples | None = None
 
     block = 16
 
@@ -45,12 +49,11 @@ class EachAlone:
 
     def __call__(self, rows: Array) -> tuple[Array, list[Array]]:
         labels, target = self.labels, self.labels.samples.target
-        values = np.ascontiguousarray(rows[0].T)[:, :, None]
-        samples = ArraySamples(values, labels.samples.table, flat_space(rows.shape[1]), target)
+        samples, decoder = _with_values(labels.samples, rows[0]), self.decoder_for(self.shared)
         scores, retrainers = [], []
         for fold in labels.folds:
             training, test = training_of(fold, samples), samples.take(fold.test)
-            fitted = self.decoder.fit(training)
+            fitted = decoder.fit(training)
             scores.append(fitted.predict(test) / fitted.temperature)
             retrainers.append(fitted.retrainer(training.known, test) if labels.draws else None)
         null = []
@@ -66,6 +69,12 @@ class EachAlone:
         return np.concatenate(scores)[None], null
 
 
+def _with_values(samples: Samples, values: Array) -> Samples:
+    """The same samples with only these (features, samples)."""
+    values = np.ascontiguousarray(values.T)[:, :, None]
+    return ArraySamples(values, samples.table, flat_space(values.shape[1]), samples.target)
+
+
 class BlockRecord(BaseModel):
     """For each neighbourhood: its measures, its null with the truth first, and any scores."""
 
@@ -77,13 +86,20 @@ class BlockRecord(BaseModel):
 
 
 class BlockDecoder:
-    """Decodes blocks of neighbourhoods. `members` is a sparse matrix with a row for each."""
+    """Decodes blocks of neighbourhoods. `members` is a sparse matrix with a row for each.
 
-    def __init__(self, samples: Samples, members: Any) -> None:
-        self._features = HeldFeatures(samples, members)
+    With `shared` samples, each is aligned by its own features, so that no signal crosses its edge.
+    """
+
+    def __init__(self, samples: Samples, members: Any, shared: SharedSamples | None = None) -> None:
+        self._features, self._shared = HeldFeatures(samples, members), shared
+        self._shared_features = HeldFeatures(shared.samples, members) if shared else None
 
     def decode(self, fitter: Fitter, start: int, threads: int, keep_scores: bool) -> BlockRecord:
         block, labels = self._features.block(start, fitter.block), fitter.labels
+        aligning = (
+            self._shared_features.block(start, fitter.block) if self._shared_features else None
+        )
         # Their caches fill before the threads.
         labels.measured(labels.samples.y[None, labels.test])
         next(iter(labels.shuffled()), None)
@@ -91,7 +107,12 @@ class BlockDecoder:
         def decode(batch: Array) -> tuple[Array, Array, Array]:
             if not block.sizes[batch[0]]:
                 return _missing(labels, len(batch), keep_scores)
-            scores, null = fitter(block.values.take(block.members(batch), axis=0))
+            own = fitter
+            if aligning and self._shared and isinstance(fitter, EachAlone):
+                values = aligning.values.take(aligning.members(batch)[0], axis=0)
+                samples = _with_values(self._shared.samples, values)
+                own = replace(fitter, shared=self._shared.of(samples))
+            scores, null = own(block.values.take(block.members(batch), axis=0))
             return (
                 labels.measured(scores).astype(np.float32),
                 np.hstack([np.empty((len(batch), 0)), *null], dtype=np.float16),

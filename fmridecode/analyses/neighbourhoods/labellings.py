@@ -69,11 +69,17 @@ class FoldedLabels:
         is_known, is_tested = np.zeros((2, len(samples)), bool)
         for fold in held_out.folds:
             is_known[fold.train] = is_known[fold.validation] = is_tested[fold.test] = True
+            if fold.calibration is not None:
+                is_tested[fold.calibration] = True
         order = np.r_[np.flatnonzero(is_known), np.flatnonzero(is_tested & ~is_known)]
         place = np.zeros(len(samples), np.int32)
         place[order] = np.arange(len(order))
         samples, n_known = samples.take(order), int(is_known.sum())
         folds = [f.with_rows((place[f.known], order[:0], place[f.test])) for f in held_out.folds]
+        folds = [
+            own if f.calibration is None else replace(own, calibration=place[f.calibration])
+            for own, f in zip(folds, held_out.folds, strict=True)
+        ]
         left_out = (np.flatnonzero(np.bincount(f.train, minlength=n_known) == 0) for f in folds)
         # A slice needs no copy.
         compact = [slice(r[0], r[-1] + 1) if len(r) and np.ptp(r) < len(r) else r for r in left_out]

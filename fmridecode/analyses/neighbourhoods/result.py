@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
+from fmridecode.analyses.evidence.own_samples_methods import audit_tables
 from fmridecode.analyses.variations.catalogue import VariedResult
 from fmridecode.errors import InputError
 from fmridecode.inference.corrections import ALPHA, CORRECTIONS, Correction
@@ -30,6 +31,9 @@ from fmridecode.report.wording import (
 )
 from fmridecode.results.records import Metrics
 from fmridecode.targets.catalogue import MEASURES
+
+if TYPE_CHECKING:
+    from fmridecode.report.exhibit import Exhibit
 
 
 class TestRecord(BaseModel):
@@ -64,6 +68,8 @@ class LocalMetrics(Metrics):
     shown: str
     test: TestRecord | None
     maps: dict[str, str]
+    # Of a searchlight: that of the group's map.
+    mean: float | None = None
     # What each transform is made of, and the baselines that it brings.
     transforms: dict[str, str] = {}
     baselines: dict[str, dict[str, Any]] = {}
@@ -158,6 +164,9 @@ class LocalResult(VariedResult):
             which = f"the {number(n_confounded, more + self.noun)} that would pass {level}"
             sentences.append(confounded_sentence(metrics, which))
         return sentences + self.varied_sentences()
+
+    def page_values(self, exhibits: dict[str, Exhibit]) -> dict[str, Any]:
+        return {"own_samples": audit_tables(self)}
 
     def test_details(self) -> list[str]:
         sentences, metrics = [], self.metrics

@@ -15,6 +15,7 @@ from fmridecode.analyses.neighbourhoods.places import Places
 from fmridecode.analyses.neighbourhoods.scores import GroupScores
 from fmridecode.analyses.variations.base import Case, Variation
 from fmridecode.analyses.variations.catalogue import variants_of, variations_for
+from fmridecode.analyses.variations.own_baselines import BASELINE
 from fmridecode.errors import condensed
 from fmridecode.runner.analysis import OwnCode
 from fmridecode.runner.tasks import Records, Task
@@ -85,4 +86,5 @@ class VariedAnalysis(NeighbourhoodAnalysis):
         self._block_decoder.cache_clear()  # its features need the memory no more
         labels = self._case_labels(subject, variant)
         members = self.places.of(subject).members
-        return self.fitter_for(labels, subject), BlockDecoder(labels.samples, members)
+        fitter = self.fitter_for(labels, subject, self._variants[variant][1].get(BASELINE))
+        return fitter, BlockDecoder(labels.samples, members, self.own.shared)

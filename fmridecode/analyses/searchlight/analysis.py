@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 from fmridecode._runtime.progress import log
-from fmridecode.analyses.neighbourhoods.engine import EachAlone
+from fmridecode.analyses.neighbourhoods import is_batched
+from fmridecode.analyses.neighbourhoods.engine import BlockDecoder
 from fmridecode.analyses.neighbourhoods.labellings import FOLD_ACCURACY
 from fmridecode.analyses.neighbourhoods.scores import GroupScores
 from fmridecode.analyses.neighbourhoods.spheres import Spheres
@@ -56,10 +57,10 @@ class SearchlightAnalysis(VariedAnalysis):
 
     def introduce(self) -> None:
         super().introduce()
-        if self.settings.model != "ridge":
+        if not is_batched(self.settings):
             log.warning(
                 "%s is fitted to one searchlight at a time, which will take about %s (h:mm:ss). "
-                "--model ridge is hundreds of times as fast.",
+                "--model ridge is hundreds of times as fast, without --calibrate or --hyperalign.",
                 *(self.decoder.name, self._estimated_time()),
             )
 
@@ -89,7 +90,8 @@ class SearchlightAnalysis(VariedAnalysis):
             rows = self._clusters(scores, means)
         clusters = pd.DataFrame(rows, columns=None if rows else ["cluster", *mapped, column])
         tables = {"clusters": clusters} | self._varied(self._chosen(scores), records, maps)
-        return Answer({"shown": metric, "maps": maps.files}, tables)
+        mean = float(np.nanmean(scores.mean(metric))) if self.places.are_common else None
+        return Answer({"shown": metric, "maps": maps.files, "mean": mean}, tables)
 
     def _varied(self, chosen: Array, records: Records, maps: MapWriter) -> dict[str, pd.DataFrame]:
         """Map each case for the group or, without one, for each subject; and sum the maps up."""
@@ -143,12 +145,11 @@ class SearchlightAnalysis(VariedAnalysis):
         spheres = self.places.overview
         labels = self.labels[self.first]
         count = self.n_permutations
-        usual = spheres.members[[np.argsort(spheres.sizes)[len(spheres) // 2]]].indices
-        rows = np.concatenate([chunk[:, usual] for chunk in labels.samples.means()]).T[None]
-        seconds = []
-        for draws in (0, 0, min(count, 4)):  # the first also imports
+        usual = spheres.members[[np.argsort(spheres.sizes)[len(spheres) // 2]]]
+        decoder, seconds = BlockDecoder(labels.samples, usual, self.own.shared), []
+        for draws in (0, 0, min(count, 4)):  # the first also imports and reads
             started = time.perf_counter()
-            EachAlone(labels.permuted(range(draws)), self.decoder)(rows)
+            decoder.decode(self.fitter_for(labels.permuted(range(draws)), self.first), 0, 1, False)
             seconds.append(time.perf_counter() - started)
         each = seconds[1] + max(seconds[2] - seconds[1], 0) / 5 * count
         cases = seconds[1] * len(spheres) * len(self.studies) * len(self._variants)

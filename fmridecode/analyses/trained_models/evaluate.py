@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,10 @@ from fmridecode._runtime.html_output import notebook_html
 from fmridecode._runtime.outputs import replacing
 from fmridecode._runtime.progress import log, stage
 from fmridecode._runtime.threads import one_blas_thread
+from fmridecode.analyses.decoding.models import Models
 from fmridecode.analyses.decoding.new_data import (
     checked_loader,
     cut_for,
-    decoder_of,
     ensembles,
     fold_outputs,
     is_own_data,
@@ -53,6 +53,9 @@ from fmridecode.study.study import Loader, Study
 from fmridecode.targets.catalogue import MEASURES, target_of
 
 _SEEN = "seen_subject"
+# Why a run is not scored.
+_LEARNED, _NO_CLASS = "the model was trained on them", "they have none of the model's classes"
+_OWN = "they calibrated or aligned their subject"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,9 +123,10 @@ def evaluate(
     names = [run.name for run in study.runs]
     if data is None and not options.get("servers"):
         names = _tested_runs(result, study)
+    models = Models(result, study.settings, study, loader)
     with on_spark.session(settings, spark) as session:
         task = partial(_reopened, str(result.folder), on_spark.shipped(study.settings))
-        here = partial(_predict, result, study, loader)
+        here = partial(_predict, result, study, models, loader)
         outcomes = on_spark.spread(session, task if session else here, names)
     scored, left_out = [], defaultdict(list)
     for name, outcome in zip(names, outcomes, strict=True):
@@ -132,8 +136,9 @@ def evaluate(
             scored.append(outcome)
     if not scored:
         raise InputError(
-            f"{settings.data} has no run to score: the model learned from them, or they have none "
-            f"of its classes ({listed(result.classes)}). Give other --data, or --rename the "
+            f"{settings.data} has no run to score: the model learned from them"
+            f"{' or was calibrated on them' if settings.calibrate else ''}, or they have none of "
+            f"its classes ({listed(result.classes)}). Give other --data, or --rename the "
             "conditions."
         )
     predictions = pd.concat(scored, ignore_index=True)
@@ -161,11 +166,13 @@ def evaluate(
         "test": test,
         "tested_on_seen_subjects": bool(seen.all()),
         "seen_subjects": scores(apart) if len(apart) else None,
-        "warnings": _warnings(result, tested, left_out),
+        "warnings": _warnings(result, tested, left_out) + models.warnings,
     }
     if covariates := result.settings.covariates:
         metrics["covariates"] = covariates
         test["design_chance"] = _chance_given_covariates(result, study, tested, metric)
+    metrics |= result.settings.model_dump(include={"hyperalign"}, exclude_none=True)
+    metrics |= {"calibrated": True} if models.is_calibrated else {}
     if len(apart):
         predictions[_SEEN] = seen
     ours = (METRICS, "predictions.tsv", *((*REPORT_FILES, "figures") if settings.report else ()))
@@ -220,15 +227,15 @@ def _check_more_than_recognition(result: Result, data: Path | None) -> None:
 
 def _reopened(folder: str, settings: dict[str, Any], names: list[str]) -> list[pd.DataFrame | str]:
     result = Result.of(folder)
-    return _predict(result, study_of(validated(settings), result.space, partial=True), None, names)
+    study = study_of(validated(settings), result.space, partial=True)
+    return _predict(result, study, Models(result, study.settings, study), None, names)
 
 
 @stage("Evaluating")
 def _predict(
-    result: Result, study: Study, loader: Loader | None, names: list[str]
+    result: Result, study: Study, decoder: Models, loader: Loader | None, names: list[str]
 ) -> list[pd.DataFrame | str]:
     """For each run, its table of predictions or the reason why it cannot be scored."""
-    decoder = cache(lambda fold: decoder_of(result, fold, study.settings))
     decoder(1)  # refuses a bad file before any cleaning
     study = study.only(names)
     learned, contents = Learned(result, study), study.contents()
@@ -238,8 +245,11 @@ def _predict(
     for name, own in judges.items():
         for folds in ensembles(result, is_own, own.folds):
             runs_by_folds[folds].append(name)
+    reasons = {name: _NO_CLASS if own.folds else _LEARNED for name, own in judges.items()}
     for folds, group in runs_by_folds.items():
-        if (part := cut_for(result, study.only(group), list(folds))).windows:
+        part = cut_for(result, study.only(group), list(folds))
+        reasons |= dict.fromkeys((window.run for window in part.windows), _OWN)
+        if (part := decoder.without_own_samples(part)).windows:
             samples = part.samples.through(loader)
             outputs = [fold_outputs(result, fold, decoder(fold), samples) for fold in folds]
             number = folds[0] if len(folds) == 1 else None
@@ -248,8 +258,7 @@ def _predict(
             table = table.assign(**_design_columns(result, samples, folds[0] if is_own else None))
             for name, own in table.groupby("run"):
                 tables[name].append(own)
-    reasons = ("the model was trained on them", "they have none of the model's classes")
-    return [pd.concat(tables[n]) if tables[n] else reasons[bool(judges[n].folds)] for n in names]
+    return [pd.concat(tables[name]) if tables[name] else reasons[name] for name in names]
 
 
 def _design_columns(result: Result, samples: Samples, own_fold: int | None) -> dict[str, Any]:

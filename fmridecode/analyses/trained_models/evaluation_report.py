@@ -61,6 +61,7 @@ def evaluation_sentences(metrics: Mapping[str, Any], extent: str | None = None) 
                 f"Compare the {MEASURES[metrics['metric']].label} with {level:.3f}, which the "
                 "predictions' tie to the covariates would give alone."
             )
+    sentences += _own_samples_sentences(metrics)
     if metrics["tested_on_seen_subjects"]:
         sentences.append(
             "By their names, the model learned from all of these subjects, so this says nothing "
@@ -76,11 +77,24 @@ def evaluation_sentences(metrics: Mapping[str, Any], extent: str | None = None) 
     return sentences
 
 
+def _own_samples_sentences(metrics: Mapping[str, Any]) -> list[str]:
+    uses = {
+        "hyperalign": "mapped them into the common space",
+        "calibrated": "calibrated the decoder",
+    }
+    return [
+        f"Samples of each subject's own, which were not scored, {use}."
+        for key, use in uses.items()
+        if metrics.get(key)
+    ]
+
+
 def _methods(
     metrics: Mapping[str, Any], predictions: pd.DataFrame, model: Result, extent: str
 ) -> Methods:
+    how = "" if metrics.get("calibrated") else ", without retraining,"
     sentences = [
-        f"The trained decoder was applied, without retraining, to {extent}"
+        f"The trained decoder was applied{how} to {extent}"
         f"{' (simulated)' if metrics['simulated'] else ''}. No run was scored by a model that "
         "had been trained on it."
     ]
@@ -95,6 +109,7 @@ def _methods(
             "coefficients. Chance was the mean score under permutations of the labels within "
             "strata of the covariates."
         )
+    sentences += _own_samples_sentences(metrics)
     if metrics["tested_on_seen_subjects"]:
         sentences.append("The decoder had been trained on other runs of the same subjects.")
     if metrics["seen_subjects"]:

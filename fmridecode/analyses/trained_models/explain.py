@@ -7,10 +7,10 @@ from typing import Any
 
 from fmridecode._runtime.threads import one_blas_thread
 from fmridecode.analyses.decoding.map_files import saved_weights, write_maps
+from fmridecode.analyses.decoding.models import Models
 from fmridecode.analyses.decoding.new_data import (
     checked_loader,
     cut_for,
-    decoder_of,
     labelled_study,
     settings_for,
 )
@@ -68,6 +68,7 @@ def explain(
     result, loader = result.on_anatomy(anatomy), checked_loader(result, loader)
     study = labelled_study(result, settings_for(result, data, options, "explain"))
     stable = stable_weights(result, study, count) if count else None
+    models = Models.of(result, study, loader)
     # By name first, which spares cleaning runs that are not needed. Their contents then decide.
     tested = set(result.predictions["run"])
     study = study.only(tested) if tested & {run.name for run in study.runs} else study
@@ -76,8 +77,10 @@ def explain(
     pairs = []
     for fold in result.folds:
         names = [name for name, folds in unseen.items() if fold in folds]
-        if names and (part := cut_for(result, study.only(names), [fold])).windows:
-            pairs.append((decoder_of(result, fold, study.settings), part.samples.through(loader)))
+        if not names:
+            continue
+        if (part := models.without_own_samples(cut_for(result, study.only(names), [fold]))).windows:
+            pairs.append((models(fold), part.samples.through(loader)))
     if not pairs:
         raise InputError(
             f"The data has no run that {result.folder} held out. Give the study with --data."

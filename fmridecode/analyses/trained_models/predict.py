@@ -10,6 +10,11 @@ from typing import Any
 from fmridecode._runtime.inventory import Inventory
 from fmridecode._runtime.signals import Terminated
 from fmridecode._runtime.threads import one_blas_thread
+from fmridecode.analyses.decoding.loose_images import (
+    list_of_runs,
+    names_a_study,
+    table_of_maps,
+)
 from fmridecode.analyses.decoding.new_data import (
     check_like_training,
     checked_loader,
@@ -18,11 +23,6 @@ from fmridecode.analyses.decoding.new_data import (
 )
 from fmridecode.analyses.decoding.result import Result
 from fmridecode.analyses.trained_models.decoding import Decoding, saved_predictions
-from fmridecode.analyses.trained_models.loose_images import (
-    list_of_runs,
-    names_a_study,
-    table_of_maps,
-)
 from fmridecode.analyses.trained_models.sample_predictions import sample_predictions
 from fmridecode.analyses.trained_models.sliding import decode_run
 from fmridecode.config.commands import PREDICT, listing

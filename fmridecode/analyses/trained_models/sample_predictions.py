@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from functools import cache
 
 import numpy as np
 import pandas as pd
 
 from fmridecode._runtime.progress import log, stage
 from fmridecode.analyses.decoding.ensemble import usual_folds
-from fmridecode.analyses.decoding.new_data import agreeing, decoder_of, fold_outputs, shaped_for
+from fmridecode.analyses.decoding.models import Models
+from fmridecode.analyses.decoding.new_data import agreeing, fold_outputs, shaped_for
 from fmridecode.analyses.decoding.provenance import Learned
 from fmridecode.analyses.decoding.result import Result
 from fmridecode.errors import InputError, counted, listed
@@ -26,10 +26,10 @@ _FEWEST_TO_STANDARDIZE = 8
 @stage("Predicting")
 def sample_predictions(result: Result, study: Study, loader: Loader | None) -> pd.DataFrame:
     """Each run gets any models that never saw it, so that `true` is a fair comparison."""
-    decoder = cache(lambda fold: decoder_of(result, fold, study.settings))
+    decoder = Models.of(result, study, loader)
     decoder(usual_folds(result)[0])  # refuses a bad file before any cleaning
     _check_standardizing(result, study)
-    tables = []
+    tables, n_own = [], 0
     for (folds, has_learned), names in _runs_by_models(result, study).items():
         if has_learned:
             log.warning(
@@ -37,11 +37,23 @@ def sample_predictions(result: Result, study: Study, loader: Loader | None) -> p
                 *(counted(len(names), "run"), listed(names, 3)),
             )
         part = shaped_for(result, study.only(names), list(folds))
+        n_own += len(part) - len(part := decoder.without_own_samples(part))
+        if not part.windows:
+            continue
         samples = part.samples.through(loader)
         outputs = [fold_outputs(result, fold, decoder(fold), samples) for fold in folds]
         table = _table(result, samples.table, *np.mean(outputs, axis=0))
         table.insert(0, "fold", folds[0] if len(folds) == 1 and folds[0] else None)
         tables.append(table.assign(learned=has_learned))
+    if not tables:
+        raise InputError(
+            f"Every sample of {study.settings.data} calibrates or aligns its subject, which leaves "
+            "none to predict. Give further data, or another --calibrate."
+        )
+    if n_own:
+        log.warning(
+            "Left out: %s, which calibrate or align their subject.", counted(n_own, "sample")
+        )
     order = {run.name: number for number, run in enumerate(study.runs)}
     table = pd.concat(tables).sort_values("run", key=lambda runs: runs.map(order), kind="stable")
     unused = [name for name in ("true", *_PLACES) if name in table and table[name].isna().all()]

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from fmridecode._runtime.progress import stage
+from fmridecode._runtime.progress import log, stage
 from fmridecode.analyses.decoding.ensemble import Ensemble, usual_folds, with_persistence
-from fmridecode.analyses.decoding.new_data import agreeing, chosen_for, decoder_of
+from fmridecode.analyses.decoding.models import Models
+from fmridecode.analyses.decoding.new_data import agreeing, chosen_for
 from fmridecode.analyses.decoding.novelty import persistence
 from fmridecode.analyses.decoding.provenance import Learned
 from fmridecode.analyses.decoding.result import Result
@@ -80,7 +81,17 @@ def decode_run(
 ) -> Decoding:
     """`is_scored` if the run came with its true events."""
     ensemble, knows_subject = _ensemble_for(result, study, is_scored)
-    windows = _slide(ensemble, study, loader)
+    models = Models.of(result, study, loader)
+    if models.is_own(*study.prepare()):
+        if is_scored:
+            raise InputError(
+                f"{study.runs[0].bold} is in --own-data too, so its episodes cannot be scored. "
+                "Drop --events, or give another run."
+            )
+        log.warning(
+            "This run is in --own-data too, so the model does better here than on new ones."
+        )
+    windows = _slide(ensemble, models, study, loader)
     if not result.classes:
         return files.saved_predictions(result, study, _values(result, windows, is_scored))
     if threshold is None:  # a model that knows rest needs no other way to say "no task"
@@ -148,7 +159,7 @@ def _ensemble_for(result: Result, study: Study, is_scored: bool) -> tuple[Ensemb
 
 
 @stage("Decoding the run")
-def _slide(ensemble: Ensemble, study: Study, loader: Loader | None) -> _Windows:
+def _slide(ensemble: Ensemble, models: Models, study: Study, loader: Loader | None) -> _Windows:
     result, folds, (run,) = ensemble.result, ensemble.folds, study.runs
     chosen, rule = chosen_for(result, study.settings, folds[0]), study.plan.rule
     block, delay_s = chosen.pop("block", rule.block), chosen.pop("hrf_delay", rule.delay_s)
@@ -164,8 +175,7 @@ def _slide(ensemble: Ensemble, study: Study, loader: Loader | None) -> _Windows:
         windows = [Window(run.name, -1, UNLABELLED, first, block) for first in firsts]
         study = study.with_windows(windows)
         samples = study.samples.through(loader)
-        decoders = (decoder_of(result, fold, study.settings) for fold in folds)
-        answers = ensemble.answers([decoder.predict(samples) for decoder in decoders])
+        answers = ensemble.answers([models(fold).predict(samples) for fold in folds])
     return _Windows(study, np.array(firsts, int), block, delay_s, answers)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fmridecode._runtime.progress import progress
 from fmridecode.analyses.decoding.map_files import BOOTSTRAP_MAPS, BootstrapRecord, StableWeights
-from fmridecode.analyses.decoding.new_data import agreeing, decoder_of, shaped_for
+from fmridecode.analyses.decoding.new_data import agreeing, shaped_for
 from fmridecode.analyses.decoding.result import Result
 from fmridecode.config.settings import SplitSettings
 from fmridecode.decoders.base import REFIT, Training
@@ -39,6 +39,11 @@ def check_bootstrap(result: Result, count: object) -> int:
             f"--bootstrap refits a weight for each feature, and {result.folder} {why}. Train with "
             "--model ridge, lda, svm or logistic."
         )
+    if result.settings.hyperalign:
+        raise InputError(
+            f"--bootstrap resamples subjects, and in {result.folder} they are not independent: "
+            "each was aligned to the others. Drop it, or train without --hyperalign."
+        )
     names = result.target.outputs
     if taken := {f"{name}_{kind}" for name in names for kind in BOOTSTRAP_MAPS} & set(names):
         raise InputError(
@@ -58,7 +63,7 @@ def stable_weights(result: Result, study: Study, count: int) -> StableWeights:
     halves = HalfSamples.of(study.exchangeability(SplitSettings(split="run")))
     transforms = transforms_for(result.settings, study.samples, [])
     training = through(transforms, Training.on(study.samples))
-    decoder, draws = _usual_decoder(result, study, folds), halves.draws(count, result.settings.seed)
+    decoder, draws = _usual_decoder(result, folds), halves.draws(count, result.settings.seed)
     with progress("Bootstrap", count) as advance:
         weights = resampled_weights(decoder, training.known, draws, advance)
     z, p = halves.z_and_p(weights.mean, weights.spread, count)
@@ -70,9 +75,9 @@ def stable_weights(result: Result, study: Study, count: int) -> StableWeights:
     return StableWeights(weights.whole, z, p_fdr, about)
 
 
-def _usual_decoder(result: Result, study: Study, folds: list[int]) -> LinearDecoder:
+def _usual_decoder(result: Result, folds: list[int]) -> LinearDecoder:
     """With the view that most folds chose, and the median of those folds' penalties."""
-    each = [decoder_of(result, fold, study.settings).core for fold in folds]
+    each = [result.decoder(fold, 1).core for fold in folds]
     linear = [own for own in each if isinstance(own, LinearDecoder)]
     ((view, _),) = Counter(own.view for own in linear).most_common(1)
     alpha = float(np.median([own.alpha or 0 for own in linear if own.view == view]))

@@ -23,7 +23,8 @@ from fmridecode.study.study_spaces import MOST_LACKING
 _POLL_S, _WAIT_TRS = 0.02, 2
 # A share of the features. Realignment loses less from one volume to the next.
 _SUDDEN_LOSS = 0.05
-_OPTIONS = {"tr", "model", "confounds", "motion_format"}
+_OF_STREAM = {"model", "own_data", "calibrate", "hyperalign_on"}
+_OPTIONS = {"tr", "confounds", "motion_format", *_OF_STREAM}
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class Watcher:
             raise InputError(f"{listed(map(flag, others))} cannot apply to --watch. Drop it.")
         confounds = options.get("confounds", "none")
         given = load_settings(**{**options, "confounds": None})
-        self._stream = stream = result.stream(given.tr, options.get("model"))
+        own = {name: options[name] for name in _OF_STREAM & options.keys()}
+        self._stream = stream = result.stream(given.tr, **own)
         self._confounds = None if confounds == "none" else Path(confounds)
         if confounds in ("auto", *STRATEGIES) and self._confounds:
             raise InputError(

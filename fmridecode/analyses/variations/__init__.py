@@ -1,1 +1,1 @@
-"""The same decoder again on other cuts of the same events: pairs of classes, or longer windows."""
+"""The same decoder again on other cuts of the same events: pairs, longer windows, less data."""

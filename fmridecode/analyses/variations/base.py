@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fmridecode.config.panels import flag
+from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, listed
 from fmridecode.inference.folds import Split
 from fmridecode.records import WHOLE_MASK, Array
@@ -37,10 +38,17 @@ class Variation(ABC):
     # The columns by which a sample of any case is known as one of the study's events.
     event_key: ClassVar[tuple[str, ...]] = ("run", "event")
 
+    # Whether `train` gives its baselines each case too.
+    has_baselines: ClassVar[bool] = False
+
     cases: list[Case]
 
     @abstractmethod
     def __init__(self, study: Study) -> None: ...
+
+    @classmethod
+    def is_asked_for(cls, settings: Settings) -> bool:
+        return bool(getattr(settings, cls.setting))
 
     @abstractmethod
     def cut(self, study: Study, case: Case) -> Study:

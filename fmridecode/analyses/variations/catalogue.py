@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from fmridecode.analyses.variations.base import Case, Variation
+from fmridecode.analyses.variations.learning_curve import LearningCurve
+from fmridecode.analyses.variations.own_baselines import OwnBaselines
 from fmridecode.analyses.variations.pairs import Pairs
 from fmridecode.analyses.variations.window_curve import WindowCurve
 from fmridecode.config.panels import flag
@@ -17,11 +19,11 @@ from fmridecode.study.study import Study
 if TYPE_CHECKING:
     from fmridecode.report.exhibit import Exhibit
 
-VARIATIONS: tuple[type[Variation], ...] = (Pairs, WindowCurve)
+VARIATIONS: tuple[type[Variation], ...] = (OwnBaselines, Pairs, WindowCurve, LearningCurve)
 
 
 def variations_for(study: Study) -> list[Variation]:
-    return [kind(study) for kind in VARIATIONS if getattr(study.settings, kind.setting)]
+    return [kind(study) for kind in VARIATIONS if kind.is_asked_for(study.settings)]
 
 
 def variants_of(variations: list[Variation]) -> dict[str, tuple[Variation, Case]]:
@@ -46,6 +48,11 @@ class VariedResult(ReportedResult):
         """With `window_curve`: a row for each `block`, in each region."""
         return self._table_of(WindowCurve)
 
+    @property
+    def learning_curve(self) -> pd.DataFrame:
+        """With `learning_curve`: a row for each `size`, and each `decoder` or region."""
+        return self._table_of(LearningCurve)
+
     def varied_sentences(self) -> list[str]:
         return [kind.sentence(self) for kind in self._variations]
 
@@ -58,7 +65,7 @@ class VariedResult(ReportedResult):
     @property
     def _variations(self) -> list[type[Variation]]:
         """Subjects with searchlights in spaces of their own have only maps."""
-        asked = (kind for kind in VARIATIONS if getattr(self.settings, kind.setting))
+        asked = (kind for kind in VARIATIONS if kind.is_asked_for(self.settings))
         return [kind for kind in asked if self.has_table(kind.table)]
 
     def _table_of(self, kind: type[Variation]) -> pd.DataFrame:

@@ -16,6 +16,7 @@ from fmridecode.analyses.decoding.supplied.parts import Parts
 from fmridecode.analyses.evidence.baselines import baseline_names, chosen
 from fmridecode.analyses.evidence.controls import CONTROLS
 from fmridecode.analyses.evidence.decodability import check_decodable
+from fmridecode.analyses.evidence.own_samples import OwnSamplesPlan
 from fmridecode.config.commands import STUDY, names_taken
 from fmridecode.config.settings import FeedSettings, Settings
 from fmridecode.errors import InputError, listed
@@ -54,7 +55,9 @@ class SuppliedDecoding(PooledDecoding):
         split = self.parts.split_of(study)
         HeldOut(split.design, split.folds, settings.permute_within).check()
         split.notes.append(UNOBSERVED)
-        return FoldPlan(study, split, self.decoder, loader, is_to_be_fitted=False)
+        return FoldPlan(
+            study, split, self.decoder, loader, OwnSamplesPlan(split), is_to_be_fitted=False
+        )
 
     def gather(self, records: Records, folder: Path) -> Answer:
         gathered = super().gather(records, folder)

@@ -21,7 +21,7 @@ from fmridecode.study.from_lists import as_file, cached_manifest, cached_run_lis
 from fmridecode.study.study import Study
 
 _TABLES = (".tsv", ".csv", ".txt", *SPREADSHEETS)
-_NEW_SUBJECT = "new"
+NEW_SUBJECT = "new"
 
 
 @reading()
@@ -74,4 +74,4 @@ def list_of_runs(images: Sequence[Any], cache: Cache) -> Path:
 
 def _subject_of(image: Any) -> str:
     named = isinstance(image, str | os.PathLike) and subject_in(Path(image).absolute())
-    return named or _NEW_SUBJECT
+    return named or NEW_SUBJECT
