@@ -103,7 +103,7 @@ def _save(path: Path, rows: Array) -> None:
     image.to_filename(path)
 
 
-def _trials(random: Random, n_subjects: int, runs: list[list[int]]) -> pd.DataFrame:
+def trials(random: Random, n_subjects: int, runs: list[list[int]]) -> pd.DataFrame:
     """Everyone has these runs of labels, each in an order of their own."""
     rows = [
         (subject, run, label)
@@ -118,7 +118,7 @@ def _people(labels: Array, **columns: Array) -> pd.DataFrame:
     return pd.DataFrame({"subject": range(len(labels)), "run": 0, "label": labels, **columns})
 
 
-def _pattern_of(random: Random, rows: pd.DataFrame, *columns: str) -> Array:
+def pattern_of(random: Random, rows: pd.DataFrame, *columns: str) -> Array:
     """A pattern of variance 1 for each combination of the columns' values."""
     numbers = rows.groupby(list(columns)).ngroup().to_numpy()
     return random.normal(size=(numbers.max() + 1, N_VOXELS))[numbers]
@@ -131,7 +131,7 @@ def _slow(random: Random, count: int, width: int = N_VOXELS) -> Array:
     )
 
 
-def _slow_noise(random: Random) -> Callable[[int], Array]:
+def slow_noise(random: Random) -> Callable[[int], Array]:
     return lambda count: 2 * _slow(random, count)
 
 
@@ -144,7 +144,7 @@ def _families(random: Random) -> Array:
 
 @design("Shuffled trials", 0.09)
 def shuffled(random: Random) -> Drawn:
-    return Drawn(_trials(random, 12, [[0, 1] * 6] * 2))
+    return Drawn(trials(random, 12, [[0, 1] * 6] * 2))
 
 
 @design("The same, with tuned LDA", 0.36, model="lda")
@@ -152,31 +152,31 @@ def shuffled(random: Random) -> Drawn:
 @design("The same, by AUC", 0.36, metric="auc")
 @design("Each subject has patterns of their own", 0.36)
 def own_patterns(random: Random) -> Drawn:
-    rows = _trials(random, 12, [[0, 1] * 6] * 2)
-    return Drawn(rows, _pattern_of(random, rows, "subject", "label"))
+    rows = trials(random, 12, [[0, 1] * 6] * 2)
+    return Drawn(rows, pattern_of(random, rows, "subject", "label"))
 
 
 @design("Own patterns, classes 4:1", 0.32)
 def uneven_classes(random: Random) -> Drawn:
-    rows = _trials(random, 12, [[0, 0, 0, 0, 1] * 3] * 2)
-    return Drawn(rows, _pattern_of(random, rows, "subject", "label"))
+    rows = trials(random, 12, [[0, 0, 0, 0, 1] * 3] * 2)
+    return Drawn(rows, pattern_of(random, rows, "subject", "label"))
 
 
 @design("Own patterns, unequal runs, some subjects lack a class", 0.28)
 def missing_class(random: Random) -> Drawn:
-    rows = _trials(random, 12, [[0, 1, 2] * 5, [0, 1, 2] * 2, [0, 1, 2]])
+    rows = trials(random, 12, [[0, 1, 2] * 5, [0, 1, 2] * 2, [0, 1, 2]])
     rows = rows[(rows["subject"] > 2) | (rows["label"] != rows["subject"])]
     rows = rows[(rows["subject"] % 2 == 0) | (rows["run"] > 0)]
-    return Drawn(rows, _pattern_of(random, rows, "subject", "label"))
+    return Drawn(rows, pattern_of(random, rows, "subject", "label"))
 
 
 @design("Subjects differ in brain and in their mix of classes", 0.25)
 def uneven_subjects(random: Random) -> Drawn:
-    rows = _trials(random, 12, [[0] * 20])
+    rows = trials(random, 12, [[0] * 20])
     counts = random.integers(2, 13, 12)[rows["subject"]]
     rows["label"] = (rows.groupby("subject").cumcount() < counts).astype(int)
-    own = 0.5 * _pattern_of(random, rows, "subject", "label")
-    return Drawn(rows, own + _pattern_of(random, rows, "subject"))
+    own = 0.5 * pattern_of(random, rows, "subject", "label")
+    return Drawn(rows, own + pattern_of(random, rows, "subject"))
 
 
 @design("Own patterns, cross-decoded both ways", 0.36, train_on="run=0", both_ways=True)
@@ -191,16 +191,16 @@ def patients(random: Random) -> Drawn:
 
 @design("A diagnosis that changes in one subject", 0.33)
 def converter(random: Random) -> Drawn:
-    rows = _trials(random, 24, [[0], [0]])
+    rows = trials(random, 24, [[0], [0]])
     rows["label"] = np.where(rows["subject"] == 0, rows["run"], rows["subject"] % 2)
-    return Drawn(rows, _pattern_of(random, rows, "subject"))
+    return Drawn(rows, pattern_of(random, rows, "subject"))
 
 
 @design("Families of one to five share a brain and a label", 0.75)
 def families(random: Random) -> Drawn:
     family = _families(random)
     rows = _people(random.permutation([0, 1] * 10)[family], family=family)
-    return Drawn(rows, 2 * _pattern_of(random, rows, "family"))
+    return Drawn(rows, 2 * pattern_of(random, rows, "family"))
 
 
 @design("Such families share a brain, and only a risk", 0.5)
@@ -208,7 +208,7 @@ def siblings(random: Random) -> Drawn:
     family = _families(random)
     risks = random.permutation([0.15, 0.85] * 10)[family]
     rows = _people((random.random(len(family)) < risks).astype(int), family=family)
-    return Drawn(rows, 2 * _pattern_of(random, rows, "family"))
+    return Drawn(rows, 2 * pattern_of(random, rows, "family"))
 
 
 @design("Such families share a brain, and part of a trait", 0.45, target="rating")
@@ -216,7 +216,7 @@ def heritable_trait(random: Random) -> Drawn:
     family = _families(random)
     traits = random.normal(size=20)[family] + 0.5 * random.normal(size=len(family))
     rows = _people(traits, family=family)
-    return Drawn(rows, 2 * _pattern_of(random, rows, "family"))
+    return Drawn(rows, 2 * pattern_of(random, rows, "family"))
 
 
 @design("The same, with `--split site`", 0.35, split="site")
@@ -225,23 +225,23 @@ def sites(random: Random) -> Drawn:
     sizes, shares = [8, 8, 10, 12, 14, 16], random.permutation([0.25, 0.75] * 3)
     labels = [random.permutation(n) < share * n for n, share in zip(sizes, shares, strict=True)]
     rows = _people(np.concatenate(labels).astype(int), site=np.repeat(range(6), sizes))
-    return Drawn(rows, 2 * _pattern_of(random, rows, "site"))
+    return Drawn(rows, 2 * pattern_of(random, rows, "site"))
 
 
 @design("A rating with own patterns, and subjects' means", 0.3, target="rating")
 def rating(random: Random) -> Drawn:
-    rows = _trials(random, 14, [[0] * 16])
+    rows = trials(random, 14, [[0] * 16])
     deviations = random.exponential(size=len(rows))
     rows["label"] = deviations + random.normal(size=14)[rows["subject"]]
-    own = deviations[:, None] * _pattern_of(random, rows, "subject")
-    return Drawn(rows, own + _pattern_of(random, rows, "subject"))
+    own = deviations[:, None] * pattern_of(random, rows, "subject")
+    return Drawn(rows, own + pattern_of(random, rows, "subject"))
 
 
 @design("Patients before and after, and controls, as three classes", 0.3)
 def before_and_after(random: Random) -> Drawn:
-    rows = _trials(random, 20, [[0], [0]])
+    rows = trials(random, 20, [[0], [0]])
     rows["label"] = np.where(rows["subject"] % 2, 1 + rows["run"], 0)
-    return Drawn(rows, _pattern_of(random, rows, "subject"))
+    return Drawn(rows, pattern_of(random, rows, "subject"))
 
 
 # One subject, tested on new runs
@@ -249,43 +249,43 @@ def before_and_after(random: Random) -> Drawn:
 
 @design("Trials in blocks of one class, in slow noise", 0.35)
 def blocks(random: Random) -> Drawn:
-    rows = _trials(random, 1, [[0, 1, 2, 3]] * 6)
-    return Drawn(rows.loc[rows.index.repeat(6)], _slow_noise(random), (2, 1))
+    rows = trials(random, 1, [[0, 1, 2, 3]] * 6)
+    return Drawn(rows.loc[rows.index.repeat(6)], slow_noise(random), (2, 1))
 
 
 @design("Classes in streaks of random length, in slow noise", 0.25)
 def streaks(random: Random) -> Drawn:
-    rows = _trials(random, 1, [[0] * 32] * 5)
+    rows = trials(random, 1, [[0] * 32] * 5)
     rows["label"] = np.cumsum(random.random(len(rows)) < 0.25) % 2
-    return Drawn(rows, _slow_noise(random), (2, 1))
+    return Drawn(rows, slow_noise(random), (2, 1))
 
 
 @design("The same events, with `--causal`", 0.2, block=3, causal=True)
 @design("The same, as LSS betas", 0.35, samples="lss")
 @design("Rapid events whose windows overlap, in slow noise", 0.2, block=3)
 def rapid_events(random: Random) -> Drawn:
-    return Drawn(_trials(random, 1, [[0, 1] * 12] * 5), _slow_noise(random), (2, 3))
+    return Drawn(trials(random, 1, [[0, 1] * 12] * 5), slow_noise(random), (2, 3))
 
 
 @design("One run, with `--split time`", 0.28, split="time")
 def one_run(random: Random) -> Drawn:
-    return Drawn(_trials(random, 1, [[0, 1] * 50]), _slow_noise(random), (3, 1))
+    return Drawn(trials(random, 1, [[0, 1] * 50]), slow_noise(random), (3, 1))
 
 
 @design("A rating and slow noise both drift through the session", 0.4, target="rating")
 def drifting(random: Random, n_subjects: int = 1, n_runs: int = 8) -> Drawn:
-    rows = _trials(random, n_subjects, [[0] * 20] * n_runs)
+    rows = trials(random, n_subjects, [[0] * 20] * n_runs)
     rows["label"] = _slow(random, len(rows), 1)[:, 0] + 0.3 * random.normal(size=len(rows))
     return Drawn(rows, 2 * _slow(random, len(rows)))
 
 
 @design("Each stimulus has a pattern, with `--split stimulus`", 0.3, split="stimulus")
 def stimuli(random: Random, n_subjects: int = 1, n_runs: int = 4) -> Drawn:
-    rows = _trials(random, n_subjects, [list(range(24))] * n_runs).rename(
+    rows = trials(random, n_subjects, [list(range(24))] * n_runs).rename(
         columns={"label": "stimulus"}
     )
     rows["label"] = rows["stimulus"] % 2
-    return Drawn(rows, _pattern_of(random, rows, "stimulus"))
+    return Drawn(rows, pattern_of(random, rows, "stimulus"))
 
 
 # A decoder for each subject, and a test of the group
@@ -293,15 +293,15 @@ def stimuli(random: Random, n_subjects: int = 1, n_runs: int = 4) -> Drawn:
 
 @design("Shuffled trials in unequal runs", 0.14, within="subject")
 def unequal_runs(random: Random) -> Drawn:
-    rows = _trials(random, 6, [[0, 1] * 10, [0, 1] * 4, [0, 1] * 2])
-    return Drawn(rows, _pattern_of(random, rows, "subject", "run"))
+    rows = trials(random, 6, [[0, 1] * 10, [0, 1] * 4, [0, 1] * 2])
+    return Drawn(rows, pattern_of(random, rows, "subject", "run"))
 
 
 @design("Two sessions differ in brain and in their mix of classes", 0.2, within="subject")
 def two_sessions(random: Random) -> Drawn:
-    rows = _trials(random, 6, [[0, 0, 0, 1] * 3] * 2 + [[0, 1, 1, 1] * 3] * 2)
+    rows = trials(random, 6, [[0, 0, 0, 1] * 3] * 2 + [[0, 1, 1, 1] * 3] * 2)
     rows["session"] = rows["run"] // 2
-    return Drawn(rows, _pattern_of(random, rows, "subject", "session"))
+    return Drawn(rows, pattern_of(random, rows, "subject", "session"))
 
 
 @design(
@@ -311,9 +311,9 @@ def two_sessions(random: Random) -> Drawn:
     split="session",
 )
 def session_patterns(random: Random) -> Drawn:
-    rows = _trials(random, 6, [[0, 1] * 6] * 4)
+    rows = trials(random, 6, [[0, 1] * 6] * 4)
     rows["session"] = rows["run"] // 2
-    return Drawn(rows, _pattern_of(random, rows, "subject", "session", "label"))
+    return Drawn(rows, pattern_of(random, rows, "subject", "session", "label"))
 
 
 @design(
@@ -337,12 +337,12 @@ def shared_stimuli(random: Random) -> Drawn:
 @design("The same, with `--causal`", 0.3, within="subject", causal=True)
 @design("Blocks in a new order for each run, in slow noise", 0.3, within="subject")
 def random_blocks(random: Random) -> Drawn:
-    return Drawn(_trials(random, 6, [[0, 1] * 4] * 2), _slow_noise(random), (5, 3))
+    return Drawn(trials(random, 6, [[0, 1] * 4] * 2), slow_noise(random), (5, 3))
 
 
 @design("All runs share one order of blocks, and a drift", 1.0, within="subject")
 def shared_order(random: Random) -> Drawn:
-    rows, drift = _trials(random, 6, [[0] * 8] * 2), random.normal(size=N_VOXELS)
+    rows, drift = trials(random, 6, [[0] * 8] * 2), random.normal(size=N_VOXELS)
     rows["label"] = np.tile([0, 1, 2, 3, 3, 2, 1, 0], 12)
     return Drawn(rows, lambda count: np.outer(np.sin(np.linspace(0, 3, count)), drift), (5, 3))
 
@@ -373,12 +373,12 @@ def trait_of_age(random: Random) -> Drawn:
     family = _families(random)
     traits = random.normal(size=20)[family] + 0.5 * random.normal(size=len(family))
     drawn = _confounded(random, _people(traits, family=family))
-    return Drawn(drawn.rows, drawn.nuisance + _pattern_of(random, drawn.rows, "family"))
+    return Drawn(drawn.rows, drawn.nuisance + pattern_of(random, drawn.rows, "family"))
 
 
 @design("Responses are slower in one class, with `--covariates`", 0.14, covariates="confound")
 def slower_class(random: Random) -> Drawn:
-    return _confounded(random, _trials(random, 8, [[0, 1] * 8] * 2))
+    return _confounded(random, trials(random, 8, [[0, 1] * 8] * 2))
 
 
 @design(
@@ -388,4 +388,4 @@ def slower_class(random: Random) -> Drawn:
     within="subject",
 )
 def slower_trials(random: Random) -> Drawn:
-    return _confounded(random, _trials(random, 6, [[0, 1] * 8] * 2))
+    return _confounded(random, trials(random, 6, [[0, 1] * 8] * 2))

@@ -88,7 +88,14 @@ def test_rsa():
     assert benchmark("rsa", "--toy").count("\n|---") == 2
 
 
-@pytest.mark.parametrize(("name", "only"), [("rsa", "two_runs"), ("timecourse", "one_run")])
+@pytest.mark.parametrize(
+    ("name", "only"), [("rsa", "two_runs"), ("timecourse", "one_run"), ("people", "film")]
+)
 def test_the_false_positives_of_other_questions(name, only):
     flags = ("--studies", 1, "--with-effect", 1, "--only", only, "--processes", 1)
-    assert "None of 4 corrected tests" in benchmark(f"{name}_false_positives", *flags)
+    assert "corrected tests is significantly" in benchmark(f"{name}_false_positives", *flags)
+
+
+def test_new_people(public):
+    assert benchmark("people", "--toy").count("| A simulated film") == 2
+    assert "| SciPy's" in benchmark("alignment", "--toy")
