@@ -34,10 +34,16 @@ _BEFORE_USE: dict[str, str] = {}
 
 def fingerprint(analysis: Analysis) -> dict[str, str]:
     """A digest of each input, by its name in prose. None depends on where the data lies."""
-    studies = list(analysis.studies.values())
-    runs = [run for study in studies for run in study.runs]
+    inputs = inputs_of(list(analysis.studies.values()))
     file = ModelFile.parse(analysis.settings.model)
-    inputs = {
+    inputs["code"] = _code_digest(analysis.code), file and sha256_of(file.path)
+    return {name: digest(value) for name, value in (inputs | analysis.other_inputs()).items()}
+
+
+def inputs_of(studies: list[Study]) -> dict[str, Any]:
+    """All that the studies' samples are made from."""
+    runs = [run for study in studies for run in study.runs]
+    return {
         "images": [study.checksums() for study in studies],
         "mask or mesh": [(study.space.digest, study.space.distances_digest) for study in studies],
         "events or labels": [
@@ -47,9 +53,7 @@ def fingerprint(analysis: Analysis) -> dict[str, str]:
         "samples": [study.samples.table.to_csv() for study in studies],
         "timing": [repr(run.timing) for run in runs],
         "confounds": [(r.confounds.values, r.confounds.censored, r.confounds.motion) for r in runs],
-        "code": (_code_digest(analysis.code), file and sha256_of(file.path)),
     }
-    return {name: digest(value) for name, value in (inputs | analysis.other_inputs()).items()}
 
 
 @contextmanager

@@ -52,7 +52,8 @@ def toy(data=None, **options):
 
 
 VARIED = {"pairwise": True, "window_curve": "1,3"}
-OWN = {"calibrate": "run=1", "learning_curve": 1}
+CALIBRATED = {"calibrate": "run=1", "learning_curve": 1}
+ALIGNED = {"hyperalign": "procrustes", "hyperalign_on": "run=1"}
 RIDGE = {"model": "ridge", "alpha": 100, **NO_EVIDENCE}
 USUAL = {"out": "p/out", "quiet": True, "report": False, "hrf_delay": 5}
 CASES = {
@@ -65,8 +66,11 @@ CASES = {
     "searchlight within": (fd.searchlight, {"radius": 4, "within": "subject"}),
     "train varied": (fd.train, {**RIDGE, **VARIED, "folds": 3}),
     "train varied within": (fd.train, {**RIDGE, **VARIED, "within": "subject"}),
-    "train new people": (fd.train, {**RIDGE, **OWN, "folds": 3, "refit": True}),
-    "rois new people": (fd.rois, {**OWN, "atlas": "p/atlas.nii", "alpha": 100, "controls": "none"}),
+    "train new people": (fd.train, {**RIDGE, **CALIBRATED, "folds": 3, "refit": True}),
+    "rois new people": (
+        fd.rois,
+        {**ALIGNED, "atlas": "p/atlas.nii", "alpha": 100, "controls": "none"},
+    ),
     "rois varied": (
         fd.rois,
         {**VARIED, "atlas": "p/atlas.nii", "within": "subject", "permutations": 0},
@@ -96,7 +100,7 @@ PARAMS = [n if n in QUICK_CASES else pytest.param(n, marks=pytest.mark.slow) for
 def ask(request, monkeypatch):
     """The question, on a study of three subjects in the folder `p`, and into `p/out`."""
     function, own = CASES[request.param]
-    data = block_study("p", "112233", effect=0.3)
+    data = block_study("p", "112233", effect=0.3, run="121212")
     write_image("p/atlas.nii", 1 + np.indices(SHAPE, np.int16)[0] % 2)
     Path("p/model.tsv").write_text("a\tb\n0\t1\n1\t0\n")
     monkeypatch.setattr(BatchedRidge, "block", 20)
@@ -292,7 +296,8 @@ def test_its_report_is_made_from_the_folder_alone(ask, cli):
     reopened, page = fd.open_result("elsewhere"), Path("elsewhere/report.html").read_text("utf-8")
     assert type(reopened) is type(result) and reopened.metrics == result.metrics
     assert reopened.verdict()[0] in page and reopened.verdict()[0] in reopened._repr_html_()
-    assert "six runs from three subjects" in Path("elsewhere/methods.md").read_text("utf-8")
+    runs = "three" if reopened.settings.hyperalign else "six"
+    assert f"{runs} runs from three subjects" in Path("elsewhere/methods.md").read_text("utf-8")
     assert {path.stem for path in Path("elsewhere").glob("figures/*.svg")} == set(reopened.figures)
 
 

@@ -15,6 +15,7 @@ from fmridecode.errors import InputError
 from fmridecode.inference.folds import Split
 from fmridecode.results.records import DataRecord, OwnSamples
 from fmridecode.runner.analysis import OwnCode
+from fmridecode.runner.fingerprint import inputs_of
 from fmridecode.sources.events.named_samples import is_named
 from fmridecode.study.alignment_samples import ONE_ORDER, AlignmentSamples, alignment_samples
 from fmridecode.study.opening import study_of
@@ -73,9 +74,7 @@ class OwnSamplesPlan:
         """For the fingerprint."""
         if self.alignment is None or self.shared is None:
             return {}
-        rows = self.alignment.study.samples.table[["subject", "first_volume"]].to_csv()
-        keys = self.shared.keys.tolist()
-        return {"alignment samples": (self.alignment.study.checksums(), rows, keys)}
+        return {"alignment samples": (inputs_of([self.alignment.study]), self.shared.keys.tolist())}
 
     def add_to(self, record: DataRecord) -> None:
         tables: dict[Any, Any] = {}
