@@ -99,6 +99,11 @@ def tested_rows(folds: Sequence[Fold]) -> Array:
     return np.concatenate([fold.test for fold in folds])
 
 
+def folds_of_tested(folds: Sequence[Fold]) -> Array:
+    """For each of `tested_rows`, the place of its fold in `folds`."""
+    return np.repeat(np.arange(len(folds)), [len(fold.test) for fold in folds])
+
+
 def directions_of(folds: Sequence[Fold]) -> Array:
     """For each of the `tested_rows`, 1 if its fold's direction is the reverse, and else 0."""
     return np.concatenate([np.full(len(f.test), int(f.direction == "reverse")) for f in folds])

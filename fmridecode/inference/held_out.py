@@ -11,7 +11,7 @@ import numpy as np
 from fmridecode.errors import InputError
 from fmridecode.inference.covariates import Covariates
 from fmridecode.inference.exchangeability import Exchangeability
-from fmridecode.inference.folds import Fold, directions_of, tested_rows
+from fmridecode.inference.folds import Fold, directions_of, folds_of_tested, tested_rows
 from fmridecode.inference.metrics import Intervals, variance_factor
 from fmridecode.inference.permutations import PermutationTest, fixed_null, fixed_test
 from fmridecode.inference.schemes import Scheme
@@ -52,8 +52,7 @@ class HeldOut:
 
     @cached_property
     def fold_of_row(self) -> Array:
-        """For each of `rows`, the place of its fold in `folds`."""
-        return np.repeat(np.arange(len(self.folds)), [len(fold.test) for fold in self.folds])
+        return folds_of_tested(self.folds)
 
     @cached_property
     def scorer(self) -> Scorer:

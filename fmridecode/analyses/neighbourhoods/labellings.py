@@ -10,7 +10,7 @@ import numpy as np
 
 from fmridecode.inference.covariates import Covariates, standardised
 from fmridecode.inference.exchangeability import numbered
-from fmridecode.inference.folds import Fold, tested_rows
+from fmridecode.inference.folds import Fold, folds_of_tested, tested_rows
 from fmridecode.inference.held_out import HeldOut
 from fmridecode.inference.schemes import Labellings
 from fmridecode.inference.scoring import Outputs
@@ -101,8 +101,7 @@ class FoldedLabels:
 
     @cached_property
     def fold_of_test(self) -> Array:
-        """For each of `test`, the place of its fold in `folds`."""
-        return np.repeat(np.arange(len(self.folds)), [len(fold.test) for fold in self.folds])
+        return folds_of_tested(self.folds)
 
     @cached_property
     def class_weights(self) -> Array | None:

@@ -8,6 +8,7 @@ from fmridecode.analyses.evidence.control_methods import controls_text
 from fmridecode.analyses.neighbourhoods import is_batched
 from fmridecode.analyses.neighbourhoods.result import LocalResult
 from fmridecode.config.models import OF_CLASS_MEANS
+from fmridecode.config.values import is_own
 from fmridecode.report import data_methods as data, statistics_methods as statistics
 from fmridecode.report.methods_section import Methods
 from fmridecode.report.wording import LINEAR_DECODERS, extent, plural
@@ -33,6 +34,11 @@ def local_methods(
         "Further decoders": result.varied_methods(),
     }
     return data.methods_of(result, paragraphs | others)
+
+
+def atlas_text(result: SavedResult) -> str:
+    atlas = result.settings.atlas
+    return "each subject's own atlas" if is_own(atlas) else f"the atlas '{atlas and atlas.name}'"
 
 
 def sizes_text(result: SavedResult) -> str:

@@ -9,9 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from fmridecode.analyses.neighbourhoods.methods import intervals_text, local_methods, sizes_text
+from fmridecode.analyses.neighbourhoods.methods import (
+    atlas_text,
+    intervals_text,
+    local_methods,
+    sizes_text,
+)
 from fmridecode.analyses.neighbourhoods.result import LocalResult
-from fmridecode.config.values import is_own
 from fmridecode.inference.corrections import ALPHA
 from fmridecode.report.methods_section import Methods
 from fmridecode.report.wording import cells, extent, number, sentence_case
@@ -62,10 +66,7 @@ class RegionsResult(LocalResult):
 
     def methods(self) -> Methods:
         regions = number(self.metrics["n_neighbourhoods"], "region")
-        atlas = self.settings.atlas
-        source = (
-            "each subject's own atlas" if is_own(atlas) else f"the atlas '{atlas and atlas.name}'"
-        )
+        source = atlas_text(self)
         opening = (
             f"A separate decoder was fitted to each of {regions} of interest (ROIs) from {source} "
             f"({sizes_text(self)})."

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from fmridecode.analyses.neighbourhoods.methods import sizes_text
+from fmridecode.analyses.neighbourhoods.methods import atlas_text, sizes_text
 from fmridecode.analyses.rsa.noise import MOST_GROUPS, Source
 from fmridecode.analyses.rsa.result import RsaResult
 from fmridecode.analyses.rsa.similarities import SIMILARITIES
-from fmridecode.config.values import is_own
 from fmridecode.report import data_methods, statistics_methods
 from fmridecode.report.methods_section import Methods
 from fmridecode.report.wording import joined, number, plural, singular
@@ -49,8 +48,8 @@ def _places(result: RsaResult) -> Iterator[str]:
             f"a {shape} of radius {settings.radius:g} mm around each {feature}, as a searchlight "
             "(Kriegeskorte et al., 2006)"
         )
-    elif atlas := settings.atlas:
-        source = "each subject's own atlas" if is_own(atlas) else f"the atlas '{atlas.name}'"
+    elif settings.atlas:
+        source = atlas_text(result)
         where = f"each of {number(result.metrics['n_neighbourhoods'], 'region')} of {source}"
     sizes = sizes_text(result).replace(plural(feature), plural(data_methods.feature_noun(result)))
     yield (

@@ -9,9 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from fmridecode.analyses.neighbourhoods.methods import intervals_text, local_methods, sizes_text
+from fmridecode.analyses.neighbourhoods.methods import (
+    atlas_text,
+    intervals_text,
+    local_methods,
+    sizes_text,
+)
 from fmridecode.analyses.neighbourhoods.result import LocalMetrics, LocalResult
-from fmridecode.config.values import is_own
 from fmridecode.report.data_methods import samples_text
 from fmridecode.report.methods_section import Methods
 from fmridecode.report.wording import cells, extent, joined, number, region_label, score_label
@@ -107,9 +111,9 @@ class TimecourseResult(LocalResult):
         return exhibits | null_exhibits(self)
 
     def methods(self) -> Methods:
-        lags, atlas, where = self._lags, self.settings.atlas, "the whole mask"
-        if atlas:
-            source = "each subject's own atlas" if is_own(atlas) else f"the atlas '{atlas.name}'"
+        lags, where = self._lags, "the whole mask"
+        if self.settings.atlas:
+            source = atlas_text(self)
             where = f"each of {number(self.group['region'].nunique(), 'region')} of {source}"
         opening = f"At each lag, a separate decoder was fitted to {where} ({sizes_text(self)})."
         if self.settings.generalise:
