@@ -84,7 +84,7 @@ class OwnBaselines(Variation):
         points = [] if result.settings.radius else [each.assign(over="region")]
         rows = pd.concat([means.assign(over=WHOLE), *points]).assign(low=np.nan, high=np.nan)
         draw = partial(forest_figure, label=score_label(metric), chance=result.metrics["chance"])
-        return Exhibit("What each person's own samples add", caption, rows, draw)
+        return Exhibit("What each person's own samples add", caption, rows, draw, is_wide=True)
 
     @classmethod
     def methods(cls, result: SavedResult) -> Iterator[str]:
