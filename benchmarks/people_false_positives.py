@@ -18,7 +18,7 @@ import pandas as pd
 
 import fmridecode as fd
 from benchmarks.calibrating import Case, Outcomes, calibrate
-from benchmarks.false_positives import FIXED, INTERVAL, RETRAINED
+from benchmarks.false_positives import FIXED, INTERVAL, REGIONS, RETRAINED
 from benchmarks.null_studies import Drawn, Random, pattern_of, slow_noise, trials, write
 from fmridecode.inference.corrections import ALPHA
 from fmridecode.targets.catalogue import MEASURES
@@ -77,16 +77,19 @@ def outcomes(
         folder, drawn = Path(scratch), draw(random)
         data = write(drawn, effect * has_effect, random, folder)
         options = {"model": "ridge", "alpha": 100, "folds": 4, "permutations": 99, "threads": 1}
-        options |= {"baselines": "none", "controls": "none", "alignment": False, "report": False}
-        options |= {"mask": folder / "mask.nii", "cache": folder / "cache", "out": folder / "out"}
+        options |= {"controls": "none", "alignment": False, "report": False, "quiet": True}
+        options |= {"mask": folder / "mask.nii", "cache": folder / "cache"}
         options |= {"hrf_delay": 4} if drawn.timing else {}
-        metrics = fd.train(data, seed=random.integers(2**31), quiet=True, **options | own).metrics
+        options |= own | {"seed": random.integers(2**31)}
+        metrics = fd.train(data, baselines="none", out=folder / "train", **options).metrics
+        regions = fd.rois(data, atlas=folder / "atlas.nii", out=folder / "rois", **options).metrics
     test, permutation = metrics["test"], metrics["permutation"]
     low = test[MEASURES[metrics["metric"]].interval_key][0]
     return {
         RETRAINED: permutation["retrained"]["p"] <= ALPHA,
         FIXED: permutation["p"] <= ALPHA,
         INTERVAL: low > max(metrics["chance"], test["design_chance"] or -1),
+        REGIONS: regions["test"]["n_significant"] > 0,
     }
 
 
