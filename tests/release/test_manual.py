@@ -84,6 +84,14 @@ def test_timing(cli):
 
 
 @pytest.mark.slow
+def test_new_people(cli):
+    curve = follow("new-people.md", cli)["curve"].learning_curve.query("role == 'model'")
+    assert curve["accuracy"].is_monotonic_increasing and Path("new-people-curve.png").exists()
+    assert min(fd.open_result(name).accuracy for name in ("calibrated", "aligned")) > 0.7
+    assert Path("aligned/decoded").exists()
+
+
+@pytest.mark.slow
 def test_claims(cli):
     follow("claims.md", cli)
     assert fd.open_result("paired").metrics["pairs"] == [("lda", "ridge")]
