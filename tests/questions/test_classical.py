@@ -13,7 +13,7 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
-from sklearn.svm import SVC, LinearSVC
+from sklearn.svm import SVC
 
 import fmridecode as fd
 from fmridecode.analyses.decoding.verdict import verdict
@@ -264,7 +264,7 @@ def test_on_whole_brains_the_baselines_match_a_plain_svm(public):
     images = [nib.concat_images([public / "pain-maps" / m for m in t["map"]]) for _, t in maps]
     labels = [list(table["condition"]) for _, table in maps]
     study = fd.make_study(images, labels, list(maps.groups), tr=2, hrf_delay=0, detrend=False)
-    result = fd.train(study, model=LinearSVC(dual=True), folds=5, controls="none", report=False)
+    result = fd.train(study, model=SVC(kernel="linear"), folds=5, controls="none", report=False)
     best = max(found["accuracy"] for found in result.metrics["baselines"].values())
     assert result.accuracy > 0.75 and best > result.accuracy - 0.02
     assert result.metrics["comparison"]["outcome"] != "win"
