@@ -55,6 +55,7 @@ VARIED = {"pairwise": True, "window_curve": "1,3"}
 CALIBRATED = {"calibrate": "run=1", "learning_curve": 1}
 ALIGNED = {"hyperalign": "procrustes", "hyperalign_on": "run=1"}
 RIDGE = {"model": "ridge", "alpha": 100, **NO_EVIDENCE}
+PLAIN_REGIONS = {"atlas": "p/atlas.nii", "alpha": 100, "controls": "none"}
 USUAL = {"out": "p/out", "quiet": True, "report": False, "hrf_delay": 5}
 CASES = {
     "toy": (toy, {}),
@@ -67,10 +68,8 @@ CASES = {
     "train varied": (fd.train, {**RIDGE, **VARIED, "folds": 3}),
     "train varied within": (fd.train, {**RIDGE, **VARIED, "within": "subject"}),
     "train new people": (fd.train, {**RIDGE, **CALIBRATED, "folds": 3, "refit": True}),
-    "rois new people": (
-        fd.rois,
-        {**ALIGNED, "atlas": "p/atlas.nii", "alpha": 100, "controls": "none"},
-    ),
+    "rois calibrated": (fd.rois, {**PLAIN_REGIONS, **CALIBRATED}),
+    "rois aligned": (fd.rois, {**PLAIN_REGIONS, **ALIGNED}),
     "rois varied": (
         fd.rois,
         {**VARIED, "atlas": "p/atlas.nii", "within": "subject", "permutations": 0},
