@@ -101,6 +101,7 @@ class FoldedLabels:
 
     @cached_property
     def fold_of_test(self) -> Array:
+        """Not always `held_out.fold_of_row`: temporal generalisation tests a row at every lag."""
         return folds_of_tested(self.folds)
 
     @cached_property
