@@ -20,14 +20,14 @@ from fmridecode._runtime.privacy import restrict
 from fmridecode.errors import InputError
 
 PARTIAL_PREFIX = ".partial-"
+PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 # File systems allow 255, of which our prefixes and suffixes take the rest.
 _LONGEST_NAME_BYTES = 229
 _FORMULA = re.compile(r"'*[=+\-@]")
-_NUMBERS = re.compile(r"\[\n([-+.,e\d\s]+)\]")
+_JSON_LIST_OF_NUMBERS = re.compile(r"\[\n([-+.,e\d\s]+)\]")
 _tsv_writer = partial(csv.writer, delimiter="\t", lineterminator="\n")
 # Windows takes these for devices, whatever their ending.
 _DEVICE = r"^(?=(?i:con|prn|aux|nul|com\d|lpt\d) *(\.|$))."
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 @contextmanager
@@ -72,7 +72,7 @@ def write_text(path: Path, text: str) -> None:
 def write_json(path: Path, content: Any) -> None:
     """Indented, but with each list of numbers on one line."""
     text = json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False)
-    text = _NUMBERS.sub(lambda match: f"[{' '.join(match[1].split())}]", text)
+    text = _JSON_LIST_OF_NUMBERS.sub(lambda match: f"[{' '.join(match[1].split())}]", text)
     write_text(path, text + "\n")
 
 
@@ -99,7 +99,7 @@ def cell_text(value: Any) -> str:
     if not isinstance(value, str):
         return str(value)
     # A spreadsheet would run this cell as a formula; an apostrophe keeps it text.
-    return f"'{value}" if _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
+    return f"'{value}" if _FORMULA.match(value) and not PLAIN_NUMBER.fullmatch(value) else value
 
 
 def unguarded(cell: str) -> str:

@@ -15,7 +15,6 @@ from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import (
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeFloat,
@@ -42,7 +41,10 @@ from fmridecode.config.panels import (
 from fmridecode.config.values import (
     COLUMN,
     AnyCase,
+    Counts,
+    Delay,
     Filters,
+    Fwhm,
     Joined,
     Lags,
     Location,
@@ -186,6 +188,11 @@ class SourceSettings(Group):
     def tasks(self) -> list[str]:
         return list(dict.fromkeys(split_names(self.task or "")))
 
+    @property
+    def named_conditions(self) -> set[str]:
+        """Those that --conditions keeps, and those that --rename gives a new name."""
+        return {*self.conditions, *itertools.chain(*self.rename.values())}
+
 
 class WindowSettings(Group):
     """How runs become samples."""
@@ -202,7 +209,7 @@ class WindowSettings(Group):
         "Z-score each feature among that unit's maps or betas, without labels.",
         kinds=("lss", "lsa", "runwise", "maps"),
     )
-    hrf_delay: Annotated[float, Field(ge=-60, le=60)] | Literal["auto"] = LABELS(
+    hrf_delay: Delay | Literal["auto"] = LABELS(
         5.0,
         "SECONDS",
         "How far the signal lags the events, or 'auto'.",
@@ -276,7 +283,7 @@ class CleaningSettings(Group):
     resolution: Annotated[float, Field(ge=0.25, le=100)] | None = CLEANING(
         None, "MM", "Resample to voxels of this size."
     )
-    smooth: Annotated[float, Field(ge=0, le=100)] = CLEANING(
+    smooth: Fwhm = CLEANING(
         0.0, "FWHM", "Smooth with a Gaussian of this width in mm; on a surface, along it.", ""
     )
     mesh: Locations = CLEANING(
@@ -513,14 +520,14 @@ class VariationSettings(Group):
         essential=True,
         labels_classes=True,
     )
-    window_curve: Annotated[list[PositiveInt], BeforeValidator(split_names)] = EVIDENCE(
+    window_curve: Counts = EVIDENCE(
         [],
         "1,4,8",
         "Also score windows of so many volumes, on the same events and folds.",
         essential=True,
         kinds=("windows",),
     )
-    learning_curve: Annotated[list[PositiveInt], BeforeValidator(split_names)] = EVIDENCE(
+    learning_curve: Counts = EVIDENCE(
         [],
         "2,4,8",
         "Also score so many training subjects, or runs of a subject, on the same test samples.",
@@ -707,9 +714,9 @@ class Tune(Group):
     width: list[PositiveInt] = []
     depth: list[PositiveInt] = []
     dropout: list[Share] = []
-    hrf_delay: list[Annotated[float, Field(ge=-60, le=60)]] = []
+    hrf_delay: list[Delay] = []
     block: list[PositiveInt] = []
-    smooth: list[Annotated[float, Field(ge=0, le=100)]] = []
+    smooth: list[Fwhm] = []
 
     @model_validator(mode="after")
     def _within_the_limit(self) -> Self:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import unquote_to_bytes
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PositiveInt
 
 from fmridecode._runtime.text import escaped
 from fmridecode.config.models import ModelFile
@@ -153,7 +153,16 @@ def _model(text: str) -> str:
     return str(ModelFile(_absolute(file.path), file.function)) if file else text.lower()
 
 
+def _unit(name: str) -> str:
+    """Our own units are known in any case, and a column keeps the user's spelling."""
+    if not name.strip():
+        raise ValueError("it needs a unit, or the name of a column")
+    is_ours = name.lower() in ("auto", "subject", "group", "family", "session", "run", "time")
+    return name.lower().replace("family", "group") if is_ours else name
+
+
 Names = Annotated[list[str], BeforeValidator(split_names)]
+Counts = Annotated[list[PositiveInt], BeforeValidator(split_names)]
 Location = Annotated[
     Path,
     BeforeValidator(as_path),
@@ -169,18 +178,10 @@ Lags = Annotated[tuple[_Lag, _Lag], BeforeValidator(_lags), AfterValidator(_asce
 Joined = Annotated[str, BeforeValidator(_joined)]
 Filters = Annotated[dict[str, Names], BeforeValidator(_filters)]
 Renames = Annotated[dict[str, Names], BeforeValidator(_renames)]
-
-
-def _unit(name: str) -> str:
-    """Our own units are known in any case, and a column keeps the user's spelling."""
-    if not name.strip():
-        raise ValueError("it needs a unit, or the name of a column")
-    is_ours = name.lower() in ("auto", "subject", "group", "family", "session", "run", "time")
-    return name.lower().replace("family", "group") if is_ours else name
-
-
 Unit = Annotated[str, AfterValidator(_unit)]
 ModelName = Annotated[str, AfterValidator(_model)]
 Shard = Annotated[str, AfterValidator(_shard)]
 Share = Annotated[float, Field(ge=0, lt=1)]
+Delay = Annotated[float, Field(ge=-60, le=60)]
+Fwhm = Annotated[float, Field(ge=0, le=100)]
 AnyCase = BeforeValidator(_lower)

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from fmridecode.config.settings import SourceSettings
 from fmridecode.errors import InputError, listed
-from fmridecode.sources.folders import contents
+from fmridecode.sources.folders import tables_in
 from fmridecode.sources.listing import Findings, RunFiles, plain_label, subject_key
 from fmridecode.sources.subject_tables import SUBJECT_COLUMNS, folders_of_tables, respelt
 from fmridecode.sources.tables import Table, find_table, read_table
@@ -155,9 +155,8 @@ def _candidates(data: Path) -> list[Path]:
     return [
         path
         for folder in folders_of_tables(data)
-        for path in contents(folder)[1]
-        if path.suffix.lower() in _TABLES and path != data and not path.name.startswith("~$")
-        if data.is_dir() or _LIKELY_NAME.search(path.name)
+        for path in tables_in(folder, _TABLES)
+        if path != data and (data.is_dir() or _LIKELY_NAME.search(path.name))
     ]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from fmridecode._runtime.text import reading, require_utf8
@@ -35,6 +36,15 @@ def contents(folder: Path) -> tuple[list[Path], list[Path]]:
         is_folder = path.is_dir() if HOLDS_RUNS.search(path.name) else os.path.isdir(path)
         (folders if is_folder else files).append(path)
     return folders, files
+
+
+def tables_in(folder: Path, endings: Collection[str]) -> list[Path]:
+    """The folder's files with these endings, without the lock files of open Excel workbooks."""
+    return [
+        path
+        for path in contents(folder)[1]
+        if path.suffix.lower() in endings and not path.name.startswith("~$")
+    ]
 
 
 def walk(top: Path) -> dict[Path, list[Path]]:
@@ -75,9 +85,19 @@ def locate(root: Path, cell: str) -> Path:
     )
 
 
+def has_wildcards(text: str) -> bool:
+    return any(mark in text for mark in "*?[")
+
+
+def wildcards_as_regex(pattern: str) -> str:
+    """Unlike `fnmatch.translate`, it is not anchored, so it can be part of a longer expression."""
+    return re.escape(pattern).replace(r"\*", ".*").replace(r"\?", ".")
+
+
 def matching(root: Path, cell: str) -> list[Path]:
+    """The path that a cell names, or those that it matches as a pattern, in natural order."""
     path = locate(root, cell)
-    if os.path.lexists(path) or not any(mark in cell for mark in "*?["):
+    if os.path.lexists(path) or not has_wildcards(cell):
         return [path]
     names = glob.glob(os.path.expanduser(cell.replace("\\", "/")), root_dir=root)
     if not names:

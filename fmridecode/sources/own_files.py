@@ -8,11 +8,12 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from fmridecode.config.loading import flag
+from fmridecode.config.panels import flag
 from fmridecode.config.settings import Settings
 from fmridecode.config.values import SUBJECT, is_own
 from fmridecode.errors import InputError, listed
 from fmridecode.sources.bids_names import BidsFile
+from fmridecode.sources.folders import has_wildcards, wildcards_as_regex
 from fmridecode.sources.images.atlases import mask_files
 from fmridecode.sources.listing import Findings, subject_key
 from fmridecode.sources.registration import is_own_space
@@ -116,15 +117,14 @@ def _exists(path: Path) -> bool:
     file = re.sub(r"\[[^]]+\]$|,\d+$", "", str(path))
     if any(map(os.path.lexists, (str(path), file, f"{file}.HEAD"))):
         return True
-    return any(mark in path.name for mark in "*?[") and any(path.parent.glob(path.name))
+    return has_wildcards(path.name) and any(path.parent.glob(path.name))
 
 
 def _names_in(template: Path) -> set[str]:
     """What `{subject}` stands for in the files and folders that there are."""
     depth = next(n for n, part in enumerate(template.parts) if SUBJECT in part)
     folder, part = Path(*template.parts[:depth]), template.parts[depth]
-    pieces = (re.escape(p).replace(r"\*", ".*").replace(r"\?", ".") for p in part.split(SUBJECT))
-    pattern = re.compile("(.+?)".join(pieces))
+    pattern = re.compile("(.+?)".join(map(wildcards_as_regex, part.split(SUBJECT))))
     matches = map(pattern.fullmatch, glob.glob("*", root_dir=folder))
     names = {match[1] for match in matches if match}
     return {name for name in names if _exists(Path(str(template).replace(SUBJECT, name)))}

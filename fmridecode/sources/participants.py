@@ -17,11 +17,15 @@ from fmridecode.errors import InputError, listed
 from fmridecode.sources.events.labels import label
 from fmridecode.sources.families import FAMILY_COLUMNS
 from fmridecode.sources.listing import Findings, RunFiles, plain_label, subject_key
-from fmridecode.sources.subject_tables import SUBJECT_COLUMNS, folders_of_tables, respelt
+from fmridecode.sources.subject_tables import (
+    SESSION_COLUMNS,
+    SUBJECT_COLUMNS,
+    folders_of_tables,
+    respelt,
+)
 from fmridecode.sources.tables import Table, column_key, find_table, read_table
 
 _NAMES = ("participants.tsv", "participants.csv", "participants.xlsx")
-_SESSION_COLUMNS = ("session", "session_id", "ses")
 # These mean something else in a table of samples.
 _RESERVED = ("run", "task", "event", "onset", "duration", "map", "index", "mask", "trial_type")
 
@@ -35,7 +39,7 @@ def with_participants(
     if not runs or (table := _table(settings, findings)) is None:
         return runs
     table = respelt(table, {run.subject for run in runs})
-    subject, session = str(table.find(*SUBJECT_COLUMNS)), table.find(*_SESSION_COLUMNS)
+    subject, session = str(table.find(*SUBJECT_COLUMNS)), table.find(*SESSION_COLUMNS)
     ours = {subject_key(run.subject) for run in runs}
     table = table.only(subject_key(cell) in ours for cell in table.cells(subject))
     rows_of = defaultdict(list)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from fmridecode.config.loading import flag
+from fmridecode.config.panels import flag
 from fmridecode.config.settings import Settings, SourceSettings
 from fmridecode.errors import InputError, did_you_mean, listed
 from fmridecode.records import Run

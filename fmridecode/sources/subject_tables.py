@@ -11,6 +11,7 @@ from fmridecode.sources.listing import subject_key
 from fmridecode.sources.tables import Table
 
 SUBJECT_COLUMNS = ("participant_id", "subject", "subject_id", "participant", "subj", "sub", "id")
+SESSION_COLUMNS = ("session", "session_id", "ses")
 _NUMBERED = re.compile(r"[a-z]{0,4}(\d+)")
 
 

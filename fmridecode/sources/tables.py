@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from fmridecode import limits
-from fmridecode._runtime.files import unguarded
+from fmridecode._runtime.files import PLAIN_NUMBER, unguarded
 from fmridecode._runtime.text import check_limit, read_text
 from fmridecode.errors import InputError, did_you_mean, listed
 from fmridecode.records import Array
@@ -34,7 +34,6 @@ _OF_ANSWERS = re.compile(r"(?i)\.(keys?|rt|corr|rating)$|resp|answer|button|^(ke
 _COMMENT = r"#(?!N/A|[A-Z/0]+[!?])"
 _HEADER_WITHIN_ROWS = 30
 _SECONDS = re.compile(r"[(\[](s|sec|secs|seconds)[)\]]$")
-_PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
 # Whole numbers on both sides of a comma are two columns under two headings, or if all are flags.
 _TWO_COLUMNS = re.compile(r"""[A-Za-z"][^\n\t;,]*,\S+(\s+-?\d+,\d+)+|[01],[01](\s*\n[01],[01])+""")
@@ -129,7 +128,7 @@ class Table:
                         "separator. Write numbers with a decimal point and no separator.",
                     )
                 cell = cell.replace(",", ".")
-            if _PLAIN.fullmatch(cell) and math.isfinite(float(cell)):
+            if PLAIN_NUMBER.fullmatch(cell) and math.isfinite(float(cell)):
                 values[index] = float(cell)
             elif not (is_missing(cell) or cell in _NO_ANSWER):
                 raise self.fault(
@@ -314,7 +313,7 @@ def _width(cells: list[str]) -> int:
 
 def _is_value(cell: str) -> bool:
     cell = cell.replace("\u2212", "-")
-    return is_missing(cell) or bool(_PLAIN.fullmatch(cell) or _COMMA.fullmatch(cell))
+    return is_missing(cell) or bool(PLAIN_NUMBER.fullmatch(cell) or _COMMA.fullmatch(cell))
 
 
 def _mostly_numbers(cells: list[str]) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from fmridecode._runtime.text import require_content
-from fmridecode.config.loading import flag
+from fmridecode.config.panels import flag
 from fmridecode.config.settings import CleaningSettings, Settings
 from fmridecode.config.values import is_own
 from fmridecode.errors import InputError

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from fmridecode.sources.confounds.table import (
     MissingVolumesError,
     current_name,
 )
+from fmridecode.sources.folders import has_wildcards
 from fmridecode.sources.listing import Findings, natural_key
 from fmridecode.sources.tables import Table
 
@@ -155,7 +157,7 @@ def _bad_value(title: str, is_heading: bool) -> int | None:
     return None
 
 
-def _stack(table: ConfoundTable, names: list[str] | tuple[str, ...], rows: slice) -> Array:
+def _stack(table: ConfoundTable, names: Sequence[str], rows: slice) -> Array:
     return np.column_stack([table.column(name, rows) for name in names])
 
 
@@ -196,7 +198,7 @@ def _expand(table: ConfoundTable, word: str) -> list[str]:
         count = int(compcor[2] or _COMPCOR_COMPONENTS)
         # The components were computed after high-pass filtering, and are only valid with it.
         return _components(table, compcor[1] == "t")[:count] + _cosines(table)
-    if not any(mark in word for mark in "*?["):
+    if not has_wildcards(word):
         return [name]
     pattern = word.lower()
     matches = [

@@ -13,13 +13,15 @@ import numpy as np
 from fmridecode.errors import InputError, listed
 from fmridecode.records import Array, Event, Run, Timing
 from fmridecode.sources.bids_names import BidsFile
+from fmridecode.sources.events.timing_checks import n_late
 from fmridecode.sources.listing import Findings, RunFiles, plain_label
+from fmridecode.sources.subject_tables import SESSION_COLUMNS
 from fmridecode.sources.tables import Table, column_key
 
 # Each field of a run, and what tables call it.
 _HEADINGS = {
     "subject": ("subject", "participant_id", "subject_id", "participant", "subj", "sub", "subid"),
-    "session": ("session", "session_id", "ses"),
+    "session": SESSION_COLUMNS,
     "task": ("task",),
     "run_label": ("run", "run_id", "runs", "run_number", "run_num"),
 }
@@ -139,7 +141,7 @@ def check_clocks(read: Sequence[tuple[RunFiles, list[Run]]]) -> None:
             sharing[_source(files), files.subject] += runs
     for runs in filter(None, sharing.values()):
         run = max(runs, key=lambda run: run.timing.end_s)
-        late = sum(event.onset_s >= run.timing.end_s for event in run.events)
+        late = n_late(run)
         if 4 * late >= len(run.events) > 0:
             raise InputError(
                 f"{run.events_path} serves several runs, and {late} of its {len(run.events)} "

@@ -64,11 +64,37 @@ def check_times(
         )
 
 
+def check_events_fit(runs: Sequence[Run], option_tr_s: float | None, findings: Findings) -> None:
+    """Refuse a TR under which most runs end before their events do. One such run was aborted.
+
+    A header's TR is doubted from a tenth of the events on, and a stated one from half of them.
+    """
+    by_tr = defaultdict(list)
+    for run in runs if option_tr_s is None else ():
+        by_tr[run.tr, run.name in findings.timed_by_header].append(run)
+    for (tr_s, of_header), own in by_tr.items():
+        most = 0.1 if of_header else 0.5
+        short = [run for run in own if n_late(run) > most * len(run.events)]
+        if 2 * len(short) > len(own) and (of_header or 2 * len(short) > len(runs)):
+            run = short[0]
+            raise InputError(
+                f"{run.bold}: with the {'header' if of_header else 'stated'} TR "
+                f"of {tr_s:g} s, {n_late(run)} of the {len(run.events)} events in "
+                f"{run.events_path} start after the run's end at {run.timing.end_s:g} s. Give the "
+                "true TR with --tr, even if it is this one and the scan was cut short."
+            )
+
+
+def n_late(run: Run) -> int:
+    """How many of the run's events start after its end."""
+    return sum(event.onset_s >= run.timing.end_s for event in run.events)
+
+
 def check_durations_known(
     runs: Sequence[Run], settings: SourceSettings, findings: Findings
 ) -> None:
     """An event without a duration is an impulse, which one of a class's blocks must not become."""
-    wanted = {*settings.conditions, *itertools.chain(*settings.rename.values())}
+    wanted = settings.named_conditions
     durations = defaultdict(list)
     for event in (event for run in runs for event in run.events if event.duration_s):
         durations[event.condition].append(event.duration_s)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from fmridecode._runtime.progress import log
 from fmridecode.errors import InputError, listed
+from fmridecode.sources.folders import has_wildcards
 
 # A hidden file, or one with another ending, may be a copy that is under way.
 _NUMBERED_IMAGE = re.compile(r"(?i)(?!\.).*\d.*\.(nii|img|mgz|mgh|gii|head|npy)(\.gz)?")
@@ -37,7 +38,7 @@ class Arrivals:
     """
 
     def __init__(self, source: Path, first: int | None, wait_s: float) -> None:
-        is_pattern = not source.is_dir() and any(mark in source.name for mark in "*?[")
+        is_pattern = not source.is_dir() and has_wildcards(source.name)
         self._folder, self._pattern = (source.parent, source.name) if is_pattern else (source, "*")
         if not self._folder.is_dir():
             raise InputError(f"{self._folder} is not a folder. Give --watch the scanner's export.")

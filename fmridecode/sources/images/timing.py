@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from fmridecode._runtime.text import read_json
 from fmridecode.errors import InputError
-from fmridecode.records import Grid, Image, Run
+from fmridecode.records import Grid, Image
 from fmridecode.sources.images.volumes import read_header
 from fmridecode.sources.listing import Findings, RunFiles
 
@@ -68,31 +67,6 @@ def tr_and_start(
         start_s = _unstated_start(files, image, fields, tr_s, findings)
     _check_none_is_missing(files, image, volumes_cut(tr_s, start_s))
     return tr_s, start_s
-
-
-def check_events_fit(runs: Sequence[Run], option_tr_s: float | None, findings: Findings) -> None:
-    """Refuse a TR under which most runs end before their events do. One such run was aborted.
-
-    A header's TR is doubted from a tenth of the events on, and a stated one from half of them.
-    """
-    by_tr = defaultdict(list)
-    for run in runs if option_tr_s is None else ():
-        by_tr[run.tr, run.name in findings.timed_by_header].append(run)
-    for (tr_s, of_header), own in by_tr.items():
-        most = 0.1 if of_header else 0.5
-        short = [run for run in own if _n_late(run) > most * len(run.events)]
-        if 2 * len(short) > len(own) and (of_header or 2 * len(short) > len(runs)):
-            run = short[0]
-            raise InputError(
-                f"{run.bold}: with the {'header' if of_header else 'stated'} TR "
-                f"of {tr_s:g} s, {_n_late(run)} of the {len(run.events)} events in "
-                f"{run.events_path} start after the run's end at {run.timing.end_s:g} s. Give the "
-                "true TR with --tr, even if it is this one and the scan was cut short."
-            )
-
-
-def _n_late(run: Run) -> int:
-    return sum(event.onset_s >= run.timing.end_s for event in run.events)
 
 
 def _unstated_start(

@@ -99,8 +99,8 @@ def _images(folder: Path, ending: str) -> dict[str, Path]:
 def _run(
     root: Path, folder: Path, bold: Path | None, settings: Settings, findings: Findings
 ) -> RunFiles | None:
-    _, name, direction = folder.name.split("_")
-    task, subject = name.lower(), folder.parents[2]
+    _, task_name, direction = folder.name.split("_")
+    task, subject = task_name.lower(), folder.parents[2]
     findings = findings.about(subject.name)
     evs = {p.stem: p for p in contents(folder / "EVs")[1] if p.suffix == ".txt"}
     classes = set(presets()[task].conditions if task in presets() else ())
@@ -109,13 +109,14 @@ def _run(
         if not settings.conditions:
             findings.warn(f"Every file in the EVs of {task} is a class. See --conditions.")
     # `EVs/` also holds files that are no classes; only those asked for by name are read.
-    named = {*settings.conditions, *(old for olds in settings.rename.values() for old in olds)}
-    events = {name: path for name, path in evs.items() if name in {*classes, "cue", *named}}
+    wanted = {*classes, "cue", *settings.named_conditions}
+    events = {name: path for name, path in evs.items() if name in wanted}
     if bold is None or (settings.needs_labels and not events):
         lacks = "image" if bold is None else "EVs"
         findings.warn(f"Skipped: the run has no {lacks}.", relative_name(folder, root))
         return None
-    for name in (missing := sorted(classes - events.keys()) if settings.labels and events else []):
+    missing = sorted(classes - events.keys()) if settings.labels and events else []
+    for name in missing:
         findings.warn(
             f"EVs/{name}.txt is missing, so its blocks are unlabelled.", relative_name(folder, root)
         )

@@ -13,7 +13,7 @@ from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, did_you_mean
 from fmridecode.sources.bids_names import VARIANTS, sidecars_around
 from fmridecode.sources.families import FAMILY_COLUMNS, family_column
-from fmridecode.sources.folders import contents, locate, matching
+from fmridecode.sources.folders import contents, locate, matching, wildcards_as_regex
 from fmridecode.sources.images.series import image_files
 from fmridecode.sources.listing import Findings, RunFiles, relative_name
 from fmridecode.sources.selection import of_task
@@ -99,10 +99,7 @@ def event_files(root: Path, cell: str) -> Path | dict[str, Path]:
         return paths[0]
     else:  # with `run1_*.txt`, the condition is what the last star stands for
         pattern = Path(cell.replace("\\", "/")).name
-        before, star, after = (
-            re.escape(part).replace(r"\*", ".*").replace(r"\?", ".")
-            for part in pattern.rpartition("*")
-        )
+        before, star, after = map(wildcards_as_regex, pattern.rpartition("*"))
         stars = [
             star and re.fullmatch(before + "(.+)" + (after or r"\.\w+"), path.name)
             for path in paths

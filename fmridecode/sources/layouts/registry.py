@@ -13,7 +13,7 @@ from fmridecode._runtime.text import reading
 from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, listed
 from fmridecode.records import Run
-from fmridecode.sources.folders import contents
+from fmridecode.sources.folders import tables_in
 from fmridecode.sources.layouts import bids, hcp, run_list
 from fmridecode.sources.layouts.first_levels.afni import Afni
 from fmridecode.sources.layouts.first_levels.base import Tool
@@ -53,7 +53,6 @@ def _of_tool(tool: Tool) -> Layout:
 
 
 BIDS = _of_runs("a BIDS folder", bids.has_runs, bids.list_bids)
-MANIFEST = _of_runs("a manifest", lambda path: not path.is_dir(), list_manifest)
 # The first that fits is taken. So a BIDS folder's own first levels need --statistic.
 LAYOUTS = (
     _of_runs("a list of runs", lambda p: p.name.endswith(run_list.ENDING), run_list.list_recorded),
@@ -63,7 +62,7 @@ LAYOUTS = (
     _of_tool(Feat()),
     _of_tool(Afni()),
     Layout("a table of maps", is_map_table, read_map_table, has_maps=True),
-    MANIFEST,
+    _of_runs("a manifest", lambda path: not path.is_dir(), list_manifest),
 )
 
 
@@ -106,10 +105,10 @@ def holds_first_levels(data: Path) -> bool:
 
 def _only_table(folder: Path) -> Path | None:
     tables = []
-    for path in contents(folder)[1]:
-        if path.suffix.lower() in _TABLES and not path.name.startswith("~$"):
-            with suppress(InputError):  # some other file
-                tables += [path] if find_table(path, ("bold", "map"), "subject") else []
+    for path in tables_in(folder, _TABLES):
+        with suppress(InputError):  # some other file
+            if find_table(path, ("bold", "map"), "subject"):
+                tables.append(path)
     if len(tables) > 1:
         raise InputError(
             f"{folder} holds several manifests or tables of maps: "

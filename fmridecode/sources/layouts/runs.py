@@ -20,14 +20,14 @@ from fmridecode.sources.events.labels import choose_classes, nothing_to_decode
 from fmridecode.sources.events.named_samples import is_named
 from fmridecode.sources.events.reading import labels_of_run, read_events, with_run_columns
 from fmridecode.sources.events.shared_files import check_clocks, with_peers
-from fmridecode.sources.events.timing_checks import check_durations_known
+from fmridecode.sources.events.timing_checks import check_durations_known, check_events_fit
 from fmridecode.sources.events.volume_labels import Stretch
 from fmridecode.sources.families import with_families
 from fmridecode.sources.images import xcp_d
 from fmridecode.sources.images.duplicates import refuse_copies, refuse_versions
 from fmridecode.sources.images.region_series import check_upright, doubting_orientation
 from fmridecode.sources.images.series import read_series
-from fmridecode.sources.images.timing import check_events_fit, tr_and_start, volumes_cut
+from fmridecode.sources.images.timing import tr_and_start, volumes_cut
 from fmridecode.sources.layouts import bids, hcp
 from fmridecode.sources.listing import TOGETHER, Findings, RunFiles
 from fmridecode.sources.participants import with_participants

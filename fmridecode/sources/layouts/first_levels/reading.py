@@ -18,9 +18,9 @@ from fmridecode.sources.layouts.first_levels import base
 from fmridecode.sources.layouts.first_levels.base import Estimate, FirstLevel, Tool
 from fmridecode.sources.layouts.first_levels.choosing import LeftOut, chosen_results, scan_named
 from fmridecode.sources.layouts.first_levels.naming import Found
-from fmridecode.sources.layouts.first_levels.spaces import why_apart
 from fmridecode.sources.layouts.map_table import read_maps
 from fmridecode.sources.listing import Findings, plain_label, relative_name
+from fmridecode.sources.registration import why_apart
 from fmridecode.sources.tables import Table
 
 _COLUMNS = ["map", "index", "mask", "subject", "session", "task", "run", "condition", "stem"]
