@@ -138,7 +138,7 @@ def predict(
     known = [name for name in ("bold", "confounds", "tr") if name in runs.columns]
     rows = [row.asDict() for row in runs.select(*known).collect()]
     decoded = prediction.predict_many(result, rows, options, spark)
-    tables = [d.probabilities.assign(run=row["bold"]) for d, row in zip(decoded, rows, strict=True)]
+    tables = [d.predictions.assign(run=row["bold"]) for d, row in zip(decoded, rows, strict=True)]
     return _frame(spark, pd.concat(tables))
 
 

@@ -69,9 +69,8 @@ class Classifier(ClassifierMixin, DecoderEstimator):
         self.classes_, numbers = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError(f"y has only one class, {self.classes_[0]}, and decoding needs two.")
-        self._fit(
-            X, numbers.astype(str), groups, Classes(tuple(map(str, range(len(self.classes_)))))
-        )
+        target = Classes(tuple(map(str, range(len(self.classes_)))))
+        self._fit(X, numbers.astype(str), groups, target)
         return self
 
     def predict(self, X: Any) -> Array:

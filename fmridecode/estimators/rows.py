@@ -40,10 +40,8 @@ class Rows(ArraySamples):
         from fmridecode.flow.batches import Flow  # tensorpack, which only nets need
         from fmridecode.flow.readers import ArrayReader
 
-        chosen, y = (
-            FlowOptions.of(**options),
-            self.y - offset if labelled else np.empty((len(self), 0)),
-        )
+        chosen = FlowOptions.of(**options)
+        y = self.y - offset if labelled else np.empty((len(self), 0))
         windows = [Window("", row, UNLABELLED, 0, self.n_times) for row in range(len(self))]
         reader = ArrayReader(self.values, windows, self.space, chosen)
         return Flow(reader, y, self.target.outputs, chosen, partial(self.flow, labelled, offset))

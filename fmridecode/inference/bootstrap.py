@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import ndtri, stdtr
 
 from fmridecode.errors import InputError, counted
-from fmridecode.inference.exchangeability import Exchangeability, numbered, varies
+from fmridecode.inference.exchangeability import Exchangeability, first_of_each, numbered, varies
 from fmridecode.records import Array
 
 FEWEST_UNITS, _FEWEST_OF_A_CLASS = 6, 4
@@ -36,8 +36,7 @@ class HalfSamples:
         noun, units = ("group" if design.knows_families else "subject"), design.families
         if not design.subjects.any():
             noun, units = "run", design.runs
-        classes = design.target.strata(design.target.of_numbers(design.labels))
-        first = np.unique(units, return_index=True)[1]
+        classes, first = design.classes, first_of_each(units)
         fewest = min(len(set(units[classes == each])) for each in np.unique(classes))
         if len(first) < FEWEST_UNITS or fewest < _FEWEST_OF_A_CLASS:
             whole = {"group": "unrelated subject"}.get(noun, noun)

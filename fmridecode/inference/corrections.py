@@ -49,7 +49,7 @@ class Correction(ABC):
     summary: ClassVar[str]
     claim: ClassVar[str] = ""
 
-    def __init__(self, settings: CorrectionSettings, adjacency: Any = None) -> None:
+    def __init__(self, settings: CorrectionSettings, adjacency: Any) -> None:
         self._settings, self.adjacency = settings, adjacency
 
     @classmethod
@@ -66,6 +66,8 @@ class Correction(ABC):
 
 
 class MaximumStatistic(Correction):
+    """Single-step max-statistic correction (Nichols and Holmes, 2002)."""
+
     summary = "the maximum statistic"
 
     def test(self, null: Null) -> CorrectedTest:
@@ -101,7 +103,7 @@ class FalseDiscoveryRate(MaximumStatistic):
 class _OverNeighbours(Correction):
     """The maximum statistic of maps in which each place gains from its neighbours."""
 
-    def __init__(self, settings: CorrectionSettings, adjacency: Any = None) -> None:
+    def __init__(self, settings: CorrectionSettings, adjacency: Any) -> None:
         if adjacency is None:
             raise InputError(
                 f"--correction {settings.correction} joins neighbouring places: voxels, the "
@@ -227,6 +229,7 @@ def _pooled(null: Null) -> CorrectedTest:
 
 
 def _least_tie(values: Array) -> Array:
+    """The lowest statistic that still ties with each value, given float32's rounding."""
     return np.asarray(values - ROUNDING * (1 + 10 * np.abs(values)))
 
 

@@ -48,7 +48,8 @@ def sides_of(
         for flag, filters in (("--train-on", settings.train_on), ("--test-on", settings.test_on))
     )
     if settings.is_cross_decoding:
-        train, test = train if settings.train_on else ~test, test if settings.test_on else ~train
+        train = train if settings.train_on else ~test
+        test = test if settings.test_on else ~train
     if not (partial or (train.any() and test.any())):
         raise InputError(
             f"{cross_text(settings)} leaves no sample to {'test' if train.any() else 'train'} on. "

@@ -52,8 +52,9 @@ def training_of(fold: Fold, samples: Samples) -> Training:
     """The test rows are not in it, so no decoder can fit anything to them."""
     parts = (fold.train, fold.validation, fold.known)
     train, validation, known = (samples.take(rows) for rows in parts)
-    for part in (train, known) if fold.column else ():
-        part.table[HELD_OUT] = required_levels(part.table, str(fold.column), "--split")
+    if fold.column:
+        for part in (train, known):
+            part.table[HELD_OUT] = required_levels(part.table, fold.column, "--split")
     own = None if fold.calibration is None else samples.take(fold.calibration)
     return Training(train, validation, known, fold.number, own=own)
 

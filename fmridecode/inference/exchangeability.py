@@ -87,6 +87,16 @@ class Exchangeability:
         return replace(self, table=table, labels=self.labels[rows], held_out=held_out, sides=sides)
 
     @property
+    def y(self) -> Array:
+        """The labels as a decoder takes them."""
+        return self.target.of_numbers(self.labels)
+
+    @property
+    def classes(self) -> Array:
+        """Each sample's class number. The samples of a continuous target are all of one class."""
+        return self.target.strata(self.y)
+
+    @property
     def knows_families(self) -> bool:
         return bool(self.table["group"].notna().all())
 
@@ -113,8 +123,8 @@ class Exchangeability:
 
         Subjects who share their stimuli share whatever those happen to have in common.
         """
-        families = self.families[np.unique(self.subjects, return_index=True)[1]]
-        return np.asarray(0 * families if self.shares_stimuli else families)
+        families: Array = self.families[first_of_each(self.subjects)]
+        return np.zeros_like(families) if self.shares_stimuli else families
 
     @cached_property
     def sessions(self) -> Array:
@@ -199,9 +209,9 @@ class Exchangeability:
         )
 
     def strata(self, column: str | None) -> tuple[Array, str | None]:
-        """The groups that no label leaves, and the column that they follow besides the sides.
+        """The exchangeability blocks, which no label leaves, and any column that defines them.
 
-        That is `--permute-within`'s, or else any `site`.
+        That is `--permute-within`'s, or else any `site`. Cross-decoding's sides divide them too.
         """
         if column is not None:
             values = required_levels(self.table, column, "--permute-within")
@@ -245,6 +255,11 @@ def numbered(*keys: Array) -> Array:
         codes, distinct = pd.factorize(key, use_na_sentinel=False)
         numbers = pd.factorize(numbers * len(distinct) + codes)[0]
     return numbers
+
+
+def first_of_each(units: Array) -> Array:
+    """The position of each unit's first sample, in the order of the units' numbers."""
+    return np.unique(units, return_index=True)[1]
 
 
 def varies(values: Array, units: Array) -> Array:

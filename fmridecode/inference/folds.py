@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 PARTS = ("train", "validation", "test")
-# Those that a fold's saved model has learned from.
+# The parts that a fold's saved model has learned from.
 LEARNED = PARTS[:2]
 # Where a question needs cross-validation, and --folds is not given.
 USUAL_FOLDS = 5
@@ -40,7 +40,7 @@ class Fold:
     test: Array
     # With `--both-ways`: "forward", or "reverse" if it trains on the side of `--test-on`.
     direction: str | None = field(default=None, kw_only=True)
-    # That of `--split COLUMN`, whose values the folds inside this one hold out too.
+    # The column of `--split COLUMN`, whose values the inner folds hold out too.
     column: str | None = field(default=None, kw_only=True)
     # With `--calibrate`: the test subjects' rows that their own decoders learn from.
     calibration: Array | None = field(default=None, kw_only=True)
@@ -95,7 +95,7 @@ class Split:
 
 
 def tested_rows(folds: Sequence[Fold]) -> Array:
-    """Those of one fold after another, which is the order of all predictions."""
+    """The test rows of one fold after another, which is the order of all predictions."""
     return np.concatenate([fold.test for fold in folds])
 
 
@@ -164,10 +164,7 @@ def notes_on(design: Exchangeability, settings: SplitSettings) -> list[str]:
 def _one_way(
     design: Exchangeability, settings: SplitSettings, sides: Sides, spans: Array | None
 ) -> Split:
-    target = design.target
-    labels = np.array(target.outputs or [UNLABELLED], object)[
-        target.strata(target.of_numbers(design.labels))
-    ]
+    labels = np.array(design.target.outputs or [UNLABELLED], object)[design.classes]
     if absent := sorted(set(labels) - set(labels[sides.train])):
         raise InputError(
             f"{cross_text(settings)} leaves {listed(map(repr, absent))} out of training. Give both "
@@ -300,7 +297,7 @@ def _by_time(
 def _stratified_order(
     table: pd.DataFrame, held: Held, by: str, random: np.random.Generator, consecutive: bool
 ) -> list[str]:
-    """By subject and class. Folds by run keep a subject's runs in order, and so are consecutive."""
+    """The units, stratified by subject and class. Folds by run keep a subject's runs in order."""
     names = list(held)
     if not (by == "run" and consecutive):
         names = [names[i] for i in random.permutation(len(names))]

@@ -48,8 +48,8 @@ class Effect(ABC):
     def contrast(self) -> Contrast: ...
 
     def take(self, rows: Array) -> Self:
-        own = self.x[rows], self.nuisance[rows], numbered(self.families[rows])
-        return replace(self, x=own[0], nuisance=own[1], families=own[2])
+        families = numbered(self.families[rows])
+        return replace(self, x=self.x[rows], nuisance=self.nuisance[rows], families=families)
 
     @cached_property
     def basis(self) -> Array:
@@ -70,7 +70,7 @@ class Effect(ABC):
         return 2.0 ** (1 - self.n_families)
 
     def residuals(self, scores: Array) -> Array:
-        """What is left of the scores if there is no effect."""
+        """The residuals of the reduced model, which has only the nuisance."""
         return np.asarray(scores - self.basis @ (self.basis.T @ scores))
 
     def estimates(self, fit: Fit, residuals: Array) -> Estimates:
@@ -81,7 +81,7 @@ class Effect(ABC):
 
 
 class Mean(Effect):
-    """Of paired differences. `x` is 1, and there is no nuisance."""
+    """The paired t-test of some differences. `x` is 1, and there is no nuisance."""
 
     def contrast(self) -> Contrast:
         return RobustContrast(self.x, self.basis, self.families, np.zeros(self.n_families, int))
@@ -92,7 +92,7 @@ class Mean(Effect):
 
 
 class GroupDifference(Effect):
-    """`x` is 1 in the first group, and 0 in the second. Each has its own variance."""
+    """Welch's test. `x` is 1 in the first group and 0 in the second, each with its own variance."""
 
     def contrast(self) -> Contrast:
         shares = np.bincount(self.families, self.x) / np.bincount(self.families)
@@ -203,7 +203,7 @@ class GroupTest:
         return replace(null, least_p=1 / scheme.count(retrained=True))
 
     def _contrasts(self, effect_of: Callable[[_Part], Effect]) -> list[Contrast]:
-        """Each part's. Those with the same subjects share one."""
+        """Each part's contrast. Parts with the same subjects share one."""
         firsts = {part.effect: part for part in self._parts}
         made = {effect: effect_of(part).contrast() for effect, part in firsts.items()}
         return [made[part.effect] for part in self._parts]

@@ -66,8 +66,8 @@ class HeldOut:
     def scheme(self) -> Scheme:
         design, propensity = self.design, None
         if self.covariates:
-            y = design.target.of_numbers(design.labels)
-            propensity = Covariates.of(design.table, self.covariates).propensity(design.table, y)
+            covariates = Covariates.of(design.table, self.covariates)
+            propensity = covariates.propensity(design.table, design.y)
         return design.scheme(self.folds, self.within, propensity)
 
     @cached_property

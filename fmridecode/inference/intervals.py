@@ -24,6 +24,7 @@ def t_reach(variance: float, n_units: int) -> float:
 
 
 def wilson(share: float, trials: float) -> tuple[float, float]:
+    """Wilson's score interval of a proportion."""
     centre = (share + _Z**2 / (2 * trials)) / (1 + _Z**2 / trials)
     reach = _Z * np.sqrt(share * (1 - share) * trials + _Z**2 / 4) / (trials + _Z**2)
     return float(centre - reach), float(centre + reach)

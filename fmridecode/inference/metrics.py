@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fmridecode.inference.exchangeability import Exchangeability, numbered, varies
+from fmridecode.inference.exchangeability import Exchangeability, first_of_each, numbered, varies
 from fmridecode.inference.intervals import (
     CROSS_VALIDATION_VARIANCE,
     jackknife_variance,
@@ -58,14 +58,12 @@ def score(
     return figures | design.target.details(predictions)
 
 
-def direction_scores(
-    predictions: pd.DataFrame, design: Exchangeability, within: bool = False
-) -> dict[str, Any]:
+def direction_scores(predictions: pd.DataFrame, design: Exchangeability) -> dict[str, Any]:
     """With `--both-ways`, the entry `directions` of metrics.json; otherwise no entry."""
     if DIRECTION not in predictions:
         return {}
     parts = predictions.groupby(DIRECTION, sort=False).indices.items()
-    scores = {way: score(predictions.iloc[rows], design.take(rows), within) for way, rows in parts}
+    scores = {way: score(predictions.iloc[rows], design.take(rows)) for way, rows in parts}
     return {"directions": scores}
 
 
@@ -111,7 +109,7 @@ def comparison(baselines: Mapping[str, Any], metric: str) -> dict[str, Any] | No
 
 
 def variance_factor(folds: Array) -> float:
-    """Given each test sample's fold."""
+    """By how much training on each other widens the folds' variance, given each sample's fold."""
     return CROSS_VALIDATION_VARIANCE if len(set(folds[folds >= 0])) > 1 else 1.0
 
 
@@ -134,7 +132,7 @@ class Intervals:
             design.families if design.shares_stimuli and design.families.any() else design.events
         )
         self._floor, self._n_floor = floor % _MOST_EVENT_GROUPS, int(floor.max()) + 1
-        of_events = design.labels[np.unique(design.events, return_index=True)[1]]
+        of_events = design.labels[first_of_each(design.events)]
         self.trials = design.target.trials(design.target.of_numbers(of_events))
         if "auc" in scorer.ranked:
             # For a perfect AUC, the jackknife has no spread. The pairs that it counts have some.

@@ -82,7 +82,7 @@ def mean_roc(values: Array, is_class: Array, groups: Array) -> pd.DataFrame:
 
 
 def ranks(values: Array, axis: int) -> Array:
-    """Ranks from 0. Ties share their mean rank."""
+    """Midranks from 0: SciPy's `rankdata` less 1, without the slow import of `scipy.stats`."""
     values = np.ascontiguousarray(np.moveaxis(values, axis, -1))
     order, places = np.argsort(values), np.arange(values.shape[-1], dtype=float)
     ordered, ranked = np.take_along_axis(values, order, -1), np.empty(values.shape)
@@ -102,7 +102,7 @@ def defined_mean(values: Array, axis: int) -> Array:
 
 
 def _contrasted(decisions: Array) -> tuple[Array, Array]:
-    """Each class's lead over the others, and the classes' numbers. Of two, one says it all."""
+    """Each class's lead over the others, and the classes' numbers. Of two, only the second's."""
     if decisions.shape[2] == 2:
         return decisions[:, :, 1:] - decisions[:, :, :1], np.array([1])
     return decisions - decisions.mean(axis=2, keepdims=True), np.arange(decisions.shape[2])

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from fmridecode.inference import serial_dependence
-from fmridecode.inference.exchangeability import Exchangeability, numbered, varies
+from fmridecode.inference.exchangeability import Exchangeability, first_of_each, numbered, varies
 from fmridecode.inference.schemes import NONE, Scheme
 from fmridecode.records import Array
 from fmridecode.samples.base import TESTABLE, has_role
@@ -62,21 +62,22 @@ class _Choice:
         self._is_continuous = design.target.kind == "continuous"
         self._strata, self._column = design.strata(within)
         count = len(self._labels)
-        self._moves = {name: np.full(count, NONE) for name in ("leaf", "block", "stratum")}
-        self._moves |= {"mirror": np.full(count, NONE), "cell": np.full(count, NONE)}
+        units = ("leaf", "block", "stratum", "mirror", "cell")
+        self._moves = {name: np.full(count, NONE) for name in units}
         self._moves |= {"carried": self._labels.copy(), "deviation": np.zeros(count)}
         self._moves["in_line"] = np.zeros(count, bool)
         # Folds of units with one class each are stratified, which a permutation must respect.
         self._fold = np.zeros(count, int)
-        for fold in () if self._is_continuous else folds:
-            self._fold[fold.test] = fold.number
+        if not self._is_continuous:
+            for fold in folds:
+                self._fold[fold.test] = fold.number
+        self._noun = "family" if design.by == "group" else design.by
         self._names: list[str] = []
         self._null = ""
         self._recognisable: str | None = None
 
     def across_people(self) -> None:
-        design = self._design
-        noun = {"group": "family"}.get(design.by, design.by)
+        design, noun = self._design, self._noun
         is_mixed = self._has_mixed(design.units, design.subjects)
         if self._is_continuous:
             self._mirror_units(design.units, design.subjects, noun)
@@ -97,7 +98,7 @@ class _Choice:
 
     def after_calibration(self) -> None:
         """Calibration samples keep their labels. Renamed alike, they would decode as before."""
-        design, noun = self._design, {"group": "family"}.get(self._design.by, self._design.by)
+        design, noun = self._design, self._noun
         self._mirror_units(design.units, design.subjects, noun, has_role(design.table, TESTABLE))
         self._names = [f"{name}, outside the calibration samples" for name in self._names]
         self._null = (
@@ -160,7 +161,7 @@ class _Choice:
         design, classes = self._design, numbered(self._design.subjects, self._labels)
 
         def counts(cells: Array) -> Array:
-            return np.bincount(design.subjects[np.unique(cells, return_index=True)[1]])
+            return np.bincount(design.subjects[first_of_each(cells)])
 
         has_all = counts(classes).max() == len(design.target.outputs)
         if has_all or not is_mixed.any() or design.by != "subject":
@@ -199,16 +200,20 @@ class _Choice:
         kin = "families" if design.knows_families else "subjects"
         alike = self._alike(is_whole_unit, design.units)
         # Within strata and folds at once, there would be hardly any permutation left.
-        folds = 0 * self._fold if alike.any() else self._fold
+        folds = np.zeros_like(self._fold) if alike.any() else self._fold
         self._exchange(f"{what}whole {units}", is_whole_unit, design.units, folds, alike)
         self._exchange(
             f"{what}whole {kin} within {units}, which also swap if equal in size",
-            *(is_whole_family, design.families, design.units),
+            is_whole_family,
+            design.families,
+            design.units,
             self._alike(is_whole_family, design.units),
         )
         self._exchange(
             f"{what}whole subjects within families, which also swap if equal in size",
-            *(is_alone, design.subjects, design.families),
+            is_alone,
+            design.subjects,
+            design.families,
             numbered(design.units * design.is_by_column, self._alike(is_alone, design.families)),
         )
 
@@ -217,7 +222,7 @@ class _Choice:
         table, atom, sequence = self._design.table, _ATOMS[level], _SEQUENCES[level]
         if sequence == "session" and table["session"].isna().all():
             sequence = "subject"
-        first = np.flatnonzero(rows)[np.unique(atoms[rows], return_index=True)[1]]
+        first = np.flatnonzero(rows)[first_of_each(atoms[rows])]
         times = self._times(level)[first]
         # Runs of different tasks may have one number, which then says nothing of their order.
         has_times = bool(np.isfinite(times).all())
@@ -269,7 +274,7 @@ class _Choice:
                 self._recognisable = name
 
     def _alike(self, rows: Array, units: Array, within: Array | None = None) -> Array:
-        """Strata of these rows' units, in which the covariates predict about the same label.
+        """Propensity strata of these rows' units: the covariates predict like labels in each.
 
         The decoder depends on how the labels follow the covariates, even after those are regressed
         out. A null that broke that tie would be too narrow. There are fewer strata where each of
@@ -278,7 +283,7 @@ class _Choice:
         if self._propensity is None or not rows.any():
             return np.zeros(len(rows), int)
         means = _means(self._propensity, units)
-        each = means[rows][np.unique(units[rows], return_index=True)[1]]
+        each = means[rows][first_of_each(units[rows])]
         n_groups = 1 if within is None else len(np.unique(within[rows]))
         count = min(_MOST_STRATA, len(each) // (n_groups * _FEWEST_IN_STRATUM))
         edges = np.unique(each)[:-1]

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import gammaln
 
-from fmridecode.inference.exchangeability import numbered
+from fmridecode.inference.exchangeability import first_of_each, numbered
 from fmridecode.records import Array
 
 # In a column of units: the sample takes no part in that step.
@@ -138,12 +138,12 @@ class Scheme:
 
     @cached_property
     def _log_symmetries(self) -> float:
-        """Of the number of permutations that only rename the classes, or negate the values."""
+        """The log of the number of permutations that only rename classes, or negate values."""
         if self.is_continuous:
             return math.log(2) if self._mirror.log_count and not self._exchange.log_count else 0.0
         leaf, stratum, cell, label = _columns(self.moves, slice(None), "leaf stratum cell label")
         places = np.where(leaf == NONE, NONE - cell, stratum)
-        first = np.unique(numbered(leaf, cell, label), return_index=True)[1]
+        first = first_of_each(numbered(leaf, cell, label))
         # Classes can swap names if the same places hold as many of each.
         held = defaultdict(list)
         for name, place in zip(label[first].tolist(), places[first].tolist(), strict=True):
@@ -166,7 +166,7 @@ class _Exchange:
         order = np.lexsort((block, kind))
         self._leaf, self._carried = np.argsort(order)[leaf], carried[first][order]
         self._block = numbered(block[order])
-        self._kind = kind[order][np.unique(self._block, return_index=True)[1]]
+        self._kind = kind[order][first_of_each(self._block)]
         self.n_keys = len(self._block) + len(self._kind)
 
     def applied(self, labels: Array, keys: Array) -> Array:

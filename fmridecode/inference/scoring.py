@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fmridecode.inference import ranking
-from fmridecode.inference.exchangeability import Exchangeability, numbered, varies
+from fmridecode.inference.exchangeability import Exchangeability, first_of_each, numbered, varies
 from fmridecode.inference.ranking import defined_mean
 from fmridecode.records import Array
 from fmridecode.targets.base import Target
@@ -68,7 +68,9 @@ class Scorer:
 
     @cached_property
     def ranking_groups(self) -> Array:
-        return self.design.subjects * self.ranks_within_subjects
+        """What AUC and forced choice are taken within: each subject, or all samples together."""
+        subjects = self.design.subjects
+        return subjects if self.ranks_within_subjects else np.zeros_like(subjects)
 
     @cached_property
     def ranked(self) -> list[str]:
@@ -94,7 +96,7 @@ class Scorer:
 
     def whole(self, outputs: Outputs, ranked: list[str]) -> dict[str, Array]:
         """Each measure of all the samples, for each decoder."""
-        scores = self.by_unit(outputs, 0 * self.directions, [])
+        scores = self.by_unit(outputs, np.zeros_like(self.directions), [])
         whole = {name: values[:, 0] for name, values in scores.items()}
         for name in ranked:
             each = [
@@ -109,7 +111,7 @@ class Scorer:
         metric, each = self.target.metric, []
         for rows in self.parts:
             own = Outputs(outputs.answers[:, rows], outputs.decisions[:, rows])
-            scorer = Scorer(self.design.take(rows), self.directions[rows] * 0)
+            scorer = Scorer(self.design.take(rows), np.zeros(len(rows), int))
             each.append(scorer.whole(own, [metric] if metric in RANKED else [])[metric])
         return np.column_stack(each)
 
@@ -148,7 +150,7 @@ class Scorer:
             yield name, [whole, *(whole - own * len(own) / max(len(own) - 1, 1) for own in sums)]
         subjects = numbered(self.design.subjects[rows])
         if self.target.kind == "continuous" and varies(y[:, 0], subjects).any():
-            first = np.unique(subjects, return_index=True)[1]
+            first = first_of_each(subjects)
             true, predicted = (_means(values, subjects) for values in (y, decisions))
             deviations = decisions - predicted
             yield "within_subject_r", tallied(y - true, deviations, deviations, rows)["r"]
@@ -175,14 +177,15 @@ class Scorer:
         """Of shape (decoders, units, ...)."""
         count, n_units = len(outputs.answers), units.max() + 1
         cells = (n_units * np.arange(count)[:, None] + units).ravel()
-        flat = (a[:, rows].reshape(len(cells), -1) for a in (outputs.answers, outputs.decisions))
+        answers = outputs.answers[:, rows].reshape(len(cells), -1)
+        decisions = outputs.decisions[:, rows].reshape(len(cells), -1)
         y = np.tile(self._y[rows], (count, 1))
-        tallies = self.target.tally(y, next(flat), next(flat), cells, count * n_units)
+        tallies = self.target.tally(y, answers, decisions, cells, count * n_units)
         return tallies.reshape(count, n_units, *tallies.shape[1:])
 
     @cached_property
     def _y(self) -> Array:
-        return self.target.of_numbers(self.design.labels)
+        return self.design.y
 
 
 def _means(values: Array, units: Array) -> Array:

@@ -29,15 +29,15 @@ def blocks(labels: Array, sequences: Array, is_continuous: bool, are_few: bool) 
     streaks = np.cumsum(starts) - 1
     sizes = np.bincount(streaks)
     size = np.gcd.reduce(sizes)
-    parts, apart = np.arange(len(labels)) // size, (labels[::size], sequences[::size])
+    parts, of_parts = np.arange(len(labels)) // size, (labels[::size], sequences[::size])
     if is_continuous:
-        return parts if size > 1 and stretches(*apart) is None else None
+        return parts if size > 1 and stretches(*of_parts) is None else None
     n_classes = len(set(zip(sequences[starts].tolist(), labels[starts].tolist(), strict=True)))
     if are_few and sizes.min() > 1 and n_classes == len(sizes):
         return streaks
     if not _classes_cluster(labels, sequences):
         return None
-    return streaks if _classes_cluster(*apart) else parts
+    return streaks if _classes_cluster(*of_parts) else parts
 
 
 def stretches(values: Array, sequences: Array) -> Array | None:
@@ -100,7 +100,10 @@ def _classes_cluster(labels: Array, sequences: Array) -> bool:
 
 
 def _is_significant(excess: float, scatters: Array, sizes: Array) -> bool:
-    """`scatters` has the sum of squares of each sequence's scatter matrix of labels."""
+    """One-sided z-test of the lag-one autocorrelation, whose `excess` is over a random order's.
+
+    `scatters` has the sum of squares of each sequence's scatter matrix of labels.
+    """
     variance = (scatters * (sizes - 1) / sizes**2)[sizes > 2].sum()
     return bool(variance > 0 and excess > _LEAST_Z * np.sqrt(variance))
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
 
 import nibabel as nib
 import numpy as np
 
 from fmridecode._runtime.files import atomic
 from fmridecode.records import Array, Grid
+from fmridecode.results.records import Underlay
 from fmridecode.sources.images.series import first_rows
 from fmridecode.sources.own_files import own_options
 from fmridecode.sources.registration import (
@@ -23,7 +23,6 @@ from fmridecode.spaces.geometry import voxels_of
 from fmridecode.study.study import Study
 
 MEAN_IMAGE = "mean.nii.gz"
-Underlay = Literal["template", "mean"]
 
 _VOLUMES_IN_MEAN = 10
 _BRAIN_SHARE_OF_BRIGHT = 0.2

@@ -23,6 +23,7 @@ FORMAT_VERSION = 3
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "nibabel", "nilearn")
 
 R = TypeVar("R", bound=BaseModel)
+Underlay = Literal["template", "mean"]
 
 
 class Metrics(BaseModel):
@@ -31,7 +32,7 @@ class Metrics(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     format_version: int
-    # Results of `train` have never stated it.
+    # A result of `train` does not state it.
     command: str = "train"
     simulated: bool
     classes: list[str]
@@ -62,7 +63,7 @@ class DataRecord(BaseModel):
     dropped: dict[str, int]
     space: dict[str, Any]
     # What volumes' maps are drawn on, since format 3.
-    underlay: Literal["template", "mean"] | None = None
+    underlay: Underlay | None = None
     own_samples: list[OwnSamples] = []
     # With --hyperalign.
     matching: Matching | None = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ import pandas as pd
 from fmridecode._runtime.files import cell_text, unguarded, write_cells
 from fmridecode._runtime.text import require_content
 from fmridecode.errors import listed
-from fmridecode.inference.exchangeability import numbered
+from fmridecode.inference.exchangeability import first_of_each, numbered
 from fmridecode.inference.folds import Split
 from fmridecode.inference.scoring import DIRECTION
 from fmridecode.results.records import damaged
@@ -74,6 +75,11 @@ def load_table(path: Path, columns: Collection[str] = ()) -> pd.DataFrame:
     return table
 
 
+def crossed(**levels: Any) -> pd.DataFrame:
+    """The Cartesian product of these columns' values, with the last varying fastest."""
+    return pd.MultiIndex.from_product([*levels.values()], names=[*levels]).to_frame(index=False)
+
+
 def splits_table(splits: Iterable[Split]) -> pd.DataFrame:
     """splits.tsv, with the folds numbered through.
 
@@ -86,7 +92,7 @@ def splits_table(splits: Iterable[Split]) -> pd.DataFrame:
         if design.is_by_column:
             samples = samples.assign(**{HELD_OUT: design.held_out})
             pieces = numbered(design.runs, design.units)
-        first_rows = np.unique(pieces, return_index=True)[1]
+        first_rows = first_of_each(pieces)
         rows, numbers, names, directions = [], [], [], []
         for fold in split.folds:
             number += 1

@@ -75,19 +75,15 @@ def _digest_now(code: OwnCode) -> str:
     """A callback counts by its code and its plain options. The rest is what it has recorded."""
     steering = code.steering
     callbacks = [
-        (
-            type(each),
-            [item for item in getattr(each, "__dict__", {}).items() if _is_option(item[1])],
-        )
-        if not isinstance(each, str)
-        else each
+        each if isinstance(each, str) else (type(each), _options_of(each))
         for each in steering.callbacks or ()
     ]
     return digest((code.model, code.loader, steering.loss, steering.optimizer, callbacks))
 
 
-def _is_option(value: Any) -> bool:
-    return isinstance(value, str | int | float | FunctionType)
+def _options_of(callback: Any) -> list[tuple[str, Any]]:
+    attributes = getattr(callback, "__dict__", {}).items()
+    return [item for item in attributes if isinstance(item[1], str | int | float | FunctionType)]
 
 
 def digest(value: Any, within: tuple[int, ...] = ()) -> str:

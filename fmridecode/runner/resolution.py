@@ -35,9 +35,8 @@ def stated_in_call(data: Data, options: dict[str, Any]) -> tuple[Settings, OwnCo
         settings = with_options(data, load_settings(**options))
     else:
         settings = load_settings(**with_source(data, options))
-    if settings.is_part_of_an_array and (
-        settings.out is None or (settings.fold and settings.shard)
-    ):
+    has_both = settings.fold and settings.shard
+    if settings.is_part_of_an_array and (has_both or settings.out is None):
         raise InputError("Give one of --fold and --shard, with the --out that all the jobs share.")
     return settings, code
 

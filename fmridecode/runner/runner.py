@@ -188,8 +188,9 @@ class Runner:
             # A subject's phases stay together, in their order.
             shares: dict[object, list[Task]] = {}
             in_phases = any(task.phase for task in tasks if task.subject is not None)
-            for task in (task for task in tasks if task.subject is not None or task.phase == 0):
-                shares.setdefault(task.subject if in_phases else task, []).append(task)
+            for task in tasks:
+                if task.subject is not None or task.phase == 0:
+                    shares.setdefault(task.subject if in_phases else task, []).append(task)
             run = partial(_run_on_executor, self._question, spark.shipped(self._stated), records)
             spark.spread(session, run, list(shares.values()))
 

@@ -31,7 +31,7 @@ _RELAYED = (Terminated, InputError, TrainingError, FmridecodeError)
 
 
 @contextmanager
-def session(settings: ExecutionSettings, given: Any = None) -> Iterator[Any]:
+def session(settings: ExecutionSettings, given: Any) -> Iterator[Any]:
     """The caller's session, or one of our own, or `None` if the strategy is not Spark."""
     if given is not None or settings.strategy != "spark":
         yield given
@@ -61,9 +61,8 @@ def session(settings: ExecutionSettings, given: Any = None) -> Iterator[Any]:
             # Its executors share the terminal, and would print a traceback beside our message.
             builder = builder.config("spark.log.level", "FATAL")
             # A local master makes its own secret, which keeps the machine's other users out.
-            builder = builder.config("spark.ui.enabled", "false").config(
-                "spark.authenticate", "true"
-            )
+            builder = builder.config("spark.authenticate", "true")
+            builder = builder.config("spark.ui.enabled", "false")
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     try:
         own = builder.getOrCreate()
@@ -143,7 +142,7 @@ def _on_one_gpu(function: Callable[[list[T]], list[R]], items: list[T]) -> list[
 
 
 def _scheduled_gpus(task: Any) -> tuple[str, ...] | None:
-    """Those that Spark gave the task. It numbers them among those that its executor sees."""
+    """The GPUs that Spark gave the task. It numbers them among those that its executor sees."""
     if "gpu" not in task.resources():
         return None
     names = {str(index): name for index, name in enumerate(gpus.named(os.environ) or ())}

@@ -79,7 +79,7 @@ class Records:
 
 
 def own_tasks(tasks: Sequence[Task], settings: Settings) -> Sequence[Task]:
-    """Those that fall to one job of an array; or all, for a whole job.
+    """The tasks that fall to one job of an array; or all, for a whole job.
 
     Shards take whole subjects where there are enough. Otherwise they share out the first phase,
     and leave the later ones to the job that gathers.

@@ -78,12 +78,9 @@ class Transform(ABC):
         return {}
 
     def applied(self, training: Training) -> Training:
-        given = {name: getattr(training, name) for name in _PARTS}
+        given = {name: getattr(training, name) for name in ("train", "validation", "known", "own")}
         parts = {name: self.apply(own) for name, own in given.items() if own is not None}
         return replace(training, **parts)  # type: ignore[arg-type]
-
-
-_PARTS = ("train", "validation", "known", "own")
 
 
 @dataclass(frozen=True, eq=False)

@@ -64,7 +64,7 @@ class CovariateRegression(Transform):
                 "connectivity reads. So they would not be removed. Drop one of the two."
             )
         table, covariates = samples.table, Covariates.of(samples.table, settings.covariates)
-        units = table["subject"].factorize()[0] * bool(settings.within)
+        units = table["subject"].factorize()[0] if settings.within else np.zeros(len(table), int)
         for name in covariates.columns:
             if not any(varies(own, units).any() for own in covariates.regressors(table, name).T):
                 where = " within a subject" if settings.within else ""
@@ -87,7 +87,7 @@ class CovariateRegression(Transform):
         return cls(covariates)
 
     def fit(self, training: Training) -> Self:
-        """Without any validation runs, which would otherwise be decoded below chance."""
+        """Fit without any validation runs, which would otherwise be decoded below chance."""
         train, key = training.train, (self.name, repr(self.covariates))
         memo = train.memo
         if (fitted := memo.get(key)) is None:

@@ -43,10 +43,10 @@ class Member:
 
     @property
     def workers_are_alone(self) -> bool:
-        """Whether each has a machine to itself.
+        """Whether each worker has a machine to itself.
 
-        NCCL fails if two workers use one GPU, and all must choose alike. Only this is a sign that
-        none do which every worker can see.
+        NCCL fails if two workers use one GPU. All must agree on whether to use it, and their
+        addresses are the only evidence that all of them have.
         """
         return len({split_address(address)[0] for address in self.trainers}) == len(self.trainers)
 
@@ -134,7 +134,7 @@ def members_of(addresses: list[str], strategy: str) -> list[Member]:
 
 
 def local_members(workers: int, strategy: str) -> list[Member]:
-    count = workers + 2 * (strategy == "parameter-server")
+    count = workers + 2 if strategy == "parameter-server" else workers
     return members_of([f"127.0.0.1:{port}" for port in free_ports(count)], strategy)
 
 
@@ -210,7 +210,7 @@ def _from_slurm(environment: Mapping[str, str], strategy: str) -> Member:
 
 
 def _bound_gpus(environment: Mapping[str, str]) -> tuple[str, ...] | None:
-    """Those that SLURM bound to this task. Without a binding, it shows each task all of them."""
+    """The GPUs that SLURM bound to this task. Without a binding, each task sees all of them."""
     if not (names := gpus.named(environment)):
         return None
     per_task = environment.get("SLURM_GPUS_PER_TASK", "").rpartition(":")[2]  # [type:]count

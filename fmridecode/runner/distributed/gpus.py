@@ -24,7 +24,7 @@ _CUDA_BUILDS = {
 
 
 def named(environment: Mapping[str, str]) -> tuple[str, ...] | None:
-    """Those in `CUDA_VISIBLE_DEVICES`, if it is set. Like CUDA, stop at the first that is none."""
+    """The GPUs in `CUDA_VISIBLE_DEVICES`, if it is set. Like CUDA, stop at an invalid name."""
     if VISIBLE not in environment:
         return None
     names = (name.strip() for name in environment[VISIBLE].split(","))
@@ -79,8 +79,10 @@ def least_used(among: tuple[str, ...] | None = None) -> Iterator[None]:
     try:
         yield
     finally:
-        os.environ.pop(VISIBLE, None)
-        os.environ.update({} if before is None else {VISIBLE: before})
+        if before is None:
+            os.environ.pop(VISIBLE, None)
+        else:
+            os.environ[VISIBLE] = before
 
 
 @cache

@@ -52,13 +52,13 @@ def supervise(orders: Orders, members: Sequence[Member | None]) -> None:
             stack.callback(children[-1].kill)
         stack.enter_context(on_sigterm(children[0].process.terminate))
         peers = _Peers(members[0]) if len(members) == 1 and members[0] else None
-        while not _done(children, settings.strategy == "parameter-server") and not (
-            peers and peers.done()
-        ):
+        tolerant = settings.strategy == "parameter-server"
+        while not (_done(children, tolerant) or (peers and peers.done())):
             time.sleep(0.2)
 
 
 def _done(children: list[_Child], tolerant: bool) -> bool:
+    """Whether the first child has finished. A `tolerant` job may lose all workers but one."""
     leader, *others = children
     if leader.process.poll() == 0:
         return True
@@ -106,9 +106,8 @@ class _Child:
 
     def failure(self) -> Exception:
         if self.error_file.exists():
-            return (InputError if self.process.returncode == 2 else TrainingError)(
-                self.error_file.read_text("utf-8")
-            )
+            kind = InputError if self.process.returncode == 2 else TrainingError
+            return kind(self.error_file.read_text("utf-8"))
         name = self.member or "the training process"
         return TrainingError(
             f"Lost {name}, which ended with status {self.process.returncode}. {RESUME_ADVICE}"

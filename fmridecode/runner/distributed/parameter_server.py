@@ -37,9 +37,8 @@ def serve(member: Member, flow_of: Callable[[int], Flow]) -> None:
     def load(place: Array) -> tuple[Array, Array, Array]:
         started = time.perf_counter()
         fold, epoch, index = place.tolist()
-        return *flow_of(fold).batch(index, epoch), np.array(
-            time.perf_counter() - started, np.float32
-        )
+        x, y = flow_of(fold).batch(index, epoch)
+        return x, y, np.array(time.perf_counter() - started, np.float32)
 
     with tf.Graph().as_default():  # `outputs` keep the graph, and with it the registrations, alive
         outputs = [

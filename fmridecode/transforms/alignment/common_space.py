@@ -55,7 +55,7 @@ class CommonSpace(ABC):
 
 
 def polar(matrices: Array) -> Array:
-    """The nearest orthonormal columns, which solve the orthogonal Procrustes problem."""
+    """The polar factor, which solves the orthogonal Procrustes problem."""
     left, _, right = np.linalg.svd(matrices, full_matrices=False)
     return np.asarray(left @ right)
 

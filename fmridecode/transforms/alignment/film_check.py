@@ -13,6 +13,7 @@ _CLEARLY_BETTER, _CLEARLY_SHARED = 1.25, 1.2
 
 
 def leading_courses(courses: Array) -> Array:
+    """The time courses of the first principal components."""
     from sklearn.utils.extmath import randomized_svd
 
     few = _few(courses)
@@ -20,9 +21,9 @@ def leading_courses(courses: Array) -> Array:
 
 
 def film_fault(values: Array, leading: Array) -> str | None:
-    """From the variance that the group's `leading_courses` explain, at each circular shift.
+    """What is wrong, if anything, by circular cross-correlation with the `leading_courses`.
 
-    That needs no map, since a rotation of the features leaves it as it is.
+    The variance that they explain needs no map, since a rotation of the features leaves it alone.
     """
     count, spectra = len(values), np.fft.rfft(_few(values), axis=0)
     fits = sum(
@@ -32,9 +33,8 @@ def film_fault(values: Array, leading: Array) -> str | None:
     assert isinstance(fits, np.ndarray)
     best, usual = int(fits.argmax()), np.median(fits)
     if fits[best] > _CLEARLY_BETTER * max(fits[0], _CLEARLY_SHARED * usual):
-        how = counted(min(best, count - best), "volume") + (
-            " late" if 2 * best < count else " early"
-        )
+        shift = counted(min(best, count - best), "volume")
+        how = f"{shift} late" if 2 * best < count else f"{shift} early"
         return f"runs {how} against the group's. Check for dummy scans, and trim the images alike"
     if fits[0] < _CLEARLY_SHARED * usual:
         return (
@@ -44,6 +44,6 @@ def film_fault(values: Array, leading: Array) -> str | None:
 
 
 def _few(columns: Array) -> Array:
-    """Evenly spaced ones, centred."""
+    """Evenly spaced columns, centred."""
     few = columns[:, :: 1 + columns.shape[1] // _MOST_FEATURES]
     return np.asarray(few - few.mean(axis=0))

@@ -73,9 +73,9 @@ class Hyperalignment(Transform):
                 group = Group(shared, subjects, keys, centred)
                 scale = statistics.median(group.response(name).scale for name in group.few(3))
                 common = METHODS[self.method].fit(group, self.components)
-            own = replace(self, common=common, subjects=subjects, keys=keys)
-            own = replace(own, centred=centred, scale=scale)
-            shared.fitted[subjects] = own.given(shared)
+            shared.fitted[subjects] = replace(
+                self, common=common, subjects=subjects, keys=keys, centred=centred, scale=scale
+            ).given(shared)
         fitted: Self = shared.fitted[subjects]
         return fitted
 
@@ -104,7 +104,7 @@ class Hyperalignment(Transform):
         return lambda rows: common.mapped((rows - offset) * gain, own)
 
     def doubts(self, subjects: Sequence[str]) -> list[str]:
-        """Of a film. A training subject is part of the group's response, and so always fits it."""
+        """Checks of the fit and of a film. A training subject's film always fits the group's."""
         shared, common, doubts = self.shared, self.common, []
         assert shared is not None and common is not None
         if common.chosen.get("shrinkage", 0) is None:

@@ -18,11 +18,7 @@ import numpy as np
 from fmridecode._runtime.shelf import Fetch, Shelf
 from fmridecode._runtime.threads import ordered_map
 from fmridecode.records import Array
-from fmridecode.transforms.alignment.common_space import (
-    CommonSpace,
-    polar,
-    separation,
-)
+from fmridecode.transforms.alignment.common_space import CommonSpace, polar, separation
 from fmridecode.transforms.alignment.pieces import PIECE_SIZE, pieces_of
 from fmridecode.transforms.alignment.shared import Group, Response
 
@@ -59,9 +55,8 @@ class Procrustes(CommonSpace):
         total /= counts[:, None]
         pieces = pieces_of(group.shared.samples.space, total)
         untuned = cls(members, lambda: total, counts, pieces, _USUAL_SHRINKAGE)
-        return (
-            untuned._tuned(group) if len(members) > 1 and len(total) >= _FEWEST_TO_TUNE else untuned
-        )
+        can_tune = len(members) > 1 and len(total) >= _FEWEST_TO_TUNE
+        return untuned._tuned(group) if can_tune else untuned
 
     def map_of(self, response: Response, threads: int) -> Array:
         """(pieces, size, size)."""
@@ -156,7 +151,7 @@ class Procrustes(CommonSpace):
 
 
 def rotations(cross: Array, shrinkage: Array | float) -> Array:
-    """From each piece's X'T."""
+    """The regularised Procrustes rotation of each piece, from its X'T."""
     weight = shrinkage * _norms(cross) + 1e-20
     return polar(cross + weight * np.eye(cross.shape[-1], dtype=np.float32))
 
@@ -168,6 +163,7 @@ def corrected(turned: Array, cross: Array, own: Array, ridge: Array | float) -> 
 
 
 def _trust(cross: Array, own: Array) -> Array:
+    """Each piece's ‖X'T‖ / ‖X'X‖, as a share of that at the trusted percentile, and at most 1."""
     shared = _norms(cross) / np.maximum(_norms(own), 1e-20)
     usual = max(np.percentile(shared, _TRUSTED_PERCENTILE), 1e-20)
     return np.asarray(np.clip(shared / usual, 1e-3, 1), np.float32)

@@ -89,7 +89,7 @@ class SharedSamples:
         return [conditions.get(key, UNLABELLED) for key in keys]
 
     def common_keys(self, subjects: Sequence[str]) -> list[str]:
-        """Those that most of these subjects have, by condition and then in time."""
+        """The keys that most of these subjects have, by condition and then in time."""
         counts = Counter(key for subject in subjects for key in self.keys_of(subject))
         return natsorted(key for key, count in counts.items() if 2 * count > len(subjects))
 
@@ -136,7 +136,7 @@ class Group:
         return self.shared.response(subject, self.keys, self.centred)
 
     def few(self, count: int) -> list[str]:
-        """Evenly spaced ones, so that tuning takes no longer in a larger study."""
+        """Evenly spaced subjects, so that tuning takes no longer in a larger study."""
         places = np.unique(np.linspace(0, len(self.subjects) - 1, count).round().astype(int))
         return [self.subjects[place] for place in places]
 

@@ -15,10 +15,7 @@ import numpy as np
 
 from fmridecode._runtime.shelf import Fetch
 from fmridecode.records import Array
-from fmridecode.transforms.alignment.common_space import (
-    CommonSpace,
-    separation,
-)
+from fmridecode.transforms.alignment.common_space import CommonSpace, separation
 from fmridecode.transforms.alignment.shared import Group, Response
 
 COMPONENTS = (5, 10, 20, 50, 100, 200)
@@ -95,14 +92,13 @@ def shared_response(grams: Sequence[Fetch], count: int) -> Array:
     counts = np.maximum(sum(fetch().diagonal() > 0 for fetch in grams), 1)[:, None]
     for _ in range(_ITERATIONS):
         along = (fetch() @ shared for fetch in grams)
-        shared = (sum(own @ _inverse_root(shared, own) for own in along) / counts).astype(
-            np.float32
-        )
+        projected = sum(own @ _inverse_root(shared, own) for own in along)
+        shared = (projected / counts).astype(np.float32)
     return np.asarray(shared)
 
 
 def _inverse_root(left: Array, right: Array) -> Array:
-    """Of the symmetric left' right. A direction that it lacks is left out."""
+    """The pseudo-inverse square root of the symmetric matrix left' right."""
     strengths, axes = np.linalg.eigh(left.T.astype(float) @ right.astype(float))
     is_real = strengths > max(1e-10 * strengths[-1], 0)
     return np.asarray((axes[:, is_real] / np.sqrt(strengths[is_real])) @ axes[:, is_real].T)
