@@ -8,7 +8,7 @@ from fmridecode.records import Event, Timing
 def test_episodes_have_the_delay_taken_out_and_ignore_a_blip():
     p = np.full((40, 2), 0.5)
     p[10:20], p[14], p[30] = (0.9, 0.1), (0.45, 0.55), (0.2, 0.8)
-    ((event, confidence),) = find_episodes(p, ["a", "b"], Timing(1.0, 40, 0.5), 4.0, 0.75)
+    ((event, confidence),) = find_episodes(p, ["a", "b"], Timing(1.0, 40, 0.5), 4.0, 0.75, p)
     assert event == Event(6.5, 10.0, "a")
     assert confidence == pytest.approx(0.855)
 

@@ -159,9 +159,8 @@ class GroupAnalysis:
         for other in self.results[1:]:
             scores = self._less(scores, other, metric)
         if settings.regions:
-            self.pairs.append(pair := scores.region_pair(settings.regions))
-            ours, theirs = (scores.in_region(name, " - ".join(pair)) for name in pair)
-            scores = ours.less(theirs)
+            pair, scores = scores.between_regions(settings.regions)
+            self.pairs.append(pair)
         return scores
 
     def _less(self, ours: Scores, other: ReportedResult, metric: str | None) -> Scores:
@@ -196,7 +195,9 @@ class GroupAnalysis:
     def _check_same_column(self, subjects: Subjects) -> None:
         """Two results of different sessions may each have their own behaviour."""
         asked, settings = self.settings.between or self.settings.correlate, self.settings
-        for other in self.results[1:] if asked else ():
+        if not asked:
+            return
+        for other in self.results[1:]:
             ours = theirs = self.question.column(settings, subjects).dropna()
             with suppress(InputError):  # then the first result's is the only one
                 theirs = self.question.column(settings, Subjects.of([other], settings))
@@ -220,10 +221,9 @@ class GroupAnalysis:
     @property
     def _variance_factor(self) -> float:
         """Subjects whose decoders learned from each other err together, which widens their mean."""
-        is_pooled = any(map(_shares_training, self.results))
-        return (
-            CROSS_VALIDATION_VARIANCE if is_pooled and isinstance(self.design.effect, Mean) else 1
-        )
+        if isinstance(self.design.effect, Mean) and any(map(_shares_training, self.results)):
+            return CROSS_VALIDATION_VARIANCE
+        return 1
 
 
 def _described(result: ReportedResult) -> dict[str, str]:

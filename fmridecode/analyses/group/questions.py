@@ -35,6 +35,7 @@ class Question(ABC):
 
     name: ClassVar[str]
     fewest_families: ClassVar[int]
+    caption: ClassVar[str]
 
     @abstractmethod
     def column(self, settings: Settings, subjects: Subjects) -> pd.Series:
@@ -65,13 +66,12 @@ class Question(ABC):
     @abstractmethod
     def figure(self, table: pd.DataFrame, metrics: Metrics) -> Figure: ...
 
-    caption: ClassVar[str] = (
-        "Dots are subjects. Diamonds and bars are the means and their 95% confidence intervals."
-    )
-
 
 class Between(Question):
     name, fewest_families = "between", 4
+    caption = (
+        "Dots are subjects. Diamonds and bars are the means and their 95% confidence intervals."
+    )
 
     def column(self, settings: Settings, subjects: Subjects) -> pd.Series:
         return subjects.labels(str(settings.between), "--between")
@@ -85,10 +85,10 @@ class Between(Question):
                 f"subjects: {listed(names, 6)}. "
                 + (f"{fix}; or, for a number, use --correlate." if names[2:] else "Check it.")
             )
-        for name in (name for name in names if len(set(families[values == name])) < 2):
+        if lone := [name for name in names if len(set(families[values == name])) < 2]:
             raise InputError(
-                f"--between {values.name}: the group '{name}' is one subject or one family, which "
-                "tells nothing of how such people vary. Each group needs several."
+                f"--between {values.name}: the group '{lone[0]}' is one subject or one family, "
+                "which tells nothing of how such people vary. Each group needs several."
             )
         return GroupDifference((values == names[0]).to_numpy(float), nuisance, families)
 
@@ -225,11 +225,8 @@ def question_of(settings: Settings, is_paired: bool) -> Question:
 def _in_order(values: pd.Series) -> list[str]:
     """Numbers by their size, and words as Python sorts them."""
     names = sorted(values.unique(), key=partial(unicodedata.normalize, "NFKC"))
-    return (
-        names
-        if pd.to_numeric(pd.Series(names), "coerce").isna().any()
-        else sorted(names, key=float)
-    )
+    are_numbers = pd.to_numeric(pd.Series(names), "coerce").notna().all()
+    return sorted(names, key=float) if are_numbers else names
 
 
 def _scores(metrics: Metrics) -> str:

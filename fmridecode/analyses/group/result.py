@@ -11,9 +11,10 @@ import pandas as pd
 from pydantic import BaseModel
 
 from fmridecode.analyses.group.questions import AGAINST, QUESTIONS, Question, has_relatives
-from fmridecode.analyses.group.scores import REGION, TIME, WHOLE_MASK
+from fmridecode.analyses.group.scores import REGION, TIME
 from fmridecode.errors import InputError, listed
 from fmridecode.inference.corrections import ALPHA, CORRECTIONS, Correction
+from fmridecode.records import WHOLE_MASK
 from fmridecode.report import data_methods, statistics_methods
 from fmridecode.report.methods_section import Methods
 from fmridecode.report.result import ReportedResult
@@ -188,8 +189,8 @@ class GroupResult(ReportedResult):
 
     def _ranked(self) -> pd.DataFrame:
         """`group` from the lowest p, with each place's `name`."""
-        table = self.group
-        return _named(table, "effect").sort_values([self.correction.column, "p"], kind="stable")
+        table = _named(self.group, "effect")
+        return table.sort_values([self.correction.column, "p"], kind="stable")
 
     def _subject_scores(self) -> pd.DataFrame:
         return _named(
@@ -227,11 +228,8 @@ class GroupResult(ReportedResult):
 
     def _test_text(self) -> Iterator[str]:
         metrics, correction = self.metrics, self.correction
-        where = (
-            f" in each of {number(metrics['n_places'], self._noun)}"
-            if metrics["n_places"] > 1
-            else ""
-        )
+        count = metrics["n_places"]
+        where = f" in each of {number(count, self._noun)}" if count > 1 else ""
         yield f"The effect{where} was {self.question.subject_matter(metrics)}."
         yield from self.question.methods(metrics)
         if metrics["site"]:

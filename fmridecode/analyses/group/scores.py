@@ -46,13 +46,9 @@ class Scores(ABC):
     def less(self, other: Scores) -> Self:
         """The paired differences. Both have the same subjects, in one order."""
 
-    def region_pair(self, given: Sequence[str]) -> tuple[str, str]:
-        """The two regions that --regions names."""
+    def between_regions(self, given: Sequence[str]) -> tuple[tuple[str, str], Self]:
+        """The two regions that --regions names, and the first one's scores less the second's."""
         raise InputError("--regions compares two regions of `rois`, and these scores are maps.")
-
-    def in_region(self, name: str, shown: str) -> Self:
-        """One of `region_pair`, under another name."""
-        raise NotImplementedError
 
     def of(self, subjects: Sequence[str]) -> Self:
         rows = pd.Index(self.subjects).get_indexer(list(subjects))
@@ -92,7 +88,12 @@ class TableScores(Scores):
         values = self.values[:, is_shared] - other.values[:, theirs.get_indexer(ours[is_shared])]
         return replace(self, values=values, places=self.places[is_shared].reset_index(drop=True))
 
-    def region_pair(self, given: Sequence[str]) -> tuple[str, str]:
+    def between_regions(self, given: Sequence[str]) -> tuple[tuple[str, str], Self]:
+        pair = self._region_pair(given)
+        first, second = (self._in_region(name, " - ".join(pair)) for name in pair)
+        return pair, first.less(second)
+
+    def _region_pair(self, given: Sequence[str]) -> tuple[str, str]:
         """A name may hold commas, as those of Harvard-Oxford do, at which --regions was split."""
         known = {",".join(split_names(name)): name for name in self.places[REGION]}
         parts = split_names(",".join(given))
@@ -106,7 +107,7 @@ class TableScores(Scores):
             f"from: {listed(known.values(), 20)}."
         )
 
-    def in_region(self, name: str, shown: str) -> Self:
+    def _in_region(self, name: str, shown: str) -> Self:
         is_own = (self.places[REGION] == name).to_numpy()
         places = self.places[is_own].assign(**{REGION: shown}).reset_index(drop=True)
         return replace(self, values=self.values[:, is_own], places=places)
@@ -152,11 +153,8 @@ def scores_of(result: ReportedResult, measure: str | None) -> Scores:
 
 
 def _per_subject(result: ReportedResult) -> pd.DataFrame:
-    metrics = result.metrics
-    each = (metrics.get("group") or {}).get("subjects") or (metrics.get("test") or {}).get(
-        "per_subject"
-    )
-    if not each:
+    group, test = (result.metrics.get(key) or {} for key in ("group", "test"))
+    if not (each := group.get("subjects") or test.get("per_subject")):
         raise InputError(
             f"{result.folder} has no score for each subject. Give a result of `train` or of "
             "another question."
@@ -205,9 +203,8 @@ def _from_maps(result: ReportedResult, measure: str | None) -> MapScores:
     values = np.empty((len(subjects), space.n_features), np.float32)
     with progress("Reading the subjects' maps", len(subjects)) as advance:
         for row, subject in zip(values, subjects, strict=True):
-            row[:] = space.load_map(
-                map_file(result.folder, subject_map_name(subject, measure), space)
-            )
+            path = map_file(result.folder, subject_map_name(subject, measure), space)
+            row[:] = space.load_map(path)
             advance()
     # A subject who has no score, for lack of a class, is stored as chance throughout.
     values[(values == np.float32(result.metrics["chance"])).all(axis=1)] = np.nan

@@ -45,8 +45,8 @@ class Subjects:
         """The columns are the first result's, and the families of the first that knows them."""
         result = results[0]
         families = {run["subject"]: run["group"] for run in result.record["runs"]}
-        for other in results[1:] if None in families.values() else ():
-            theirs = {run["subject"]: run["group"] for run in other.record["runs"]}
+        if None in families.values() and len(results) > 1:
+            theirs = {run["subject"]: run["group"] for run in results[1].record["runs"]}
             families = {name: theirs.get(name) for name in families}
         table = pd.DataFrame(result.record["runs"]).rename(columns={"name": "run"})
         table = table[["subject", "session", "run"]].assign(group=table["subject"].map(families))
@@ -89,9 +89,8 @@ class Subjects:
 
     def _heading(self, column: str, flag: str) -> str:
         # A participant's `duration` or `onset` has been renamed, to tell it from the events'.
-        heading = find_column(self.table, f"participant_{column}") or find_column(
-            self.table, column
-        )
+        renamed = find_column(self.table, f"participant_{column}")
+        heading = renamed or find_column(self.table, column)
         # Without a column of its own, `group` would be the families.
         if heading is None or (heading == "group" and column_key(column) == "group"):
             own = self.table.drop(columns=["group", *_OF_SAMPLES], errors="ignore")

@@ -119,20 +119,26 @@ class RsaAnalysis(Analysis):
         def loaded(subject: str) -> Iterator[RdmRecord]:
             return (records.load(tasks[0], RdmRecord) for tasks in self._tasks_of(subject))
 
+        def kept_rdms(subject: str) -> Array:
+            """Read when they are needed, as all subjects' may not fit in memory."""
+            return np.concatenate([record.rdms for record in loaded(subject)])
+
         self._prepared, subjects = None, self._subjects
         self._features.cache_clear()
-        scores = {name: np.hstack([own.scores for own in loaded(name)]) for name in self.studies}
+        scores, differences = {}, []
+        for name in self.studies:
+            blocks = [(record.scores, record.differences) for record in loaded(name)]
+            scores[name] = np.hstack([block for block, _ in blocks])
+            differences.append(np.concatenate([block for _, block in blocks]))
         fits = comparisons = None
         if self.places.are_common:
             values, chance = np.stack([*scores.values()], axis=1)
             fits = self._fits(values, chance, records, folder)
-        if self.places.are_common and self._compares:
-            each = ([own.differences for own in loaded(name)] for name in self.studies)
-            comparisons = self._tests.comparisons(np.array(list(map(np.concatenate, each))))
+            if self._compares:
+                comparisons = self._tests.comparisons(np.array(differences))
         gathered = Gathered(
-            self.study, subjects.families, scores, fits, comparisons,
-            lambda subject: (own.rdms for own in loaded(subject)), self._rdms_at,
-        )  # fmt: skip
+            self.study, subjects.families, scores, fits, comparisons, kept_rdms, self._rdms_at
+        )
         self.places.save_mask(folder)
         own = self._outputs.write(gathered, folder)
         tables = {"missing": subjects.missing} if len(subjects.missing) else {}
@@ -145,7 +151,7 @@ class RsaAnalysis(Analysis):
             "order": self._models[0].order if self._models else natsorted(self.study.classes),
             "subjects": {name: len(d.measurements) for name, d in subjects.distances.items()},
             "skipped": subjects.skipped,
-            "n_families": int(subjects.families.max()) + 1,
+            "n_families": subjects.n_families,
             "noise_from": subjects.noise_sources,
             **self.places.described(),
             "test": fits and fits.about and fits.about.model_dump(),
@@ -156,7 +162,8 @@ class RsaAnalysis(Analysis):
 
     def _tasks_of(self, subject: str) -> list[list[Task]]:
         blocks = range(0, self.places.count(subject), self._block)
-        return tasks_by_block(Task(subject), blocks, self.settings.permutations * self._permutes)
+        count = self.settings.permutations if self._permutes else 0
+        return tasks_by_block(Task(subject), blocks, count)
 
     def _features_of(self, subject: str) -> HeldFeatures:
         measurements = self._subjects.distances[subject].measurements
@@ -193,8 +200,12 @@ class RsaAnalysis(Analysis):
         scoring, family = self._scoring, self._subjects.family_names[subject]
         if not (isinstance(scoring, ModelFits) and scoring.has_score(model, subject)):
             return None
-        own = model.rdms[subject], scoring.has_pair[subject], scoring.similarity
-        return Mantel(*own, self._strata[subject], self.settings.seed, family)
+        rdm, has_pair, strata = (
+            model.rdms[subject],
+            scoring.has_pair[subject],
+            self._strata[subject],
+        )
+        return Mantel(rdm, has_pair, scoring.similarity, strata, self.settings.seed, family)
 
     def _fits(self, values: Array, chance: Array, records: Records, folder: Path) -> Tested:
         if self._permutes:
@@ -213,7 +224,7 @@ class RsaAnalysis(Analysis):
     def _flips_signs(self) -> bool:
         """A mean distance is above 0 in any noise, unless it is cross-validated."""
         has_chance = bool(self._models) or DISTANCES[self.settings.distance].is_cross_validated
-        return has_chance and self.places.are_common and bool(self._subjects.families.any())
+        return has_chance and self.places.are_common and self._subjects.n_families > 1
 
     @property
     def _compares(self) -> bool:
@@ -267,7 +278,7 @@ class RsaAnalysis(Analysis):
 
     def _doubts(self) -> Iterator[str | None]:
         """What the tests cannot show."""
-        count, n_flips = self.settings.permutations, 2 ** (int(self._subjects.families.max()) + 1)
+        count, n_flips = self.settings.permutations, 2**self._subjects.n_families
         if self._permutes:
             for model in self._models:
                 yield shortage(self._n_relabellings(model), count, f"the model {model.name}")

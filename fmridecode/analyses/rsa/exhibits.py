@@ -63,9 +63,8 @@ def _geometry(result: RsaResult) -> dict[str, Exhibit]:
     table = pd.concat([means[means["panel"] == name] for name in regions[:_MOST_PANELS]])
     table = table.assign(panel=table["panel"].map(region_label)).dropna()
     order = [name for name in result.metrics["order"] if name in {*table["a"], *table["b"]}]
-    caption = "The distances" + (
-        ", averaged over subjects." if len(result.metrics["subjects"]) > 1 else "."
-    )
+    is_group = len(result.metrics["subjects"]) > 1
+    caption = "The distances, averaged over subjects." if is_group else "The distances."
     if len(regions) > _MOST_PANELS:
         caption += f" These are the {_MOST_PANELS} of {len(regions):,} with the highest scores."
     label = sentence_case(DISTANCES[result.settings.distance].label)
@@ -140,10 +139,8 @@ def _maps(result: RsaResult) -> Iterator[tuple[str, Exhibit]]:
     titles = {name: name for name in models or ["distance"]}
     if result.metrics["comparison"]:
         titles |= {difference_name(a, b): f"{a} − {b}" for a, b in model_pairs(models)}
-    level, label = (
-        f"{result.correction.abbreviation} p ≤ {ALPHA:g}",
-        sentence_case(result.score_label),
-    )
+    level = f"{result.correction.abbreviation} p ≤ {ALPHA:g}"
+    label = sentence_case(result.score_label)
 
     def draw(name: str, own: pd.DataFrame) -> Figure:
         values = space.load_map(map_file(result.folder, f"group_{name}", space))
@@ -156,8 +153,11 @@ def _maps(result: RsaResult) -> Iterator[tuple[str, Exhibit]]:
 
     for name, title in list(titles.items())[: 2 * _MOST_PANELS]:
         own = clusters[clusters["map"] == name]
-        caption = f"The searchlights that pass the correction by {result.correction.summary}."
-        caption = caption if len(own) else "All searchlights, of which none is significant."
-        caption = caption if result.metrics["test"] else "All searchlights, without any test."
+        if not result.metrics["test"]:
+            caption = "All searchlights, without any test."
+        elif own.empty:
+            caption = "All searchlights, of which none is significant."
+        else:
+            caption = f"The searchlights that pass the correction by {result.correction.summary}."
         caption += f" {brains.placement(space, result.anatomy)}"
         yield f"map-{name}", Exhibit(f"Map of {title}", caption, own, partial(draw, name))

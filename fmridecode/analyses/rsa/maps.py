@@ -82,6 +82,7 @@ class SphereOutputs(Outputs):
     ) -> Iterator[dict[str, Any]]:
         """Save the group's maps, and give a row for each significant cluster, of either sign."""
         space, column = self.places.overview.space, gathered.p_column
+        adjacency = self.places.overview.adjacency
         each = zip(names, np.nan_to_num(tested.means).T, tested.corrected.T, strict=True)
         for name, values, p in each:
             maps.save(f"group_{name}", space, values, "RSA searchlight")
@@ -92,7 +93,7 @@ class SphereOutputs(Outputs):
             clusters = [
                 members
                 for signed in (values, -values)
-                for members in connected(signed, (p <= ALPHA) & (signed > 0), space.adjacency())
+                for members in connected(signed, (p <= ALPHA) & (signed > 0), adjacency)
             ]
             for number, members in enumerate(clusters, 1):
                 figures = {"value": values[members[0]], column: p[members].min()}
@@ -113,5 +114,5 @@ class SphereOutputs(Outputs):
             files[subject] = f"{file_name(subject_map_name(subject, 'rdms'))}.npy"
             order = self.places.studies[subject].space.public_order
             with atomic(folder / files[subject]) as scratch:
-                np.save(scratch, np.concatenate([*gathered.kept_rdms(subject)])[order])
+                np.save(scratch, gathered.kept_rdms(subject)[order])
         return files

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from fmridecode.errors import InputError, listed
 from fmridecode.inference.columns import required_levels
-from fmridecode.inference.exchangeability import varies
+from fmridecode.inference.exchangeability import first_of_each, varies
 from fmridecode.records import Array
 from fmridecode.samples.base import Samples, event_numbers
 from fmridecode.study.study import Study
@@ -64,7 +64,7 @@ class Measurements:
                 "patterns that share a run's noise. Give a column of whole runs, or drop it."
             )
         events = event_numbers(table)
-        first = np.unique(events, return_index=True)[1]
+        first = first_of_each(events)
         numbers = pd.Index(conditions).get_indexer(table["condition"].iloc[first])
         return cls(study.samples, events, runs[first], numbers, list(names), conditions)
 

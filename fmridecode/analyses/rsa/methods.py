@@ -64,9 +64,8 @@ def _distances(result: RsaResult) -> Iterator[str]:
     settings, sources = result.settings, result.metrics["noise_from"]
     words = {"unit": settings.split, "units": plural(settings.split)}
     words["features"] = plural(data_methods.feature_noun(result))
-    yield f"The dissimilarity of two conditions was {_DISTANCES[settings.distance]}.".format_map(
-        words
-    )
+    distance = _DISTANCES[settings.distance].format_map(words)
+    yield f"The dissimilarity of two conditions was {distance}."
     if settings.noise == "none":
         yield "The patterns were not whitened."
         return

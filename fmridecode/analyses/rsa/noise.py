@@ -92,7 +92,7 @@ class Noise:
         residuals = Residuals.of(everything, own.conditions, own.runs)
         if residuals.df >= LEAST_DF:
             return cls(Source.ALL_RUNS, [residuals], one)
-        return cls(Source.TOTAL, [Residuals.of(everything, 0 * everything)], one)
+        return cls(Source.TOTAL, [Residuals.of(everything, np.zeros_like(everything))], one)
 
     def precisions(self, values: Array) -> Array:
         """(features, estimates) from (features, measurements). A constant feature gets 0.
@@ -100,6 +100,7 @@ class Noise:
         Of Gaussian noise, (df - 2) over the sum of squares is unbiased for the inverse variance.
         """
         squares = np.column_stack([np.square(each(values)).sum(axis=1) for each in self.estimates])
-        df = np.array([each.df for each in self.estimates]) - 2 * (self.source != Source.TOTAL)
+        df = np.array([each.df for each in self.estimates])
+        df -= 0 if self.source == Source.TOTAL else 2
         rounding = 1e-14 * np.square(values, dtype=float).sum(axis=1, keepdims=True)
         return np.asarray(df / np.where(squares > rounding, squares, np.inf))

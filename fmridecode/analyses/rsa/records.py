@@ -11,7 +11,7 @@ from fmridecode.results.records import Metrics
 
 
 class RdmRecord(BaseModel):
-    """Of a block of places: their scores, and what is needed of the rest; or else nothing."""
+    """One task's results for a block of places. An array that is not needed stays empty."""
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
 

@@ -247,7 +247,9 @@ class RsaResult(ReportedResult):
             table, column = self.comparisons, self.correction.column
             table = table[table[column] <= ALPHA].sort_values("difference", key=abs)[::-1]
             for row in table[:_MOST_NAMED].to_dict("records"):
-                better, worse = (row["a"], row["b"])[:: 1 if row["difference"] > 0 else -1]
+                better, worse = (
+                    (row["a"], row["b"]) if row["difference"] > 0 else (row["b"], row["a"])
+                )
                 where = "" if row["region"] == WHOLE_MASK else f" in {row['region']}"
                 yield (
                     f"The model {better} fits better than {worse}{where}, by "

@@ -56,10 +56,16 @@ class RsaSubjects:
         return pd.Series(self.family_names).factorize()[0]
 
     @property
+    def n_families(self) -> int:
+        return len(set(self.family_names.values()))
+
+    @property
     def noise_sources(self) -> dict[str, list[str]]:
         """The subjects, by what their noise was estimated from."""
+        if self.whole.settings.noise == "none":
+            return {}
         sources = defaultdict(list)
-        for name, own in self.distances.items() if self.whole.settings.noise != "none" else ():
+        for name, own in self.distances.items():
             sources[own.whitening.noise.source.value].append(name)
         return dict(sources)
 

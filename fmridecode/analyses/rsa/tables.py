@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from fmridecode.inference.exchangeability import numbered
 from fmridecode.inference.group_tests import mean_interval
 from fmridecode.inference.ranking import defined_mean
 from fmridecode.records import Array
-from fmridecode.results.tables import save_in_parts
+from fmridecode.results.tables import crossed, save_in_parts
 from fmridecode.runner.analysis import Answer
 from fmridecode.study.study import Study
 
@@ -36,8 +36,8 @@ class Gathered:
     scores: Mapping[str, Array]
     fits: Tested | None
     comparisons: Tested | None
-    # Of a subject: the RDMs that the tasks kept, block by block; and those of some places, anew.
-    kept_rdms: Callable[[str], Iterator[Array]]
+    # Of a subject: the RDMs that the tasks kept; and those of some places, computed anew.
+    kept_rdms: Callable[[str], Array]
     rdms_at: Callable[[str, Array], Array]
 
     @property
@@ -85,9 +85,9 @@ class Outputs(ABC):
         parts = (_long(of(own), conditions, region=names[own], subject=subjects) for own in shares)
         save_in_parts(folder / "rdms.tsv", ["region", "subject", "a", "b", "distance"], parts)
         means = np.concatenate([defined_mean(of(share), axis=1) for share in shares])
-        scores = _crossed(region=names, subject=subjects, model=scoring.names)
+        scores = crossed(region=names, subject=subjects, model=scoring.names)
         scores[scoring.measure] = gathered.fits.values[:, places].transpose(1, 0, 2).ravel()
-        group = _crossed(region=names, model=scoring.names)
+        group = crossed(region=names, model=scoring.names)
         figures = _figures(gathered.fits, places, gathered, scoring.measure, scoring.limits)
         group[list(figures)] = pd.DataFrame(figures)
         bounds = self.ceilings(rdms, gathered.families).reshape(-1, 2)
@@ -106,14 +106,14 @@ class Outputs(ABC):
         if gathered.comparisons is not None:
             pairs = pd.DataFrame(model_pairs(scoring.names), columns=["a", "b"])
             figures = _figures(gathered.comparisons, places, gathered, "difference", (-2, 2))
-            tables["comparisons"] = _crossed(region=names).merge(pairs, "cross").assign(**figures)
+            tables["comparisons"] = crossed(region=names).merge(pairs, "cross").assign(**figures)
         return tables
 
 
 class RegionOutputs(Outputs):
     def write(self, gathered: Gathered, folder: Path) -> Answer:
         names = self.places.overview.names
-        rdms = [np.concatenate([*gathered.kept_rdms(subject)]) for subject in gathered.scores]
+        rdms = [gathered.kept_rdms(subject) for subject in gathered.scores]
         return Answer({}, self.tables_of(names, rdms, np.arange(len(names)), gathered, folder))
 
 
@@ -124,17 +124,13 @@ def models_table(models: Sequence[ModelRdm], conditions: list[str]) -> pd.DataFr
 
 def _long(rdms: Array, conditions: list[str], **levels: Sequence[str]) -> pd.DataFrame:
     """A row for each distance. `levels` names the axes before that of the pairs."""
-    keys, count = _crossed(**levels).astype("category"), rdms.shape[-1]
+    keys, count = crossed(**levels).astype("category"), rdms.shape[-1]
     a, b = (
         pd.Categorical.from_codes(np.tile(side, len(keys)), conditions)
         for side in pairs_of(len(conditions))
     )
     repeated = keys.iloc[np.arange(len(keys)).repeat(count)].reset_index(drop=True)
     return repeated.assign(a=a, b=b, distance=rdms.ravel())
-
-
-def _crossed(**levels: Sequence[str]) -> pd.DataFrame:
-    return pd.MultiIndex.from_product([*levels.values()], names=[*levels]).to_frame(index=False)
 
 
 def _figures(

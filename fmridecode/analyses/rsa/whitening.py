@@ -98,9 +98,10 @@ def _correlation_solver(residuals: Residuals, values: Array) -> Callable[[Array]
 
 
 def _shrinkage(units: Array, gram: Array, df: int) -> Array:
-    """Schäfer and Strimmer's (2005): the correlations' summed variances over their summed squares.
+    """The shrinkage intensity of Schäfer and Strimmer (2005).
 
-    `units` are residuals of length 1, and `gram` is either of their two Gram matrices.
+    That is the correlations' summed variances over their summed squares. `units` are residuals of
+    length 1, and `gram` is either of their two Gram matrices.
     """
     squares, count = np.square(units), units.shape[2]
     correlations = np.square(gram).sum(axis=(1, 2)) - squares.sum(axis=(1, 2))

@@ -24,6 +24,7 @@ from fmridecode.inference.clusters import chain, connected
 from fmridecode.inference.corrections import ALPHA
 from fmridecode.inference.folds import Split
 from fmridecode.inference.ranking import defined_mean
+from fmridecode.results.tables import crossed
 from fmridecode.runner.analysis import Answer, OwnCode
 from fmridecode.runner.tasks import Records, Task
 from fmridecode.study.study import Study
@@ -112,10 +113,8 @@ class TimecourseAnalysis(NeighbourhoodAnalysis):
         steps, size, measures = range(self._rule.block), lags_at_once(labels), []
         for start in steps[::size]:
             across = AcrossLags.between(labels, step, steps[start : start + size])
-            fitter, decoder = (
-                self.fitter_for(across, task.subject),
-                BlockDecoder(across.samples, members),
-            )
+            fitter = self.fitter_for(across, task.subject)
+            decoder = BlockDecoder(across.samples, members)
             measures.append(self.decoded(task, fitter, decoder).measures)
         return BlockRecord(measures=np.hstack(measures), null=np.empty(0), scores=np.empty(0))
 
@@ -159,10 +158,7 @@ class TimecourseAnalysis(NeighbourhoodAnalysis):
             return np.stack(list(lags), axis=1)
 
         each, lags_s = [of_study(name) for name in self.studies], self._rule.lags_s
-        levels = {"region": self.places.overview.names, "train_lag_s": lags_s, "test_lag_s": lags_s}
-        cells = pd.MultiIndex.from_product([*levels.values()], names=[*levels]).to_frame(
-            index=False
-        )
+        cells = crossed(region=self.places.overview.names, train_lag_s=lags_s, test_lag_s=lags_s)
         means = defined_mean(np.array([own[..., -1] for own in each], float), axis=0)
         subjects = cells.merge(pd.DataFrame({"subject": [*scores.subjects]}), "cross")
         subjects[scores.tested] = np.concatenate([own[..., :-1] for own in each], axis=-1).ravel()

@@ -16,6 +16,7 @@ from fmridecode.analyses.neighbourhoods.methods import (
     sizes_text,
 )
 from fmridecode.analyses.neighbourhoods.result import LocalMetrics, LocalResult
+from fmridecode.analyses.variations.base import best_regions
 from fmridecode.report.data_methods import samples_text
 from fmridecode.report.methods_section import Methods
 from fmridecode.report.wording import cells, extent, joined, number, region_label, score_label
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from fmridecode.report.exhibit import Exhibit
     from fmridecode.report.series_charts import Shade
 
-_MOST_DRAWN, _MOST_NAMED = 6, 3
+_MOST_NAMED = 3
 # By their columns of lags.tsv.
 _NEIGHBOURS = {"in_previous": "the previous event", "in_next": "the next event"}
 
@@ -95,9 +96,8 @@ class TimecourseResult(LocalResult):
     def score_table(self, most: int | None = None) -> tuple[list[str], list[list[str]]]:
         """If there are too many, the best, in their order."""
         table = self.group
-        return cells(
-            table.loc[table[self.metrics["tested"]].nlargest(most or len(table)).index].sort_index()
-        )
+        best = table[self.metrics["tested"]].nlargest(most or len(table)).index
+        return cells(table.loc[best].sort_index())
 
     def table_note(self) -> str:
         return "The confidence intervals and p are uncorrected."
@@ -144,11 +144,8 @@ class TimecourseResult(LocalResult):
     def _best(self, table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
         """The rows of the regions with the highest peaks, and a note if others are left out."""
         peaks = self.group.groupby("region", sort=False)[self.metrics["tested"]].max()
-        best = table[table["region"].isin(peaks.nlargest(_MOST_DRAWN).index)]
-        note = f" These are the best {_MOST_DRAWN} of {len(peaks):,} regions."
-        return best.assign(region=best["region"].map(region_label)), note if len(
-            peaks
-        ) > _MOST_DRAWN else ""
+        best, note = best_regions(table, peaks)
+        return best.assign(region=best["region"].map(region_label)), note
 
     def _curves(self) -> Exhibit:
         from fmridecode.report.exhibit import Exhibit
@@ -175,12 +172,8 @@ class TimecourseResult(LocalResult):
             yield 0, duration_s, "The event", "#ededed"
         for column in _NEIGHBOURS:
             if len(own := lags_s[self._lags[column] > 0]):
-                yield (
-                    own.min() - half,
-                    own.max() + half,
-                    "Some volumes lie in\na neighbouring event",
-                    "#fdf0d5",
-                )
+                label = "Some volumes lie in\na neighbouring event"
+                yield own.min() - half, own.max() + half, label, "#fdf0d5"
 
     def _matrices(self) -> Exhibit:
         from fmridecode.report.exhibit import Exhibit
@@ -194,10 +187,5 @@ class TimecourseResult(LocalResult):
         )
         draw = partial(lags_figure, label=score_label(tested), chance=self.metrics["chance"])
         table = table.rename(columns={"region": "panel", tested: "value"})
-        return Exhibit(
-            "Temporal generalisation",
-            caption + note,
-            table,
-            draw,
-            is_wide=table["panel"].nunique() > 1,
-        )
+        is_wide = table["panel"].nunique() > 1
+        return Exhibit("Temporal generalisation", caption + note, table, draw, is_wide)

@@ -42,7 +42,7 @@ def compare(*results: PathLike | Result) -> pd.DataFrame:
     for first, second in itertools.combinations(map(Result.of, results), 2):
         ours, theirs = _paired(first, second)
         metric = first.target.metric
-        if metric not in second.metrics["test"]:  # which 1.x did not have
+        if metric not in second.metrics["test"]:  # as in a result of format 1 or 2
             metric = second.target.metric
         families = dict(zip(ours["run"], ours["family"].fillna(theirs["family"]), strict=True))
         by = first.record["split_by"]
@@ -51,8 +51,8 @@ def compare(*results: PathLike | Result) -> pd.DataFrame:
         scores = [result.metrics["test"][metric] for result in (first, second)]
         if first.subjects and second.subjects:  # independent people, each of whom counts once
             groups, names = [r.metrics["group"] for r in (first, second)], ours["subject"].unique()
-            each = ([group["subjects"][name] for name in names] for group in groups)
-            leads = paired_means(next(each), next(each), design.families_of_subjects)
+            of_first, of_second = ([group["subjects"][name] for name in names] for group in groups)
+            leads = paired_means(of_first, of_second, design.families_of_subjects)
             key, scores = MEASURES[metric].difference_key, [g["means"][metric] for g in groups]
             difference, interval = leads[key], leads[f"{key}_interval"]
         low, high = interval or (None, None)

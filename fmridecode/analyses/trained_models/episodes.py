@@ -27,14 +27,13 @@ def find_episodes(
     timing: Timing,
     delay_s: float,
     threshold: float,
-    confidence: Array | None = None,
+    confidence: Array,
 ) -> list[tuple[Event, float]]:
     """Viterbi decoding into events, less the delay, each with its mean `confidence`.
 
     The path goes through these states and one more, "no task", whose probability is `threshold`
     throughout. Censored volumes, which are NaN, favour no state.
     """
-    confidence = probabilities if confidence is None else confidence
     support = np.column_stack([probabilities, np.full(len(probabilities), threshold)])
     support[np.isnan(support).any(axis=1)] = 0
     episodes, first = [], 0
@@ -81,6 +80,7 @@ def _overlapping(first: Sequence[Event], second: Sequence[Event]) -> Iterator[tu
 
 
 def _best_path(support: Array, switch_cost: float) -> list[int]:
+    """The Viterbi path: the states with the most support in all, less a cost for each switch."""
     totals, states = np.zeros(support.shape[1]), np.arange(support.shape[1])
     came_from = []
     for row in support:

@@ -233,10 +233,10 @@ def _reopened(folder: str, settings: dict[str, Any], names: list[str]) -> list[p
 
 @stage("Evaluating")
 def _predict(
-    result: Result, study: Study, decoder: Models, loader: Loader | None, names: list[str]
+    result: Result, study: Study, models: Models, loader: Loader | None, names: list[str]
 ) -> list[pd.DataFrame | str]:
     """For each run, its table of predictions or the reason why it cannot be scored."""
-    decoder(1)  # refuses a bad file before any cleaning
+    models(1)  # refuses a bad file before any cleaning
     study = study.only(names)
     learned, contents = Learned(result, study), study.contents()
     judges = {run.name: learned.judges(run, contents[run.name]) for run in study.runs}
@@ -249,9 +249,9 @@ def _predict(
     for folds, group in runs_by_folds.items():
         part = cut_for(result, study.only(group), list(folds))
         reasons |= dict.fromkeys((window.run for window in part.windows), _OWN)
-        if (part := decoder.without_own_samples(part)).windows:
+        if (part := models.without_own_samples(part)).windows:
             samples = part.samples.through(loader)
-            outputs = [fold_outputs(result, fold, decoder(fold), samples) for fold in folds]
+            outputs = [fold_outputs(result, fold, models(fold), samples) for fold in folds]
             number = folds[0] if len(folds) == 1 else None
             table = prediction_table(number, samples, *np.mean(outputs, axis=0))
             table[_SEEN] = [judges[name].know_subject for name in table["run"]]

@@ -26,22 +26,24 @@ _FEWEST_TO_STANDARDIZE = 8
 @stage("Predicting")
 def sample_predictions(result: Result, study: Study, loader: Loader | None) -> pd.DataFrame:
     """Each run gets any models that never saw it, so that `true` is a fair comparison."""
-    decoder = Models.of(result, study, loader)
-    decoder(usual_folds(result)[0])  # refuses a bad file before any cleaning
+    models = Models.of(result, study, loader)
+    models(usual_folds(result)[0])  # refuses a bad file before any cleaning
     _check_standardizing(result, study)
     tables, n_own = [], 0
     for (folds, has_learned), names in _runs_by_models(result, study).items():
         if has_learned:
             log.warning(
                 "The model learned from %s (%s), so it does better there than on new data.",
-                *(counted(len(names), "run"), listed(names, 3)),
+                counted(len(names), "run"),
+                listed(names, 3),
             )
-        part = shaped_for(result, study.only(names), list(folds))
-        n_own += len(part) - len(part := decoder.without_own_samples(part))
+        shaped = shaped_for(result, study.only(names), list(folds))
+        part = models.without_own_samples(shaped)
+        n_own += len(shaped) - len(part)
         if not part.windows:
             continue
         samples = part.samples.through(loader)
-        outputs = [fold_outputs(result, fold, decoder(fold), samples) for fold in folds]
+        outputs = [fold_outputs(result, fold, models(fold), samples) for fold in folds]
         table = _table(result, samples.table, *np.mean(outputs, axis=0))
         table.insert(0, "fold", folds[0] if len(folds) == 1 and folds[0] else None)
         tables.append(table.assign(learned=has_learned))

@@ -12,7 +12,8 @@ import pandas as pd
 
 from fmridecode._runtime.progress import log
 from fmridecode.analyses.decoding.result import Result
-from fmridecode.config.loading import flag, load_settings
+from fmridecode.config.loading import load_settings
+from fmridecode.config.panels import flag
 from fmridecode.errors import InputError, listed
 from fmridecode.sources.confounds.live import confounds_of_volume
 from fmridecode.sources.confounds.regressors import STRATEGIES

@@ -124,10 +124,8 @@ class Variation(ABC):
             return pd.concat([inside, table], ignore_index=True), note
         if "region" not in table:
             return table.assign(panel=region_label(WHOLE_MASK)), ""
-        means = table.groupby("region", sort=False)["score"].mean()
-        best = table[table["region"].isin(means.nlargest(_MOST_PANELS).index)]
-        note = f" These are the best {_MOST_PANELS} of {len(means):,} regions."
-        return best.rename(columns={"region": "panel"}), note if len(means) > _MOST_PANELS else ""
+        best, note = best_regions(table, table.groupby("region", sort=False)["score"].mean())
+        return best.rename(columns={"region": "panel"}), note
 
     @classmethod
     def best_panel(cls, result: SavedResult) -> tuple[pd.DataFrame, str]:
@@ -138,3 +136,10 @@ class Variation(ABC):
         name = table.groupby("panel", sort=False)["score"].mean().idxmax()
         where = f" (in the best region, {name})" if result.settings.regions_atlas else ""
         return table[table["panel"] == name], where
+
+
+def best_regions(table: pd.DataFrame, scores: pd.Series) -> tuple[pd.DataFrame, str]:
+    """A figure's rows, of the regions with the highest `scores`; and a note if any is left out."""
+    best = table[table["region"].isin(scores.nlargest(_MOST_PANELS).index)]
+    note = f" These are the best {_MOST_PANELS} of {len(scores):,} regions."
+    return best, note if len(scores) > _MOST_PANELS else ""

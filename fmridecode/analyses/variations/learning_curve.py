@@ -84,18 +84,19 @@ class LearningCurve(Variation):
         Units that hold different classes, as patients and controls do, take turns.
         """
         rows = design.table.iloc[fold.known]
-        rows = rows.assign(label=_strata(design)[fold.known], unit=rows[self._unit])
+        rows = rows.assign(label=design.classes[fold.known], unit=rows[self._unit])
         units = rows.groupby("unit").agg(subject=("subject", "first"), kind=("label", frozenset))
         random = np.random.default_rng([self._settings.seed, 40, fold.number, draw])
         units = units.iloc[random.permutation(len(units))]
-        owners = numbered(units["subject"].to_numpy()) * (self._unit == "run")
+        subjects = numbered(units["subject"].to_numpy())
+        owners = subjects if self._unit == "run" else np.zeros_like(subjects)
         kinds = pd.Series(numbered(owners, units["kind"].to_numpy()), units.index)
         # The first of every kind comes first, and the rest in proportion.
         turns = kinds.groupby(kinds).cumcount() / kinds.groupby(kinds).transform("size")
         return np.asarray(rows["unit"].map(turns.groupby(owners).rank(method="first") - 1), int)
 
     def _drawn(self, design: Exchangeability, fold: Fold, size: int, draw: int) -> Fold:
-        places, strata = self._places(design, fold, draw), _strata(design)
+        places, strata = self._places(design, fold, draw), design.classes
         if (places < size).all():
             return fold
         known, places = fold.known[places < size], places[places < size]
@@ -127,11 +128,8 @@ class LearningCurve(Variation):
         best = others.groupby("decoder")["score"].mean().nlargest(1).index
         table = table[~table.index.isin(others.index) | table["decoder"].isin(best)]
         names = table["decoder"].map(lambda name: NAMES.get(name, name))
-        note = (
-            " The baseline is the one with the best mean."
-            if others["decoder"].nunique() > 1
-            else ""
-        )
+        has_several = others["decoder"].nunique() > 1
+        note = " The baseline is the one with the best mean." if has_several else ""
         return table.assign(panel=names.map(sentence_case)), note
 
     @classmethod
@@ -180,11 +178,10 @@ class LearningCurve(Variation):
         unit = table["unit"].iloc[0]
         table = table.rename(columns={"panel": "name", "size": "x"})
         table = table[["name", "x", "score", "low", "high"]]
-        caption = f"The mean score over random draws of so many training {unit}s, on the same test"
-        caption += (
-            " samples, with its 95% confidence interval."
-            if table["low"].notna().any()
-            else " samples."
+        interval = ", with its 95% confidence interval" if table["low"].notna().any() else ""
+        caption = (
+            f"The mean score over random draws of so many training {unit}s, on the same test "
+            f"samples{interval}."
         )
         across = "Training subjects" if unit == "subject" else "Training runs of each subject"
         label = score_label(metrics["metric"])
@@ -204,7 +201,3 @@ class LearningCurve(Variation):
         )
         if result.settings.from_model:
             yield "So was the same network from new random weights."
-
-
-def _strata(design: Exchangeability) -> Array:
-    return design.target.strata(design.target.of_numbers(design.labels))

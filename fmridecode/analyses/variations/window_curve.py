@@ -64,8 +64,9 @@ class WindowCurve(Variation):
         }
 
     def doubts(self, study: Study, split: Split) -> list[str]:
-        longest, doubts = [self.varied(study, split, case)[0] for case in self.cases][-1], []
-        key, rule = list(self.event_key), longest.plan.rule
+        # Every length is cut, since any of them may be refused.
+        *_, longest = (self.varied(study, split, case)[0] for case in self.cases)
+        key, rule, doubts = list(self.event_key), longest.plan.rule, []
         kept, total = (len(own.samples.table.drop_duplicates(key)) for own in (longest, study))
         if kept < total:
             doubts.append(
