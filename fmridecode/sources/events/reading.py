@@ -16,7 +16,7 @@ from fmridecode.sources.events.condition_files import condition_tables, spm_tabl
 from fmridecode.sources.events.labels import label
 from fmridecode.sources.events.shared_files import check_one_design, own_rows
 from fmridecode.sources.events.timing_checks import check_times
-from fmridecode.sources.events.volume_labels import Stretch, events_table, read_volume_labels
+from fmridecode.sources.events.volume_labels import Chunk, events_table, read_volume_labels
 from fmridecode.sources.listing import Findings, RunFiles
 from fmridecode.sources.tables import Table, column_key
 
@@ -28,17 +28,18 @@ Labelled = list[tuple[str, dict[str, str]]]
 
 def read_events(
     files: RunFiles, timing: Timing, settings: SourceSettings, findings: Findings
-) -> list[Stretch]:
+) -> list[Chunk]:
     """The run's events, with the columns of its subject and of its row in a manifest."""
     source = files.events or {}
     if isinstance(source, Path) and source.suffix.lower() != ".mat":
         source = events_table(source, settings.label_column)
     of_run = labels_of_run(files, settings, source if isinstance(source, Table) else None)
-    own = dict.fromkeys(of_run) | {"tasks_as_classes": True} if of_run else {}
-    stretches = _stretches(files, source, timing, settings.model_copy(update=own), findings)
+    # Where the whole run has the label or the target, its events need neither.
+    changes = dict.fromkeys(of_run) | {"tasks_as_classes": True} if of_run else {}
+    chunks = _chunks(files, source, timing, settings.model_copy(update=changes), findings)
     return [
         replace(each, events=[with_run_columns(e, files, settings, of_run) for e in each.events])
-        for each in stretches
+        for each in chunks
     ]
 
 
@@ -76,13 +77,13 @@ def with_run_columns(
     return replace(event, condition=condition, columns=columns)
 
 
-def _stretches(
+def _chunks(
     files: RunFiles,
     source: Path | Table | Mapping[str, Path],
     timing: Timing,
     settings: SourceSettings,
     findings: Findings,
-) -> list[Stretch]:
+) -> list[Chunk]:
     unit = settings.units or files.onset_unit
 
     def events_in(table: Table, settings: SourceSettings, name: str | None = None) -> list[Event]:
@@ -107,7 +108,7 @@ def _stretches(
         tables = condition_tables(source, files, findings).items()
         events = [event for name, table in tables for event in events_in(table, settings, name)]
     check_times(events := sorted(events), timing, files.events_path, bool(unit), findings)
-    return [Stretch(events, 0, timing.n_volumes)]
+    return [Chunk(events, 0, timing.n_volumes)]
 
 
 def labelled_rows(
@@ -161,7 +162,7 @@ def _events(table: Table, rows: Labelled, unit_s: float, findings: Findings) -> 
     if not table.rows:
         return []
     events, name = [], table.path.name
-    times = [(table.numbers(name) * unit_s).tolist() for name in ("onset", "duration")]
+    times = [(table.numbers(column) * unit_s).tolist() for column in ("onset", "duration")]
     for index, (onset_s, duration_s, row) in enumerate(zip(*times, rows, strict=True)):
         if math.isnan(onset_s):
             findings.drop("event_without_onset", 1, "Events whose onset is n/a are skipped.", name)

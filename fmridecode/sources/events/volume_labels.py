@@ -25,13 +25,13 @@ _SEVERAL_COLUMNS = re.compile(r".*[\t;].*|[-\d.]+[ ,]+[-\d.]+.*|.*,\S.*,\S.*")
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """The volumes of an image that make one run, and its events. `chunk` names one of several."""
+class Chunk:
+    """The volumes of an image that make one run, as in PyMVPA. Only one of several has a name."""
 
     events: list[Event]
     first_volume: int
     n_volumes: int
-    chunk: str | None = None
+    name: str | None = None
 
 
 def stretches_as_events(
@@ -63,10 +63,10 @@ def events_table(path: Path, label_column: str | None) -> Table:
 
 def read_volume_labels(
     table: Table, timing: Timing, label_column: str | None, findings: Findings
-) -> list[Stretch]:
+) -> list[Chunk]:
     names, path = (label_column,) if label_column else _LABELS, table.path
     if not table.rows:
-        return [Stretch([], 0, timing.n_volumes)]
+        return [Chunk([], 0, timing.n_volumes)]
     column, chunk_column = table.find(*names) or "1", table.find(*_CHUNKS)
     if table.find("duration") or not table.find(column):
         raise _unknown_table(table, "has no column `onset`")
@@ -86,21 +86,21 @@ def read_volume_labels(
     blank = next((text for text in labels if text.casefold() == REST), UNLABELLED)
     if blank != UNLABELLED:
         findings.warn("Volumes labelled 'rest' are a class only with --rest.")
-    chunks = (
+    chunk_of_volume = (
         [label(cell and unicodedata.normalize("NFKC", cell)) for cell in table.texts(chunk_column)]
         if chunk_column
         else [""] * len(labels)
     )
-    stretches: dict[str, Stretch] = {}
+    chunks: dict[str, Chunk] = {}
     first = 0
-    for chunk, rows in itertools.groupby(chunks):
-        if chunk in stretches or chunk == UNLABELLED:
-            raise table.fault(first, f"chunk {chunk} cannot start here. Give each run one number.")
+    for name, rows in itertools.groupby(chunk_of_volume):
+        if name in chunks or name == UNLABELLED:
+            raise table.fault(first, f"chunk {name} cannot start here. Give each run one number.")
         count = len(list(rows))
         events = stretches_as_events(labels[first : first + count], timing, blank)
-        stretches[chunk] = Stretch(events, first, count, chunk if count < len(labels) else None)
+        chunks[name] = Chunk(events, first, count, name if count < len(labels) else None)
         first += count
-    return list(stretches.values())
+    return list(chunks.values())
 
 
 def _in_order(table: Table, chunk_column: str | None) -> tuple[Table, str | None]:

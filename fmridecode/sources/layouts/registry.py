@@ -18,8 +18,8 @@ from fmridecode.sources.layouts import bids, hcp, run_list
 from fmridecode.sources.layouts.first_levels.afni import Afni
 from fmridecode.sources.layouts.first_levels.base import Tool
 from fmridecode.sources.layouts.first_levels.feat import Feat
-from fmridecode.sources.layouts.first_levels.finding import holds_results
 from fmridecode.sources.layouts.first_levels.reading import read_first_levels
+from fmridecode.sources.layouts.first_levels.search import holds_results
 from fmridecode.sources.layouts.first_levels.spm import Spm
 from fmridecode.sources.layouts.manifest import list_manifest
 from fmridecode.sources.layouts.map_table import BETAS_FILE, MAPS_FILE, is_map_table, read_map_table

@@ -21,7 +21,7 @@ from fmridecode.sources.events.named_samples import is_named
 from fmridecode.sources.events.reading import labels_of_run, read_events, with_run_columns
 from fmridecode.sources.events.shared_files import check_clocks, with_peers
 from fmridecode.sources.events.timing_checks import check_durations_known, check_events_fit
-from fmridecode.sources.events.volume_labels import Stretch
+from fmridecode.sources.events.volume_labels import Chunk
 from fmridecode.sources.families import with_families
 from fmridecode.sources.images import xcp_d
 from fmridecode.sources.images.duplicates import refuse_copies, refuse_versions
@@ -75,11 +75,10 @@ def _read_runs(run_files: list[RunFiles], settings: Settings, findings: Findings
         n_problems = findings.problems.count
         with findings.problems.collect():
             own = findings.about(files.subject)
-            chunks = read_run(files, settings, own)
-            read.append((files, _usable(chunks, files, settings, own)))
+            read.append((files, _usable(read_run(files, settings, own), files, settings, own)))
         if findings.problems.count > n_problems:
             faulty.append(files.name)
-    runs = [run for _, chunks in read for run in chunks]
+    runs = [run for _, own_runs in read for run in own_runs]
     findings.owners |= {run.name: run.subject for run in runs}
     with findings.problems.collect():
         check_clocks(read)
@@ -91,7 +90,7 @@ def _read_runs(run_files: list[RunFiles], settings: Settings, findings: Findings
         runs = select(runs, by_stage(settings)[1])
         refuse_copies(runs, findings.problems)
         refuse_versions(runs, findings)
-    findings.problems.raise_any(_way_past(faulty) if 0 < len(faulty) < len(run_files) else "")
+    findings.problems.raise_any(_how_to_skip(faulty) if 0 < len(faulty) < len(run_files) else "")
     if twice := [name for name, count in Counter(run.name for run in runs).items() if count > 1]:
         raise InputError(
             f"{settings.data} gives several runs the name {twice[0]}. Give each its own."
@@ -107,15 +106,20 @@ def _read_runs(run_files: list[RunFiles], settings: Settings, findings: Findings
             f"The subjects are not registered to each other: {cause}. They can only be decoded "
             "alone, with --within subject, unless --space chooses a standard space."
         )
-    with_confounds = {run.subject for run in runs if run.confounds.path}
-    for run in runs if with_confounds and settings.confounds == "auto" else ():
-        if run.confounds.path is None:
-            subject = run.subject if run.subject in with_confounds else TOGETHER
-            findings.about(subject).warn("No confounds file, unlike other runs.", run.name)
+    if settings.confounds == "auto":
+        _warn_of_missing_confounds(runs, findings)
     return runs
 
 
-def _way_past(faulty: list[str]) -> str:
+def _warn_of_missing_confounds(runs: list[Run], findings: Findings) -> None:
+    with_confounds = {run.subject for run in runs if run.confounds.path}
+    for run in runs:
+        if with_confounds and run.confounds.path is None:
+            subject = run.subject if run.subject in with_confounds else TOGETHER
+            findings.about(subject).warn("No confounds file, unlike other runs.", run.name)
+
+
+def _how_to_skip(faulty: list[str]) -> str:
     if len(faulty) > 3:
         return f"To go on without these {len(faulty)} runs, name them in --exclude-runs."
     return f"To go on with the other runs, add --exclude-runs {shlex.quote(','.join(faulty))}"
@@ -140,24 +144,23 @@ def read_run(files: RunFiles, settings: Settings, findings: Findings) -> list[Ru
         settings = settings.replace(confounds="none")
     # After a fault, go on with a stand-in, so that the run's other faults are reported too.
     whole = Timing(1.0, image.n_volumes)
-    stretches = [Stretch([], 0, image.n_volumes)]
+    chunks = [Chunk([], 0, image.n_volumes)]
     with findings.problems.collect(), doubting_orientation(image):
         tr_s, start_s = tr_and_start(files, image, header_tr_s, settings.tr, findings)
         whole = Timing(tr_s, image.n_volumes, start_s)
         xcp_d.check_untrimmed(image, volumes_cut(tr_s, start_s))
         if files.events is not None and settings.labels:
-            stretches = read_events(files, whole, settings, findings)
-            if len(stretches) == 1:
-                check_upright(image, whole, stretches[0].events)
+            chunks = read_events(files, whole, settings, findings)
+            if len(chunks) == 1:
+                check_upright(image, whole, chunks[0].events)
     if files.confounds is None and needs_file(settings):
         raise InputError(
             f"{files.bold[0]} has no confounds file, which --confounds or --scrub needs. "
             "Add --derivatives or a confounds column in the manifest, or use --confounds none."
         )
-    runs = []
-    for stretch in stretches:
-        rows = slice(stretch.first_volume, stretch.first_volume + stretch.n_volumes)
-        n_cut = volumes_cut(whole.tr_s, whole.start_s)
+    runs, n_cut = [], volumes_cut(whole.tr_s, whole.start_s)
+    for chunk in chunks:
+        rows = slice(chunk.first_volume, chunk.first_volume + chunk.n_volumes)
         with doubting_orientation(image):
             confounds = read_confounds(
                 files.confounds, rows, image.n_volumes, settings, findings, n_cut
@@ -165,11 +168,11 @@ def read_run(files: RunFiles, settings: Settings, findings: Findings) -> list[Ru
         own_blank = {v - rows.start for v in image.blank if rows.start <= v < rows.stop}
         runs.append(
             Run(
-                name=files.name + (f"#{stretch.chunk}" if stretch.chunk else ""),
+                name=files.name + (f"#{chunk.name}" if chunk.name else ""),
                 subject=files.subject,
-                timing=replace(whole, n_volumes=stretch.n_volumes),
-                events=tuple(stretch.events),
-                image=replace(image, first_volume=rows.start, n_volumes=stretch.n_volumes),
+                timing=replace(whole, n_volumes=chunk.n_volumes),
+                events=tuple(chunk.events),
+                image=replace(image, first_volume=rows.start, n_volumes=chunk.n_volumes),
                 confounds=replace(confounds, censored=confounds.censored | own_blank),
                 events_path=files.events_path,
                 mask=files.mask,

@@ -73,7 +73,8 @@ class Afni(Tool):
             if kind != wanted:
                 continue
             if is_contrast != (statistic == "contrast"):
-                level.left_out += [(name.removesuffix("_GLT"), "GLT")] if is_contrast else []
+                if is_contrast:
+                    level.left_out.append((name.removesuffix("_GLT"), "GLT"))
             elif why_not := _why_not(result, name, int(number), sizes[name], design, is_contrast):
                 level.left_out.append((name, why_not))
             else:
@@ -94,7 +95,8 @@ def _is_bucket(path: Path) -> bool:
         return path.name.startswith("stats")
     labels = about.get("BRICK_LABS", "")
     is_of_group = _GROUP_BRICKS.match(labels) or _OF_GROUP.search(about.get("HISTORY_NOTE", ""))
-    has_estimates = len(brick_labels(about)) > 1 and any(map(_BRICK.fullmatch, brick_labels(about)))
+    bricks = brick_labels(about)
+    has_estimates = len(bricks) > 1 and any(map(_BRICK.fullmatch, bricks))
     return bool(labels and is_of_group) or has_estimates
 
 

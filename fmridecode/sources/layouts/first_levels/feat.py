@@ -28,7 +28,7 @@ _REGISTRATIONS = ("example_func2standard.mat", "example_func2highres.mat")
 
 @dataclass(frozen=True)
 class _Column:
-    """One of the design matrix, which FEAT calls a real EV."""
+    """A column of the design matrix, which FEAT calls a real EV."""
 
     name: str
     why_not: str | None = None
@@ -139,7 +139,8 @@ def _columns(folder: Path, fsf: dict[str, str]) -> list[_Column]:
             columns += [_Column(name, why_not, basis)] * int(size)
         else:
             columns.append(_Column(name, why_not))
-            columns += [_Column(name, base.DERIVATIVE)] if fsf.get(f"deriv_yn{n}") == "1" else []
+            if fsf.get(f"deriv_yn{n}") == "1":
+                columns.append(_Column(name, base.DERIVATIVE))
     return columns
 
 

@@ -16,8 +16,8 @@ from fmridecode.records import MapRun, Run
 from fmridecode.sources.images.duplicates import alike
 from fmridecode.sources.layouts.first_levels import base
 from fmridecode.sources.layouts.first_levels.base import Estimate, FirstLevel, Tool
-from fmridecode.sources.layouts.first_levels.choosing import LeftOut, chosen_results, scan_named
-from fmridecode.sources.layouts.first_levels.naming import Found
+from fmridecode.sources.layouts.first_levels.result_paths import ResultPath
+from fmridecode.sources.layouts.first_levels.selection import LeftOut, chosen_results
 from fmridecode.sources.layouts.map_table import read_maps
 from fmridecode.sources.listing import Findings, plain_label, relative_name
 from fmridecode.sources.registration import why_apart
@@ -27,7 +27,7 @@ _COLUMNS = ["map", "index", "mask", "subject", "session", "task", "run", "condit
 _NUMBERED = re.compile(r"(?i)(.*?\D)[\W_]*(?:trial[\W_]*)?\d+")
 _RUN_IN_NAME = re.compile(r"(?i)(?<![a-z])(?:run|sess|session)[-_ ]?(\d+)")
 
-Levels = list[tuple[Found, FirstLevel]]
+Levels = list[tuple[ResultPath, FirstLevel]]
 
 
 class _Listing(Table):
@@ -41,15 +41,15 @@ class _Listing(Table):
 def read_first_levels(
     tool: Tool, data: Path, settings: Settings, findings: Findings, partial: bool = False
 ) -> tuple[list[Run], Settings]:
-    """No voxel is read. A map that stands twice is found when the maps are."""
+    """No voxel is read. So a duplicate map is noticed only later, when the maps are read."""
     statistic = settings.statistic or tool.usual_statistic
     left_out: LeftOut = defaultdict(list)
-    found = chosen_results(tool, data, settings, left_out)
-    space = tool.space_of([each.path for each in found], statistic, settings.space)
-    levels = _read(tool, found, statistic, space, findings, left_out)
+    results = chosen_results(tool, data, settings, left_out)
+    space = tool.space_of([result.path for result in results], statistic, settings.space)
+    levels = _read(tool, results, statistic, space, findings, left_out)
     _check_scans(levels)
     root = data if data.is_dir() else data.parent
-    rows = [row for each, level in levels for row in _rows(each, level, left_out)]
+    rows = [row for result, level in levels for row in _rows(result, level, left_out)]
     if not rows:
         raise InputError(f"{data} has no {tool.nouns[statistic]} of a condition. See --statistic.")
     _check_runs(rows, root)
@@ -62,7 +62,7 @@ def read_first_levels(
         statistic=statistic,
         maps=tool.nouns[statistic],
         space=space,
-        results=[relative_name(each.path, root) for each, _ in levels],
+        results=[relative_name(result.path, root) for result, _ in levels],
         taken=dict(Counter(taken)),
         left_out={why: dict(Counter(names)) for why, names in left_out.items()},
     )
@@ -71,7 +71,7 @@ def read_first_levels(
 
 @dataclass(frozen=True)
 class _Row:
-    found: Found
+    result: ResultPath
     level: FirstLevel
     estimate: Estimate
     condition: str
@@ -80,34 +80,32 @@ class _Row:
 
 def _read(
     tool: Tool,
-    found: list[Found],
+    results: list[ResultPath],
     statistic: str,
     space: str | None,
     findings: Findings,
     left_out: LeftOut,
 ) -> Levels:
-    levels, of_groups = [], []
-    for each in found:
+    levels, passed_over = [], []
+    for result in results:
         try:
-            level = tool.read(each.path, statistic, space)
+            level = tool.read(result.path, statistic, space)
         except base.NoFirstLevelError as error:
-            of_groups.append(error)
-            left_out[error.what].append(tool.place_of(each.path).name)
+            passed_over.append(error)
+            left_out[error.what].append(tool.place_of(result.path).name)
         except InputError as error:
             findings.problems.add(str(error))
         else:
-            levels.append((each, level))
+            levels.append((result, level))
             for warning in level.warnings:
-                findings.about(each.subject).warn(warning)
+                findings.about(result.subject).warn(warning)
     findings.problems.raise_any(
         "To go on without a subject, use --exclude-subjects." if levels else ""
     )
+    if passed_over and not levels:
+        raise passed_over[0]
     if not levels:
-        raise (
-            of_groups[0]
-            if of_groups
-            else InputError("No first level is left. Check the selection.")
-        )
+        raise InputError("No first level is left. Check the selection.")
     return levels
 
 
@@ -119,7 +117,7 @@ def _check_scans(levels: Levels) -> None:
     for group in alike((pair for pair in levels if pair[1].scan), lambda pair: pair[1].scan):
         for (a, first), (b, second) in itertools.pairwise(group):
             is_told_apart = a.is_named and a.subject != b.subject
-            is_numbered = a.run != b.run and all(str(each.run).isdecimal() for each in (a, b))
+            is_numbered = a.run != b.run and all(str(result.run).isdecimal() for result in (a, b))
             if first.origin != second.origin and not (is_told_apart or is_numbered):
                 raise InputError(
                     f"{a.path} and {b.path} are two models of one scan ({first.scan}). Their maps "
@@ -128,7 +126,7 @@ def _check_scans(levels: Levels) -> None:
                 )
 
 
-def _rows(each: Found, level: FirstLevel, left_out: LeftOut) -> Iterator[_Row]:
+def _rows(result: ResultPath, level: FirstLevel, left_out: LeftOut) -> Iterator[_Row]:
     """A map's run is the model's own number, one in the map's name, or the one in the path."""
     for name, why in level.left_out:
         left_out[why].append(name)
@@ -137,7 +135,7 @@ def _rows(each: Found, level: FirstLevel, left_out: LeftOut) -> Iterator[_Row]:
     for estimate in level.estimates:
         name, run = estimate.name, 1 if level.is_one_run else estimate.run
         # A name may repeat a run that is known, or tell those of a concatenated model apart.
-        known = each.run or (estimate.run if len(own_runs) > 1 else None)
+        known = result.run or (estimate.run if len(own_runs) > 1 else None)
         number = _named_run(name)
         if number and (plain_label(str(known)) == number if known else len(in_names) > 1):
             name, run = _RUN_IN_NAME.sub("", name).strip(" ._-"), int(number)
@@ -145,9 +143,9 @@ def _rows(each: Found, level: FirstLevel, left_out: LeftOut) -> Iterator[_Row]:
             left_out[base.ACROSS_RUNS].append(name)
             continue
         label = None if run is None else str(run)
-        if each.run is not None:
-            label = f"{each.run}.{estimate.run}" if len(own_runs) > 1 else each.run
-        yield _Row(each, level, estimate, name, label)
+        if result.run is not None:
+            label = f"{result.run}.{estimate.run}" if len(own_runs) > 1 else result.run
+        yield _Row(result, level, estimate, name, label)
 
 
 def _named_run(name: str) -> str | None:
@@ -156,11 +154,14 @@ def _named_run(name: str) -> str | None:
 
 
 def _check_runs(rows: Sequence[_Row], root: Path) -> None:
-    results = {(id(row.found), row.run): row for row in rows}.values()
-    for group in alike(results, lambda r: (*scan_named(r.found)[:3], plain_label(r.run or ""))):
-        paths = listed((relative_name(row.found.path, root) for row in group), 4)
+    def scan(row: _Row) -> tuple[str | None, ...]:
+        return row.result.subject, row.result.session, row.result.task, plain_label(row.run or "")
+
+    one_per_run = {(id(row.result), row.run): row for row in rows}.values()
+    for group in alike(one_per_run, scan):
+        paths = listed((relative_name(row.result.path, root) for row in group), 4)
         raise InputError(
-            f"In {root}, {paths} are all the same run of subject {group[0].found.subject}. Keep "
+            f"In {root}, {paths} are all the same run of subject {group[0].result.subject}. Keep "
             "one, or name the runs, as in run-1 and run-2."
         )
 
@@ -182,14 +183,15 @@ def _table(rows: Sequence[_Row], path: Path, settings: Settings, findings: Findi
             relative_name(row.estimate.path, path.parent),
             row.estimate.index,
             row.level.mask and relative_name(row.level.mask, path.parent),
-            *(row.found.subject, row.found.session, row.found.task, row.run),
+            *(row.result.subject, row.result.session, row.result.task, row.run),
             *(row.condition, stems[row.condition]),
         )
         for row in rows
     ]
     texts = [["" if cell is None else str(cell) for cell in own] for own in cells]
     used = [k for k in range(len(_COLUMNS)) if any(own[k] for own in texts)]
-    used = used if n_stems < len(names) else used[:-1]
+    if n_stems == len(names):  # `stem` would only repeat `condition`
+        used.pop()
     lines = [(number, [own[k] for k in used]) for number, own in enumerate(texts, 1)]
     return _Listing(path, [_COLUMNS[k] for k in used], lines)
 
@@ -217,8 +219,8 @@ def _with_frames(runs: list[Run], rows: Sequence[_Row]) -> list[Run]:
         first, first_row = firsts.setdefault(run.subject, (run, row))
         if run.frame is not None and (cause := why_apart(first, run)):
             raise InputError(
-                f"{first_row.found.path} and {row.found.path} are in different spaces: {cause}. So "
-                "a voxel is not the same place in both. Register the runs to one space, as "
+                f"{first_row.result.path} and {row.result.path} are in different spaces: {cause}. "
+                "So a voxel is not the same place in both. Register the runs to one space, as "
                 "featregapply does for FEAT's copes."
             )
     return framed

@@ -30,7 +30,7 @@ _MOST_INFORMED = 3
 
 @dataclass(frozen=True)
 class _Column:
-    """One of the design matrix. `why_not` says why it is no condition's response."""
+    """A column of the design matrix. `why_not` says why it is no condition's response."""
 
     run: int
     name: str
@@ -91,7 +91,7 @@ def _columns(path: Path, spm: dict[str, list[Any]]) -> list[_Column]:
 
 
 def _is_informed(spm: dict[str, list[Any]], columns: list[_Column]) -> bool:
-    """Whether the first basis function is the response, and any others its derivatives."""
+    """Whether it is SPM's informed basis set: the canonical HRF, and any derivatives of it."""
     count, name = max(column.basis for column in columns), spm["xBF.name"][0]
     return count == 1 or (str(name).startswith("hrf") if name else count <= _MOST_INFORMED)
 

@@ -11,7 +11,7 @@ from fmridecode.sources.folders import HOLDS_RUNS, contents
 from fmridecode.sources.layouts.first_levels.base import Tool
 
 _DEEPEST = 6
-# What FEAT and FreeSurfer keep in these is no further result.
+# The subfolders of these belong to FEAT or FreeSurfer, and hold no further result.
 _NOT_SEARCHED = (".feat", ".gfeat", ".ica", "freesurfer")
 
 
@@ -38,5 +38,6 @@ def results_under(tool: Tool, data: Path) -> Iterator[Path]:
                     raise
                 continue
             yield from tool.results_in(folder, files)
-            below += [] if folder.name.endswith(_NOT_SEARCHED) else folders
+            if not folder.name.endswith(_NOT_SEARCHED):
+                below += folders
         level = below

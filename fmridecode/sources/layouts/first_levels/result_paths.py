@@ -40,8 +40,8 @@ Parts = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Found:
-    """One result. `model` is what is left of its path without the subject, session and run."""
+class ResultPath:
+    """The parsed path of one result. `model` is the rest, without subject, session and run."""
 
     path: Path
     subject: str
@@ -49,11 +49,11 @@ class Found:
     run: str | None
     task: str | None
     model: str
-    # Whether the path says in so many words that this is a subject.
+    # Whether the path marks the subject as one, as `sub-01` does, so that none was guessed.
     is_named: bool
 
 
-def identified(tool: Tool, data: Path, results: Sequence[Path]) -> list[Found]:
+def parse_paths(tool: Tool, data: Path, results: Sequence[Path]) -> list[ResultPath]:
     root = data if data.is_dir() and data not in results else data.parent
     places = [tool.place_of(result) for result in results]
     paths = [p.relative_to(root).parts if p.is_relative_to(root) else () for p in places]
@@ -65,15 +65,15 @@ def identified(tool: Tool, data: Path, results: Sequence[Path]) -> list[Found]:
     is_flat = all(len(parts) == 1 for parts in paths)
     if tool.models_one_run and is_flat and _are_numbered_runs(set(guessed.values())):
         guessed = dict.fromkeys(guessed, _only_subject(root, bare))
-    found = []
+    parsed = []
     for result, parts, names, name in zip(results, paths, bare, named, strict=True):
         subject = name or guessed[names]
         text = "/".join((root.name, *parts) if len(results) == 1 else parts)
         text = _without(text, subject)  # who may be called r01
         session, task, runs = _SESSION.search(text), _TASK.search(text), _RUN.findall(f"/{text}")
         rest = (re.sub(r"[\s,]+", "_", _without(part, subject).strip(" ._-")) for part in names)
-        found.append(
-            Found(
+        parsed.append(
+            ResultPath(
                 result,
                 subject,
                 session and next(filter(None, session.groups())),
@@ -83,7 +83,7 @@ def identified(tool: Tool, data: Path, results: Sequence[Path]) -> list[Found]:
                 name is not None,
             )
         )
-    return found
+    return parsed
 
 
 def _named_subject(parts: Parts) -> str | None:
