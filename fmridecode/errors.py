@@ -65,7 +65,7 @@ class Problems:
 
 
 def condensed(messages: Iterable[str]) -> list[str]:
-    """Say once what many messages say, each of its own files and numbers."""
+    """Merge the messages that differ only in their files and numbers, if there are many."""
     alike = defaultdict(list)
     for message in messages:
         alike[re.sub(r"\d+", "", _FILE.sub("", message))].append(message)

@@ -218,8 +218,9 @@ class Image:
     n_volumes: int
     first_volume: int = 0
     simulated: bool = False
-    # NIfTI's `toffset`, and what else the header leaves to be guessed, as warnings.
+    # NIfTI's `toffset`.
     time_offset: float = 0.0
+    # Warnings about what the header leaves to be guessed.
     doubts: tuple[str, ...] = ()
     # CIFTI's `SeriesStart`.
     start_s: float = 0.0
@@ -229,7 +230,7 @@ class Image:
     blank: frozenset[int] = frozenset()
     # Whether 0 means that there is no value, as it does outside the mask of a map.
     zero_is_missing: bool = False
-    # The files' sizes and times from when their headers were read.
+    # The files' sizes and modification times from when their headers were read.
     stamps: tuple[object, ...] | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -362,8 +363,8 @@ class MapRun(Run):
     """The maps of one run. Its rows are maps, and an event's onset is the number of its row."""
 
     maps: tuple[Image, ...] = ()
-    # Of a first level that may be in its scan's own space: its registration to the template, or
-    # nothing if it has none. Subjects are then registered only if this and their grids agree.
+    # For a first level that may be in native space: its flattened registration matrix, which is
+    # empty if it has none. Subjects then count as registered only if this and their grids agree.
     frame: tuple[float, ...] | None = None
 
     @property
@@ -375,7 +376,7 @@ class MapRun(Run):
         return None
 
     def times_of(self, event: Event) -> tuple[float, float]:
-        """Those that the table of maps gives, or NaN."""
+        """The onset and the duration that the table of maps gives, or NaN."""
         return float(event.columns.get("onset", "nan")), float(event.columns.get("duration", "nan"))
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""File locks, which the system releases when their process dies."""
+"""The check that a file system supports file locks."""
 
 from __future__ import annotations
 

@@ -60,13 +60,17 @@ def replacing(
             edited = earlier.delete_untouched()
             if keep_edits:
                 checksums = _beside_edits(fresh, checksums, earlier, edited)
-            stale = edited if earlier.path.exists() or not unlisted else files_in(folder, *unlisted)
+                stale = []
+            elif unlisted and not earlier.path.exists():
+                stale = files_in(folder, *unlisted)
+            else:
+                stale = edited
             Inventory(fresh, writer).save(checksums)
             restrict(fresh, sources)
             if is_new and not folder.exists():
                 os.rename(fresh, folder)
             else:
-                _merge(fresh, earlier, [] if keep_edits else stale)
+                _merge(fresh, earlier, stale)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 

@@ -23,7 +23,7 @@ def announced(quiet: bool = False) -> Iterator[None]:
     """Inside this block, print warnings and, unless `quiet`, progress."""
     before = log.handlers, log.propagate, log.level
     log.handlers, log.propagate = [_Messages()], False
-    _board.spoke = time.monotonic()
+    _board.last_output_s = time.monotonic()
     log.setLevel(logging.WARNING if quiet else logging.INFO)
     try:
         yield
@@ -51,7 +51,7 @@ class _Messages(logging.StreamHandler):  # type: ignore[type-arg]
     def emit(self, record: logging.LogRecord) -> None:
         self.stream = sys.stderr  # which a bar replaces, to keep messages above itself
         super().emit(record)
-        _board.spoke = time.monotonic()
+        _board.last_output_s = time.monotonic()
 
     def format(self, record: logging.LogRecord) -> str:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
@@ -116,7 +116,7 @@ class _Board:
     def __init__(self) -> None:
         self._lock, self._stages, self._display = threading.RLock(), list[_Stage](), ExitStack()
         self._bars: Any = None
-        self.spoke = time.monotonic()
+        self.last_output_s = time.monotonic()
 
     @contextmanager
     def showing(self, current: _Stage) -> Iterator[Callable[[], None]]:
@@ -140,9 +140,9 @@ class _Board:
     @contextmanager
     def _lines(self) -> Iterator[None]:
         def watch() -> None:
-            while not finished.wait(self.spoke + MOST_SILENT_S - time.monotonic()):
-                if time.monotonic() >= self.spoke + MOST_SILENT_S:
-                    self.spoke = time.monotonic()
+            while not finished.wait(self.last_output_s + MOST_SILENT_S - time.monotonic()):
+                if time.monotonic() >= self.last_output_s + MOST_SILENT_S:
+                    self.last_output_s = time.monotonic()
                     for innermost in self._stages[-1:]:
                         log.info("%s", innermost)
 

@@ -43,7 +43,7 @@ def how_many_fit(item_bytes: int, share: float, most: int) -> int:
 
 @contextmanager
 def memory_advice(advice: str) -> Iterator[None]:
-    """Add to a `MemoryError` what ran out and what helps. The command line prints the first."""
+    """Note on a `MemoryError` what helps. The command line prints the innermost advice."""
     try:
         yield
     except MemoryError as error:

@@ -64,10 +64,11 @@ def inspect(
         inspect.write_windows(study, windows)
     if plot is not None:
         inspect.write_plot(study, plot)
+    description = inspect.describe(study)
     if as_json:
-        print(json.dumps(inspect.describe(study), indent=2))
+        print(json.dumps(description, indent=2))
     else:
-        study_summary(inspect.describe(study))
+        study_summary(description)
 
 
 @opt.taking(SimulationSettings, OUT)

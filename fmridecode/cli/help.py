@@ -10,7 +10,7 @@ from typer.core import TyperCommand
 
 class Sectioned(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """An option with a value such as `FILE...` takes all that follow it, as from a pattern."""
+        """An option whose metavar ends in `...` takes several values, as from a shell's glob."""
         greedy = {flag for p in self.params if str(p.metavar).endswith("...") for flag in p.opts}
         spelled: list[str] = []
         taker = None

@@ -69,7 +69,7 @@ def main() -> None:
 
 
 def _tune_process() -> None:
-    """What only a program may do, and a library may not."""
+    """Settings of the whole process, which the command may change and the library may not."""
     # Before numpy loads it: OpenBLAS's threads spin as they start, and we never use them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make many objects and no garbage, and at exit none is worth looking for.

@@ -111,7 +111,10 @@ def _show(source: object, decoding: Decoding) -> None:
         rows = decoding.episodes.itertuples(index=False)
         table(
             ("Onset (s)", "Duration (s)", "Class", "Confidence"),
-            ((f"{a:.1f}", f"{b:.1f}", c, f"{d:.2f}") for a, b, c, d in rows),
+            (
+                (f"{onset:.1f}", f"{duration:.1f}", name, f"{confidence:.2f}")
+                for onset, duration, name, confidence in rows
+            ),
         )
     else:
         count = counted(len(decoding.predictions), "prediction")

@@ -39,7 +39,7 @@ def unused_options(
 ) -> list[str]:
     """A warning for each option that the command does not take, or whose need is not met.
 
-    One that is `essential` would have made another analysis of it, and is refused instead.
+    An `essential` option is refused instead, since the user meant a different analysis.
     """
     warnings = []
     for option in _changed(settings):
@@ -57,7 +57,7 @@ def unused_options(
 
 
 def _changed(settings: Settings) -> Iterator[Option]:
-    """A result's config.toml states every setting, so only a value of the user's own counts."""
+    """A result's config.toml states every setting, so only one off its default counts."""
     usual = Settings(samples=settings.samples)
     return (o for name, o in OPTIONS.items() if getattr(settings, name) != getattr(usual, name))
 

@@ -68,7 +68,7 @@ PREDICT = (EXPLAIN, PREDICT_RUN)
 
 
 def chosen_options(*choices: Choice) -> list[Option]:
-    """Each option once. The panel that says least about the analysis comes last."""
+    """Each option once. The panel of where it runs comes last."""
     options = {option.name: option for option in _options(choices)}
     return sorted(options.values(), key=lambda option: option.panel == EXECUTION.title)
 

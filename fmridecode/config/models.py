@@ -24,16 +24,16 @@ FROM_PYTHON, TRANSFERRED = "custom", "transferred"
 
 @dataclass(frozen=True)
 class Architecture:
-    """`builder` is a function in `fmridecode.nets`. The traits are those of no user's net."""
+    """`builder` is a function in `fmridecode.nets`. The defaults describe a user's net."""
 
     about: str = ""
     builder: str = ""
     options: dict[str, int] = field(default_factory=dict)
     needs_grid: bool = False
     is_linear: bool = False
-    # Whether its builder takes the space and the number of samples, and whether it trains on
-    # windows at every offset.
+    # Whether its builder takes the space and the number of samples.
     fits_the_study: bool = False
+    # Whether it trains on windows at every offset within their events.
     every_offset: bool = False
     # The L2 penalty that it is trained with, unless the settings give another.
     weight_decay: float = 0.0
@@ -53,12 +53,14 @@ NETS = {
     "hcp": Architecture(
         "Yu Zhang's CNN for HCP tasks", "compact.hcp", needs_grid=True, weight_decay=1e-4
     ),
-    "gru": Architecture("A CNN on each volume, then a GRU over them", "compact.gru", {}, True),
+    "gru": Architecture(
+        "A CNN on each volume, then a GRU over them", "compact.gru", needs_grid=True
+    ),
     "vgg": Architecture("VGG with 11, 13, 16 or 19 layers", "deep.vgg", needs_grid=True),
-    "resnet18": Architecture("ResNet-18", "deep.resnet", {"depth": 18}, True),
-    "resnet50": Architecture("ResNet-50", "deep.resnet", {"depth": 50}, True),
+    "resnet18": Architecture("ResNet-18", "deep.resnet", {"depth": 18}, needs_grid=True),
+    "resnet50": Architecture("ResNet-50", "deep.resnet", {"depth": 50}, needs_grid=True),
     "inception": Architecture(
-        "After Inception v1; two auxiliary heads", "deep.inception", {}, True
+        "After Inception v1; two auxiliary heads", "deep.inception", needs_grid=True
     ),
 }
 ALIASES = {f"vgg{n}": replace(NETS["vgg"], options={"depth": n}) for n in (11, 13, 16, 19)}

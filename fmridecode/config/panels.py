@@ -34,8 +34,8 @@ class Option:
     def spelling(self) -> str:
         if self.flag is not None:
             return self.flag
-        word = self.name.replace("_", "-")
-        return f"--{word}" if self.metavar else f"--{word}/--no-{word}"
+        on, off = flag(self.name), flag(f"no_{self.name}")
+        return on if self.metavar else f"{on}/{off}"
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ JOB = "job.json"
 
 
 def ways_from(result: Path, values: Mapping[str, Any]) -> dict[str, str]:
-    """For each path among these settings, the way to it from the result, in URL escapes."""
+    """Each path among these settings, relative to the result and percent-encoded."""
     ways = {}
     for name in PATHS & values.keys():
         for text in filter(None, _each(values[name])):
@@ -29,7 +29,7 @@ def ways_from(result: Path, values: Mapping[str, Any]) -> dict[str, str]:
 
 
 def relocated(values: dict[str, Any], result: Path, ways: Mapping[str, str]) -> dict[str, Any]:
-    """Recorded settings, in which a path that has gone is sought by its way from the result."""
+    """Recorded settings, with each path that has gone replaced by its relative one, if found."""
 
     def sought(recorded: Any) -> Any:
         if isinstance(recorded, list):

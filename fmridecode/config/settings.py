@@ -307,12 +307,12 @@ class CleaningSettings(Group):
     )
 
 
-# In seconds, for `--causal`. The first is the usual one.
+# The candidates for `--time-constant`, in seconds. The first is the default.
 TIME_CONSTANTS_S = (120.0, 30.0, 480.0)
 
 
 def time_constant_of(settings: CleaningSettings) -> float:
-    """Without detrending, nothing is forgotten."""
+    """The time constant of causal cleaning, in seconds. Without detrending it is infinite."""
     return (settings.time_constant or TIME_CONSTANTS_S[0]) if settings.detrend else math.inf
 
 
@@ -373,7 +373,7 @@ class SplitSettings(Group):
 
     @property
     def keeps_runs_whole(self) -> bool:
-        """Whether that is certain before the data is read. A column may vary within runs."""
+        """Whether the settings alone show that no run is split. A column may vary within runs."""
         return self.split in ("auto", "group", "subject", "session", "run")
 
 
@@ -931,7 +931,8 @@ class Settings(
     def aligns_by(self) -> dict[str, list[str]]:
         """The filters of the samples in `data` itself that are set apart for alignment.
 
-        Beside `own_data`, a first run or session is not the one that aligns, but another day's.
+        With `own_data`, a filter by run or session names samples there. The run or session of
+        that name in `data` is another one, and is decoded.
         """
         is_of_place = {name.lower() for name in self.hyperalign_on} <= {"run", "session"}
         return {} if self.own_data and is_of_place else self.hyperalign_on
@@ -949,7 +950,7 @@ class Settings(
         return self.model_dump(mode="json", include=self.model_fields_set)
 
     def own_names(self) -> frozenset[str]:
-        """Those that were stated. A result's config.toml states all, so there a change counts."""
+        """The settings that the user chose. Of a config.toml that states all, the changed ones."""
         stated, usual = self.model_fields_set, Settings(samples=self.samples)
         is_whole = stated >= {name for name, value in FitSettings() if value is not None}
         return frozenset(n for n in stated if not is_whole or getattr(self, n) != getattr(usual, n))

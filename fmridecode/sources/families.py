@@ -83,7 +83,7 @@ def with_families(runs: list[F], settings: SourceSettings, findings: Findings) -
 
 
 def families_of(settings: SourceSettings, subjects: Collection[str]) -> dict[str, str]:
-    """Those of a result's study, if its tables are still there. A result has no identifiers."""
+    """The families of a result's subjects, from the study's tables. No result stores them."""
     data = settings.data
     with suppress(InputError, OSError):
         if settings.groups is not None:

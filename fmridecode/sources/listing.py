@@ -36,7 +36,7 @@ class RunFiles:
     meshes: tuple[Path, ...] = ()
     sidecars: tuple[Path, ...] = ()
     tr_s: float | None = None
-    # What to expect, and whose word that is. It stands in for a header that has no TR.
+    # The protocol's TR and where it comes from. It stands in for a header that has none.
     usual_tr: tuple[float, str] | None = None
     task: str | None = None
     session: str | None = None
@@ -55,8 +55,8 @@ class RunFiles:
     # The raw image of a derivative, if the events are timed by it.
     raw: Path | None = None
     denoised: bool = False
-    # What tells of slice-time correction where no sidecar does: the word of fMRIPrep's logs, a
-    # version that never said, and sidecars of the raw image, whose SliceTiming it would have used.
+    # Evidence of slice-time correction, for when no sidecar states it: what fMRIPrep's logs say,
+    # whether its version never stated it, and whether raw sidecars could give SliceTiming.
     slice_timed: bool | None = None
     is_early_fmriprep: bool = False
     has_raw_sidecars: bool = False

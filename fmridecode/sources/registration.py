@@ -49,7 +49,7 @@ def are_like_mni152(*spaces: str) -> bool:
 
 
 def file_names(runs: Iterable[Run]) -> list[str]:
-    """Of the runs whose features are places. A store keeps only the names of its runs."""
+    """The files of the runs that hold voxels or vertices. A store keeps only its runs' names."""
     names = []
     for run in runs:
         if run.image is None:
@@ -100,12 +100,13 @@ def why_apart(first: MapRun, second: MapRun) -> str | None:
 
 
 def check_template(path: Path, runs: Sequence[Run], findings: Findings) -> None:
-    """Of a mask or an atlas. Affines cannot tell that two templates differ, but BIDS names can."""
+    """Compare a mask's or an atlas's template with the runs', by BIDS names. Affines cannot."""
     entities = BidsFile.parse(path).entities
-    theirs = entities.get("space") or entities.get("tpl")
+    if not (theirs := entities.get("space") or entities.get("tpl")):
+        return
     named = (_entities(name).get("space") for name in file_names(runs))
-    for ours in sorted(set(filter(None, named))) if theirs else ():
-        pair = ours.lower(), str(theirs).lower()
+    for ours in sorted(set(filter(None, named))):
+        pair = ours.lower(), theirs.lower()
         if are_one_space(*pair) or all(map(is_own_space, pair)):
             continue
         both = f"{path} is in space-{theirs} and the runs in space-{ours}"

@@ -187,7 +187,7 @@ def find_matrix(path: Path, headings: Sequence[str]) -> Table | None:
 def _header_and_body(
     path: Path, text: str, required: Sequence[str | Sequence[str]]
 ) -> tuple[list[str], list[Row], str] | None:
-    """With their separator."""
+    """The first row that has the required columns, the rows below it, and their separator."""
     needs = [{need} if isinstance(need, str) else set(need) for need in required]
     needs = [{column_key(name) for name in need} for need in needs]
     headers = []
@@ -213,7 +213,7 @@ def read_numeric_row(path: Path, row: int) -> Table | None:
     """One row of such a table as it grows, counted from 0; or `None`, until its line has ended."""
     lines = [line for line in _uncommented(_bounded_text(path)).split("\n")[:-1] if line.strip()]
     is_data = (any(_numeric_rows(line, mark) for mark in _SEPARATORS) for line in lines)
-    first = next((number for number, found in enumerate(is_data) if found), len(lines))
+    first = next((number for number, is_row in enumerate(is_data) if is_row), len(lines))
     if first + row >= len(lines):
         return None
     return _numeric_table(path, "\n".join([*lines[:first], lines[first + row]]))

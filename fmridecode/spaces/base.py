@@ -21,11 +21,12 @@ from fmridecode.sources.images import series
 Sampling = Callable[[Array], Array]
 # A feature whose values are present in less of its weight than this is missing.
 _LEAST_PRESENT = 0.01
+# Held so that threads share one `Sampling`, which can be costly to build.
 _building = threading.RLock()
 
 
 class MismatchError(InputError):
-    """Data that cannot be brought into a space. The message lacks its subject, the file."""
+    """Data that cannot be brought into a space. `naming` starts the message with the file."""
 
 
 @contextmanager
@@ -86,7 +87,7 @@ class Space(ABC):
 
     @property
     def distances_digest(self) -> str:
-        """What else smoothing depends on: a surface's meshes."""
+        """A digest of what smoothing depends on beyond `digest`: a surface's meshes."""
         return ""
 
     @abstractmethod
@@ -127,9 +128,9 @@ class Space(ABC):
         """Whether a feature is a blend of several columns of a file with this axis."""
         return False
 
+    @abstractmethod
     def masked(self, keep: Array) -> Space:
         """The space of only these features."""
-        raise NotImplementedError(f"{type(self).__name__} cannot lose features.")
 
     def strips(
         self, image: Image, fwhm_mm: float, check: Callable[[], None], room: Array

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -51,15 +51,21 @@ def check_files(runs: Sequence[Run], settings: Settings, findings: Findings) -> 
                 require_content(path)
     if settings.mask is not None and any(run.mask for run in runs) and settings.samples == "maps":
         findings.warn("--mask is used in place of the maps' own masks.")
+    if own_files.own_options(settings):
+        _check_own_files(subjects, settings, findings)
+
+
+def _check_own_files(subjects: Collection[str], settings: Settings, findings: Findings) -> None:
     lacking = []
-    for subject in subjects if own_files.own_options(settings) else ():
+    for subject in subjects:
         try:
             own_files.for_subject(settings, subject)
         except InputError as error:
             lacking.append(str(error))
     # A subject who is decoded alone is skipped without their file.
-    for problem in lacking if not settings.within or len(lacking) == len(subjects) else ():
-        findings.problems.add(problem)
+    if not settings.within or len(lacking) == len(subjects):
+        for problem in lacking:
+            findings.problems.add(problem)
 
 
 def check_space(runs: Sequence[Run], settings: Settings, findings: Findings) -> None:
@@ -129,8 +135,9 @@ def _surface(
     if settings.smooth:
         space.require_distances()
     masks = [settings.mask] if settings.mask else [run.mask for run in runs if run.mask]
+    masks = masks[: masking.MOST_VOTING_RUNS]
     votes = np.zeros(space.n_features, int)
-    for path in (masks := masks[: masking.MOST_VOTING_RUNS]):
+    for path in masks:
         with naming(path):
             mask = read_mask(path)
             votes += space.nearest(mask.inside, mask.image.axis) > 0

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from fmridecode._runtime.threads import ordered_map
-from fmridecode.records import Array, Grayordinates, Grid, Image, MapRun, Run
+from fmridecode.records import Array, Grayordinates, Grid, Image, MapRun, Regions, Run
 from fmridecode.sources.images import series
 from fmridecode.spaces.base import Space
 
@@ -44,15 +44,11 @@ def values_searched(runs: Sequence[Run]) -> int:
 
 
 def _of_series(space: Space, runs: Sequence[Run], threads: int) -> Iterator[tuple[str, Array]]:
-    """From each run's first volumes. A surface's file must be read whole, so a session has one."""
+    """From each run's first volumes; on surfaces, whose files are read whole, one per session."""
 
     def search(run: Run) -> tuple[str, Array]:
         image = run.series
-        count = _VOLUMES_IF_SIGNED if isinstance(image.axis, Grayordinates) else image.n_volumes
-        rows = series.first_rows(image, _VOLUMES if isinstance(image.axis, Grid) else count)
-        if isinstance(image.axis, Grid) and (rows < 0).any():
-            rows = series.first_rows(image, _VOLUMES_IF_SIGNED)
-        values = space.sampler(image)(rows)[:, : space.n_features]
+        values = space.sampler(image)(_rows_searched(image))[:, : space.n_features]
         lacking = ~(np.isfinite(values).all(axis=0) & values.any(axis=0))
         return run.subject, np.packbits(lacking & ~lacking.all())  # an empty run is refused later
 
@@ -63,6 +59,16 @@ def _of_series(space: Space, runs: Sequence[Run], threads: int) -> Iterator[tupl
         for run in runs
     }
     return ordered_map(search, list(searched.values()), threads)
+
+
+def _rows_searched(image: Image) -> Array:
+    if isinstance(image.axis, Regions):
+        return series.first_rows(image, image.n_volumes)
+    if isinstance(image.axis, Grid):
+        rows = series.first_rows(image, _VOLUMES)
+        if not (rows < 0).any():
+            return rows
+    return series.first_rows(image, _VOLUMES_IF_SIGNED)
 
 
 def _of_maps(space: Space, runs: Sequence[Run], threads: int) -> Iterator[tuple[str, Array]]:
@@ -76,15 +82,14 @@ def _of_maps(space: Space, runs: Sequence[Run], threads: int) -> Iterator[tuple[
     def search(files: tuple[Path, ...]) -> list[tuple[tuple[str, str], Array]]:
         own = uses[files]
         count = 1 + max(image.first_volume for image, _ in own)
-        rows = space.read(replace(own[0][0], first_volume=0, n_volumes=count))[
-            :, : space.n_features
-        ]
+        whole = replace(own[0][0], first_volume=0, n_volumes=count)
+        rows = space.read(whole)[:, : space.n_features]
         return [(scan, _marks(rows[image.first_volume])) for image, scan in own]
 
-    # Of each scan: its certain gaps, the zeros of all its maps, and those if it has only one.
+    # By scan: its certain gaps, the zeros that all its maps share, and the zeros that are gaps.
     scans: dict[tuple[str, str], Array] = {}
-    for found in ordered_map(search, list(uses), threads):
-        for scan, (certain, zero, if_alone) in found:
+    for marks_in_file in ordered_map(search, list(uses), threads):
+        for scan, (certain, zero, if_alone) in marks_in_file:
             if scan in scans:
                 certain, zero = scans[scan][0] | certain, scans[scan][1] & zero
                 if_alone = zero

@@ -31,11 +31,11 @@ class Mesh:
 
     @cached_property
     def inflated(self) -> Array:
-        """The vertices with the sulci opened, for pictures."""
-        linked, vertices = self._graph.astype(bool).astype(float), self.vertices
-        counts = np.maximum(linked.sum(axis=1), 1)[:, None]
+        """The vertices after Laplacian smoothing, which opens the sulci for pictures."""
+        edges, vertices = self._graph.astype(bool).astype(float), self.vertices
+        counts = np.maximum(edges.sum(axis=1), 1)[:, None]
         for _ in range(min(int((_INFLATION_MM / self.spacing_mm) ** 2), 400)):
-            vertices = linked @ vertices / counts
+            vertices = edges @ vertices / counts
         return vertices
 
     @property
@@ -44,7 +44,7 @@ class Mesh:
         return linked(*self._sides[:2], len(self.vertices))
 
     def pairs(self, radius_mm: float) -> tuple[Array, Array, Array]:
-        """Every two vertices within a geodesic distance, itself too, and that distance."""
+        """The pairs of vertices within the radius, self-pairs too, and their Dijkstra distances."""
         from scipy.sparse.csgraph import dijkstra
 
         cubes = np.floor(self.vertices / (_CUBE_EDGES * self.spacing_mm))
@@ -70,7 +70,7 @@ class Mesh:
 
     @cached_property
     def _graph(self) -> Any:
-        """The edges, and the straight way across each two triangles when they are laid flat.
+        """The edges, and the diagonal across each two adjacent triangles, unfolded into a plane.
 
         Along edges alone, distances would be up to 15% too long.
         """

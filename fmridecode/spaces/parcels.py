@@ -28,9 +28,9 @@ def regions_in(
     owner: Owner | None = None,
     kept: KeptAtlas | None = None,
 ) -> dict[str, Array]:
-    """Each region's features, in the atlas's order. Regions that have none are counted.
+    """Each region's features, in the atlas's order. Empty ones are left out, with a warning.
 
-    The masks of an `owner` lose that subject's name.
+    With an `owner`, that subject's name is removed from the names of their masks.
     """
     regions: dict[str, Array] = {}
     for labels in kept or read_atlas(atlas, findings):

@@ -44,7 +44,7 @@ def highest(
 
 
 def check_independent(path: Path, runs: Sequence[Run]) -> None:
-    """Features that were chosen by the decoded data would decode noise (Kriegeskorte, 2009)."""
+    """Refuse double dipping: selecting features by the decoded data (Kriegeskorte, 2009)."""
     file = Path(os.path.realpath(image_at(path).files[0]))
     decoded = {Path(os.path.realpath(own)) for run in runs for own in run.files}
     is_decoded = least_squares_twin(file) in map(least_squares_twin, decoded)

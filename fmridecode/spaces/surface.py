@@ -21,7 +21,7 @@ from fmridecode.spaces.base import Sampling, Space
 from fmridecode.spaces.mesh import Mesh
 from fmridecode.spaces.resampling import FWHM_PER_SIGMA
 
-# A wider Gaussian is applied as several of this many spacings, which keeps its matrix small.
+# In vertex spacings. A wider Gaussian takes several passes of a narrow one, whose matrix is small.
 _WIDEST_SIGMA = 1.25
 _REACH_SIGMAS = 3.5
 _ROWS_AT_ONCE = 32
@@ -272,7 +272,7 @@ class GiftiSpace(SurfaceSpace):
 def _kernel(space: SurfaceSpace, fwhm_mm: float) -> tuple[Any, int]:
     """A Gaussian of geodesic distance, and how often to apply it.
 
-    Sinkhorn's scaling makes its rows sum to 1 and keeps it symmetric, even at a structure's edge.
+    Sinkhorn-Knopp scaling makes it symmetric and doubly stochastic, even at a structure's edge.
     """
     sigma = fwhm_mm / FWHM_PER_SIGMA
     passes = math.ceil((sigma / (_WIDEST_SIGMA * (space.spacing_mm or 1))) ** 2)

@@ -36,12 +36,12 @@ class Measure:
 class Target(ABC):
     """`y` is the encoded truth and `scores` a decoder's output, both (samples, outputs).
 
-    A tally is an array that adds up over samples and determines every measure, so that a
-    jackknife or a permutation test never has to revisit the samples.
+    A tally holds the sufficient statistics of the measures. It adds up over samples, so that a
+    jackknife or a permutation test never has to revisit them.
     """
 
     kind: str
-    # Those that a tally gives, and those that only some studies have.
+    # The measures that follow from a tally, and further ones that only some studies have.
     measures: dict[str, Measure]
     further_measures: dict[str, Measure]
     # The measure by which decoders are compared and tested, and those that may be chosen as it.
@@ -57,7 +57,7 @@ class Target(ABC):
 
     @property
     def chance(self) -> float:
-        """Of the metric."""
+        """The chance level of the metric."""
         return self.chance_of(self.metric)
 
     def chance_of(self, measure: str) -> float:
@@ -116,10 +116,10 @@ class Target(ABC):
 
     @abstractmethod
     def stored_decisions(self, predictions: pd.DataFrame) -> Array:
-        """Those of `columns`; or the nearest thing to them, in the table of an earlier release."""
+        """The decision values that `columns` wrote. Older formats lack them, and get a stand-in."""
 
     def origin(self, y: Array) -> float:
-        """The value from which these labels are counted, so that an offset costs no digits."""
+        """The value on which these labels are centred, so that an offset costs no precision."""
         return 0.0
 
     def large_offset(self, y: Array) -> float:
@@ -136,7 +136,7 @@ class Target(ABC):
         """Each measure of a tally, or of a stack of them."""
 
     def trials(self, y: Array) -> dict[str, float]:
-        """For each measure that is a proportion, how many independent trials these events make."""
+        """For each measure that is a proportion, the effective number of binomial trials."""
         return {}
 
     def details(self, predictions: pd.DataFrame) -> dict[str, Any]:

@@ -87,7 +87,7 @@ class Continuous(Target):
         """The count, the moments of the truth and the decision values, and the errors."""
         true, decided = y[:, 0].astype(float) - self.origin(y), decisions[:, 0].astype(float)
         errors = y[:, 0].astype(float) - answers[:, 0]
-        parts = (true**0, true, decided, true**2, decided**2, true * decided)
+        parts = (np.ones(len(y)), true, decided, true**2, decided**2, true * decided)
         return np.stack(
             [np.bincount(units, p, count) for p in (*parts, errors**2, abs(errors))], -1
         )
@@ -95,11 +95,11 @@ class Continuous(Target):
     def measure(self, tallies: Array) -> dict[str, Array]:
         means = np.moveaxis(tallies / np.maximum(tallies[..., :1], 1), -1, 0)
         _, t, d, tt, dd, td, squared_error, error = means
-        # What does not vary, but for rounding, correlates with nothing and leaves none to explain.
-        true = np.where(tt - t**2 > _ROUNDING * tt, tt - t**2, np.inf)
-        decided = np.where(dd - d**2 > _ROUNDING * (dd + tt), dd - d**2, np.inf)
+        # A variance that is only rounding error is set to infinity, so that r is 0.
+        true_variance = np.where(tt - t**2 > _ROUNDING * tt, tt - t**2, np.inf)
+        decided_variance = np.where(dd - d**2 > _ROUNDING * (dd + tt), dd - d**2, np.inf)
         return {
-            "r": (td - t * d) / np.sqrt(true * decided),
-            "r2": np.where(np.isfinite(true), 1 - squared_error / true, 0),
+            "r": (td - t * d) / np.sqrt(true_variance * decided_variance),
+            "r2": np.where(np.isfinite(true_variance), 1 - squared_error / true_variance, 0),
             "mae": error,
         }

@@ -13,10 +13,10 @@ from fmridecode.sources.selection import select
 
 
 def with_censored(
-    runs: list[Run], censor: Mapping[str, Sequence[str]], listed: Sequence[RunFiles]
+    runs: list[Run], censor: Mapping[str, Sequence[str]], every: Sequence[RunFiles]
 ) -> list[Run]:
-    """`censor` has volumes by the name or pattern of runs, of which some may not be chosen."""
-    names = {run.name for run in runs} | {files.name for files in listed}
+    """`censor` has volumes by a run's name or pattern, which may match `every` listed run."""
+    names = {run.name for run in runs} | {files.name for files in every}
     volumes: dict[str, list[int]] = defaultdict(list)
     for key, numbers in censor.items():
         if not all(number.removeprefix("-").isdecimal() for number in numbers):
@@ -25,7 +25,7 @@ def with_censored(
             )
         is_name = key in names or key.rpartition("#")[0] in names
         try:
-            matched = [key] if is_name else [run.name for run in select(listed, {"runs": [key]})]
+            matched = [key] if is_name else [run.name for run in select(every, {"runs": [key]})]
         except InputError as error:
             raise InputError(str(error).replace("--runs", "--censor", 1)) from None
         for name in matched:

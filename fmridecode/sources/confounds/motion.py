@@ -35,6 +35,6 @@ def format_of(path: Path, n_columns: int) -> str | None:
 
 
 def displacement_mm(motion: Array) -> Array:
-    """Power's framewise displacement, from translations in mm and then rotations in radians."""
+    """Framewise displacement (Power et al., 2012), from translations in mm, then radians."""
     steps = np.abs(np.diff(motion, axis=0, prepend=motion[:1]))
     return steps[:, :3].sum(axis=1) + HEAD_RADIUS_MM * steps[:, 3:].sum(axis=1)

@@ -82,7 +82,8 @@ def read_confounds(
     motion, displacement = _movement(table, rows, required=settings.scrub is not None)
     censored = np.zeros(rows.stop - rows.start, dtype=bool)
     for marked in marks.values():
-        censored |= False if marked is None else marked
+        if marked is not None:
+            censored |= marked
     if settings.non_steady:
         for name in fnmatch.filter(table.names, "non_steady_state_outlier*"):
             censored |= table.column(name, rows) != 0
@@ -103,7 +104,7 @@ def needs_file(settings: CleaningSettings) -> bool:
 
 
 def _flag_columns(table: ConfoundTable) -> list[str]:
-    """Those that may mark volumes. fMRIPrep's motion outliers do so only on request."""
+    """The columns that may mark bad volumes. fMRIPrep's outliers do so only on request."""
     if not table.has_header or len(table.names) == 1:
         return table.names
     kinds = (_KEPT, _CENSORS) if table.has_motion else (_KEPT, _CENSORS, _OUTLIERS)

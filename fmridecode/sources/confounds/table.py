@@ -60,7 +60,7 @@ def _read(path: Path) -> Table:
     return Table(path, [str(n + 1) for n in range(content["R"].shape[1])], rows, has_header=False)
 
 
-def _counts(column: Array) -> bool:
+def _is_counter(column: Array) -> bool:
     """Whether it numbers the volumes or gives their times."""
     steps = np.diff(column)
     return len(steps) > 2 and steps[0] >= _SHORTEST_STEP and np.allclose(steps, steps[0], 1e-2)
@@ -104,7 +104,7 @@ class ConfoundTable:
         else:
             names = [f"column_{column}" for column in table.columns]
             # 3dvolreg -dfile and FS-FAST write a counter before the six estimates.
-            first = int(len(names) > 6 and _counts(table.numbers(table.columns[0])))
+            first = int(len(names) > 6 and _is_counter(table.numbers(table.columns[0])))
             width = len(names) - first
             layout = motion_format or motion.format_of(path, width)
             first = first or int(layout == "afni" and width == 9)

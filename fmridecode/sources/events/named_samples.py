@@ -9,8 +9,13 @@ from fmridecode.records import Event
 from fmridecode.sources.listing import plain_label
 from fmridecode.sources.tables import column_key
 
-_OF_RUN = {"subject": ["subject"], "session": ["session"], "task": ["task"]}
-_OF_RUN["run"] = ["run_label", "name"]
+# The columns that every run has, each with the fields that may match it.
+_OF_RUN = {
+    "subject": ["subject"],
+    "session": ["session"],
+    "task": ["task"],
+    "run": ["run_label", "name"],
+}
 
 
 def is_named(filters: Mapping[str, Sequence[str]], run: Any, event: Event | None = None) -> bool:

@@ -101,7 +101,7 @@ def _in_turn(values: Array, onsets: Array) -> bool:
 def check_one_design(
     events: Sequence[Event], run: RunFiles, timing: Timing, chosen: Iterable[str]
 ) -> None:
-    """Many volumes under two classes, which some column would part, are several runs' events."""
+    """Refuse several runs' events: classes overlap widely, but not within one column's values."""
     n_shared, n_covered = _coverage(events, timing)
     if _is_own(run) or 4 * n_shared <= n_covered:
         return

@@ -56,10 +56,10 @@ def check_times(
             f"{where}: an event lasts far longer than the run's {timing.end_s:g} s. "
             f"Durations may be in milliseconds (ms); give them in seconds. {_ABORTED}"
         )
-    if swollen := _overlapping_themselves(events):
+    if too_long := _overlapping_themselves(events):
         raise InputError(
-            f"{where}: most events of '{swollen[0].condition}' last far beyond the onset of the "
-            f"next, such as for {swollen[0].duration_s:g} s in a run of {timing.end_s:g} s. "
+            f"{where}: most events of '{too_long[0].condition}' last far beyond the onset of the "
+            f"next, such as for {too_long[0].duration_s:g} s in a run of {timing.end_s:g} s. "
             "Durations may be in milliseconds (ms), or be offsets; give them in seconds."
         )
 
@@ -69,8 +69,10 @@ def check_events_fit(runs: Sequence[Run], option_tr_s: float | None, findings: F
 
     A header's TR is doubted from a tenth of the events on, and a stated one from half of them.
     """
+    if option_tr_s is not None:
+        return
     by_tr = defaultdict(list)
-    for run in runs if option_tr_s is None else ():
+    for run in runs:
         by_tr[run.tr, run.name in findings.timed_by_header].append(run)
     for (tr_s, of_header), own in by_tr.items():
         most = 0.1 if of_header else 0.5

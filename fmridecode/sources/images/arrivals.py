@@ -106,7 +106,7 @@ class Arrivals:
         self.volume += 1
 
     def _begin(self, now_s: float) -> bool:
-        """Settle the form of the names and the first number, once no earlier file is to come."""
+        """Fix the pattern of the names and the first number, once no earlier file is to come."""
         (form, count), *others = Counter(_form(f.name) for f in self._unplaced).most_common()
         names = [file.name for file in self._unplaced if _form(file.name) == form]
         counter = _counter_of(names)

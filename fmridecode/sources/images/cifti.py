@@ -175,5 +175,5 @@ def _numbers(element: ElementTree.Element, dtype: type) -> Array:
 
 @lru_cache(maxsize=8)
 def _shared(axis: Grayordinates) -> Grayordinates:
-    """The first of equal axes, so that a thousand runs hold one list of vertices."""
+    """Intern an axis, so that a thousand runs hold one list of vertices."""
     return axis

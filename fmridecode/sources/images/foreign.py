@@ -1,4 +1,4 @@
-"""Sound files of other programs that are not read, each with the way to convert it."""
+"""Other programs' formats that are not read, each with the command that converts it."""
 
 from __future__ import annotations
 

@@ -194,7 +194,7 @@ def _header(path: Path) -> _Header:
     n_rows, n_vertices = (first, second) if time_first else (second, first)
     check_size(path, n_arrays * n_rows, n_vertices)
     if 4 * (count := n_arrays * n_rows * n_vertices) > MAX_UNCHECKED_RATIO * size:
-        with parsing(path, "a GIFTI file"):  # labels and masks do compress so well
+        with parsing(path, "a GIFTI file"):  # labels and masks can really compress this well
             if sum(each.data.size for each in _load(path).darrays) < count:
                 raise ValueError(f"it does not hold the {count:,} values that its header claims")
     return _Header(path, _structure(path, meta), n_arrays * n_rows, n_vertices, time_first, meta)

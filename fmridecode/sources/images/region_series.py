@@ -41,18 +41,18 @@ class _Series:
 
 
 def describe(files: tuple[Path, ...]) -> tuple[Image, float]:
-    read = _read(files[0])
-    image = Image(files, read.regions, len(read.values))
-    doubts = [f"Not regions, and not used: {listed(read.unused)}."] if read.unused else []
-    missing = ~np.isfinite(read.values)
+    series = _read(files[0])
+    image = Image(files, series.regions, len(series.values))
+    doubts = [f"Not regions, and not used: {listed(series.unused)}."] if series.unused else []
+    missing = ~np.isfinite(series.values)
     missing[:, _are_absent(missing)] = False
     if len(patchy := np.flatnonzero(missing.any(axis=0))):
         doubts.append(
-            f"Some cells of {listed((read.regions.names[k] for k in patchy), 5)} are blank."
+            f"Some cells of {listed((series.regions.names[k] for k in patchy), 5)} are blank."
         )
     is_blank = missing.any(axis=1)
-    if len(read.regions) > 1:
-        is_blank |= ~(np.abs(read.values) > 0).any(axis=1)
+    if len(series.regions) > 1:
+        is_blank |= ~(np.abs(series.values) > 0).any(axis=1)
     blank = frozenset(np.flatnonzero(is_blank).tolist())
     return replace(image, doubts=tuple(doubts), blank=blank), 0.0
 
@@ -156,9 +156,10 @@ def _table(path: Path) -> _Series:
     names = [table.columns[index] for index in kept]
     values = _values(replace(table, columns=names, rows=rows))
     # Row numbers and times under any heading, which pandas and R write first.
-    is_clock = _count(values)
+    is_clock = _rise_evenly(values)
     if 2 * is_clock.sum() > len(names):
-        is_clock[1:], is_clock[0] = False, is_clock[0] and len(names) > 1 and values[0, 0] in (0, 1)
+        is_clock[0] &= len(names) > 1 and values[0, 0] in (0, 1)
+        is_clock[1:] = False
     names, values = list(compress(names, ~is_clock)), values[:, ~is_clock]
     _refuse_codes(path, names, values)
     regions = Regions(tuple(names)) if table.has_header else Regions.numbered(len(names))
@@ -223,7 +224,7 @@ def _has_numbers_for_names(table: Table) -> bool:
     return len(top) > 2 or bool(steps[0] > 0)
 
 
-def _count(values: Array) -> Array:
+def _rise_evenly(values: Array) -> Array:
     """Which columns rise in even steps, as the volumes' numbers or times do."""
     steps = np.diff(values, axis=0)
     if len(steps) < 2:

@@ -68,7 +68,9 @@ def check_untrimmed(image: Image, n_cut: int) -> None:
                 f"{n_rows}. XCP-D trimmed or censored it, {fix}"
             )
         return
-    for log in () if n_cut else subject.glob("log/*/xcp_d.toml"):
+    if n_cut:
+        return
+    for log in subject.glob("log/*/xcp_d.toml"):
         if dummies := _DUMMY_SCANS.search(read_text(log)):
             raise InputError(f"{path}: by {log}, XCP-D cut dummy scans ({dummies[1]}), {fix}")
 

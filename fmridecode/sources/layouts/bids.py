@@ -198,7 +198,9 @@ def _listed(
         variant="_".join(f"{key}-{entities[key]}" for key in _KINDS if key in entities) or "plain",
         denoised=bool(_DENOISED.search(entities.get("desc", "") + entities.get("variant", ""))),
     )
-    versions, others = [f for f in versions if f.entities.get("hemi") != "R"] or versions, versions
+    n_files = len(versions)
+    # The right hemisphere is part of the left one's version.
+    versions = [file for file in versions if file.entities.get("hemi") != "R"] or versions
     if len(versions) > 1:
         shared = set.intersection(*(set(file.entities.items()) for file in versions))
         choices = [
@@ -211,7 +213,7 @@ def _listed(
             f"{' or '.join(f'--space {choice}' for choice in choices if choice) or '--space'}."
         )
         return replace(run, problem=problem)
-    if "hemi" in entities and len(others) != 2 and "hemi-" not in (space or ""):
+    if "hemi" in entities and n_files != 2 and "hemi-" not in (space or ""):
         problem = (
             f"{bold.path} lacks its other hemisphere. Restore that file, or use this side of "
             f"every run with --space {entities.get('space')}:hemi-{entities['hemi']}."
