@@ -124,7 +124,7 @@ def test_each_solver_equals_refitting_under_permutations(
         monkeypatch.setattr(ridge, name, solver)
     design = labels_of(fd.open_study(uneven, folds=3, validation_share=0, **options), 3)
     x = design.samples.read(np.arange(len(design.samples)))[:, :width, 0].astype(float)
-    (scores,), (null,) = BatchedRidge(design, 7.0)(x.T[None])
+    (scores,), (null,) = BatchedRidge(design, 7.0)(x.T[None], np.array([width]))
     labellings, folds = next(iter(design.shuffled())).labellings, design.folds
     for number, y in enumerate(labellings.values.T):
         if "target" in options:
@@ -157,7 +157,7 @@ def labels_of(study, n_permutations):
 
 def test_a_blank_neighbourhood_is_at_chance_under_every_permutation(maps):
     design = labels_of(fd.open_study(maps, folds=2), 20)
-    scores, (null,) = BatchedRidge(design, None)(np.zeros((1, 5, 72)))
+    scores, (null,) = BatchedRidge(design, None)(np.zeros((1, 5, 72)), np.array([5]))
     assert design.measured(scores)[0, -1] == pytest.approx([1 / 3, 1 / 3, 0.5]) and null.max() < 0.6
 
 

@@ -40,6 +40,6 @@ def permutations_option(default: str) -> Option:
     return Option("permutations", "N", text, default, EVIDENCE.title)
 
 
-def is_batched(settings: Settings) -> bool:
+def is_batched_ridge(settings: Settings) -> bool:
     """Whether one factorisation serves all folds, as it cannot where each person has a decoder."""
     return settings.model == "ridge" and not (settings.calibrate or settings.hyperalign)

@@ -31,7 +31,7 @@ from fmridecode.analyses.evidence.own_samples import (
     check_options,
     without_alignment_samples,
 )
-from fmridecode.analyses.neighbourhoods import USUAL_CONTROLS, is_batched
+from fmridecode.analyses.neighbourhoods import USUAL_CONTROLS, is_batched_ridge
 from fmridecode.analyses.neighbourhoods.engine import BlockDecoder, BlockRecord, EachAlone, Fitter
 from fmridecode.analyses.neighbourhoods.labellings import DESIGN_CHANCE, FoldedLabels
 from fmridecode.analyses.neighbourhoods.permutation_tasks import (
@@ -170,9 +170,12 @@ class NeighbourhoodAnalysis(Analysis):
 
     def tasks_of(self, subject: str | None) -> list[list[Task]]:
         """For each block of neighbourhoods, a task for each batch of permutations."""
-        size = self.fitter_for(self.labels[subject], subject).block
+        size = self._block_size(self.fitter_for(self.labels[subject], subject))
         blocks = range(0, self.places.count(subject), size)
         return tasks_by_block(Task(subject), blocks, self.n_permutations)
+
+    def _block_size(self, fitter: Fitter) -> int:
+        return min(fitter.block, fitter.permuted_block) if self.n_permutations else fitter.block
 
     def introduce(self) -> None:
         regions, split = self.places.overview, self.splits[self.first]
@@ -189,10 +192,13 @@ class NeighbourhoodAnalysis(Analysis):
 
     def decoded(self, task: Task, fitter: Fitter, decoder: BlockDecoder) -> BlockRecord:
         keeps_scores = self.keeps_scores and not task.draw
-        # Other decoders have threads of their own.
-        threads = self.settings.threads or resources.default_threads()
-        threads = threads if isinstance(fitter, BatchedRidge) else 1
-        return decoder.decode(fitter, task.block or 0, threads, keeps_scores)
+        start, size = task.block or 0, self._block_size(fitter)
+        return decoder.decode(fitter, start, size, self.threads_for(fitter), keeps_scores)
+
+    def threads_for(self, fitter: Fitter) -> int:
+        if isinstance(fitter, EachAlone):  # whose decoders have threads of their own
+            return 1
+        return self.settings.threads or resources.default_threads()
 
     def blocks_of(self, subject: str | None, records: Records) -> Iterator[BlockRecord]:
         """Each block's record of the true labels."""
@@ -309,7 +315,7 @@ class NeighbourhoodAnalysis(Analysis):
     def _has_stand_in(self) -> bool:
         """Whether `BatchedRidge` weights the labels in the test, and the samples in the scores."""
         is_uneven = any(labels.class_weights is not None for labels in self.labels.values())
-        return is_uneven and self.settings.alpha is not None and is_batched(self.settings)
+        return is_uneven and self.settings.alpha is not None and is_batched_ridge(self.settings)
 
     def _doubts(self, scores: GroupScores) -> Iterator[str]:
         if unit := self.settings.standardize_within:
@@ -349,7 +355,7 @@ class NeighbourhoodAnalysis(Analysis):
     def fitter_for(
         self, labels: FoldedLabels, subject: str | None, baseline: str | None = None
     ) -> Fitter:
-        if is_batched(self.settings):
+        if is_batched_ridge(self.settings):
             return BatchedRidge(labels, self.settings.alpha)
 
         def decoder_for(shared: SharedSamples | None) -> Any:
@@ -390,4 +396,5 @@ class NeighbourhoodAnalysis(Analysis):
 
 def permuted_with_ridge(settings: Settings) -> Settings:
     """The default where places are few, as regions are."""
-    return settings.or_else(permutations=_USUAL_PERMUTATIONS if is_batched(settings) else 0)
+    usual = _USUAL_PERMUTATIONS if is_batched_ridge(settings) else 0
+    return settings.or_else(permutations=usual)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -21,16 +21,23 @@ from fmridecode.transforms.alignment.shared import SharedSamples
 
 
 class Fitter(Protocol):
+    """Cross-validates a decoder in a batch of neighbourhoods."""
+
+    # The most neighbourhoods in a task, and the most in a job that permutes the labels.
+    block: ClassVar[int]
+    permuted_block: ClassVar[int]
+
     @property
     def labels(self) -> FoldedLabels: ...
 
-    @property
-    def block(self) -> int:
-        """How many neighbourhoods are saved together."""
+    def batch(self, width: int) -> int:
+        """How many neighbourhoods of this many features to take at once."""
 
-    def batch(self, width: int) -> int: ...
+    def __call__(self, rows: Array, sizes: Array) -> tuple[Array, list[Array]]:
+        """The held-out scores, and the metric under each batch of `labels.shuffled`.
 
-    def __call__(self, rows: Array) -> tuple[Array, list[Array]]: ...
+        `rows` is (neighbourhoods, features, samples), with zeros after each one's `sizes` features.
+        """
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +49,13 @@ class EachAlone:
     decoder_for: Callable[[SharedSamples | None], Decoder]
     shared: SharedSamples | None = None
 
-    block = 16
+    block: ClassVar[int] = 16
+    permuted_block: ClassVar[int] = 16
 
     def batch(self, width: int) -> int:
         return 1
 
-    def __call__(self, rows: Array) -> tuple[Array, list[Array]]:
+    def __call__(self, rows: Array, sizes: Array) -> tuple[Array, list[Array]]:
         labels, target = self.labels, self.labels.samples.target
         samples, decoder = _with_values(labels.samples, rows[0]), self.decoder_for(self.shared)
         scores, retrainers = [], []
@@ -95,11 +103,11 @@ class BlockDecoder:
         self._features, self._shared = HeldFeatures(samples, members), shared
         self._shared_features = HeldFeatures(shared.samples, members) if shared else None
 
-    def decode(self, fitter: Fitter, start: int, threads: int, keep_scores: bool) -> BlockRecord:
-        block, labels = self._features.block(start, fitter.block), fitter.labels
-        aligning = (
-            self._shared_features.block(start, fitter.block) if self._shared_features else None
-        )
+    def decode(
+        self, fitter: Fitter, start: int, size: int, threads: int = 1, keep_scores: bool = False
+    ) -> BlockRecord:
+        block, labels = self._features.block(start, size), fitter.labels
+        aligning = self._shared_features.block(start, size) if self._shared_features else None
         # Their caches fill before the threads.
         labels.measured(labels.samples.y[None, labels.test])
         next(iter(labels.shuffled()), None)
@@ -112,7 +120,7 @@ class BlockDecoder:
                 values = aligning.values.take(aligning.members(batch)[0], axis=0)
                 samples = _with_values(self._shared.samples, values)
                 own = replace(fitter, shared=self._shared.of(samples))
-            scores, null = own(block.values.take(block.members(batch), axis=0))
+            scores, null = own(block.values.take(block.members(batch), axis=0), block.sizes[batch])
             return (
                 labels.measured(scores).astype(np.float32),
                 np.hstack([np.empty((len(batch), 0)), *null], dtype=np.float16),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from fmridecode.analyses.evidence.control_methods import controls_text
-from fmridecode.analyses.neighbourhoods import is_batched
+from fmridecode.analyses.neighbourhoods import is_batched_ridge
 from fmridecode.analyses.neighbourhoods.result import LocalResult
 from fmridecode.config.models import OF_CLASS_MEANS
 from fmridecode.config.values import is_own
@@ -69,7 +69,7 @@ def _decoders(result: LocalResult) -> Iterator[str]:
         yield "Each window was averaged over time."
     if settings.alpha:
         yield f"Its regularisation strength was fixed at α = {settings.alpha:g}."
-    elif is_batched(settings):
+    elif is_batched_ridge(settings):
         yield (
             "Its regularisation strength was the samples' mean squared distance from their mean, "
             "which does not depend on the labels."
@@ -79,7 +79,7 @@ def _decoders(result: LocalResult) -> Iterator[str]:
             "Its hyperparameters were chosen by nested cross-validation within the training data "
             "(Varoquaux et al., 2017)."
         )
-    if metrics["classes"] and is_batched(settings) and settings.class_weights:
+    if metrics["classes"] and is_batched_ridge(settings) and settings.class_weights:
         by_share = ", by dividing each one's score by its share of the training samples"
         weights_samples = settings.alpha and Legacy.GUESSED_DESIGN not in result.legacy
         yield f"The classes were weighted equally{'' if weights_samples else by_share}."
@@ -115,7 +115,7 @@ def _statistics(result: LocalResult, on_group: list[str]) -> Iterator[str]:
             "retrained"
         )
         if settings.model in ("lda", "svm", "logistic", "ridge") and not (
-            is_batched(settings) or settings.alpha
+            is_batched_ridge(settings) or settings.alpha
         ):
             how += " with the hyperparameters that the true labels had chosen"
     else:

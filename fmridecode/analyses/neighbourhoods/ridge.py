@@ -7,6 +7,7 @@ neighbourhood is factorised once, and every permutation costs a product of matri
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -23,7 +24,8 @@ from fmridecode.records import Array
 _LEAST_PENALTY = 1e-12
 # Gives a tie to the first class, as exact arithmetic would in scikit-learn.
 _TIE_BREAK = 1e-10
-_VALUES_AT_ONCE = 2**19
+# The larger a batch, the smaller the share of its time that holds the GIL.
+_VALUES_AT_ONCE = 2**20
 _MOST_IN_DOUBLE = 2**24
 
 
@@ -38,15 +40,16 @@ class BatchedRidge:
     labels: FoldedLabels
     alpha: float | None
 
-    block = 2048
+    # Threads wait for each other at the end of a block, and while it is saved.
+    block: ClassVar[int] = 8192
+    permuted_block: ClassVar[int] = 2048
 
     def batch(self, width: int) -> int:
-        """How many neighbourhoods of this many features to take at once."""
         count = len(self.labels.samples)
-        return max(1, _VALUES_AT_ONCE // (count * (width + min(count, 4 * width))))
+        room = _VALUES_AT_ONCE // 2 if self.labels.draws else _VALUES_AT_ONCE  # for their scores
+        return max(1, room // (count * (width + min(count, 4 * width))))
 
-    def __call__(self, rows: Array) -> tuple[Array, list[Array]]:
-        """From (neighbourhoods, features, samples): the scores, and each permutation's measure."""
+    def __call__(self, rows: Array, sizes: Array) -> tuple[Array, list[Array]]:
         labels, rows = self.labels, _narrowed(rows)
         known = rows[:, :, : labels.n_known]
         rows -= known.mean(axis=2, keepdims=True)

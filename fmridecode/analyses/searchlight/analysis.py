@@ -12,8 +12,7 @@ import numpy as np
 import pandas as pd
 
 from fmridecode._runtime.progress import log
-from fmridecode.analyses.neighbourhoods import is_batched
-from fmridecode.analyses.neighbourhoods.engine import BlockDecoder
+from fmridecode.analyses.neighbourhoods.engine import BlockDecoder, EachAlone, Fitter
 from fmridecode.analyses.neighbourhoods.labellings import FOLD_ACCURACY
 from fmridecode.analyses.neighbourhoods.scores import GroupScores
 from fmridecode.analyses.neighbourhoods.spheres import Spheres
@@ -34,6 +33,7 @@ from fmridecode.study.study import Study
 from fmridecode.targets.base import Target
 
 _UNTESTED_PERCENTILE = 99
+_TIMED_PERMUTATIONS = 4
 
 
 class SearchlightAnalysis(VariedAnalysis):
@@ -57,7 +57,7 @@ class SearchlightAnalysis(VariedAnalysis):
 
     def introduce(self) -> None:
         super().introduce()
-        if not is_batched(self.settings):
+        if isinstance(self.fitter_for(self.labels[self.first], self.first), EachAlone):
             log.warning(
                 "%s is fitted to one searchlight at a time, which will take about %s (h:mm:ss). "
                 "--model ridge is hundreds of times as fast, without --calibrate or --hyperalign.",
@@ -79,7 +79,7 @@ class SearchlightAnalysis(VariedAnalysis):
             for subject, own in scores.subjects.items():
                 values = own.measures[:, scores.column(mapped[what])]
                 save(subject_map_name(subject, what), what, own.space, values)
-        rows = []
+        rows, chosen = [], self._chosen(scores)
         if self.places.are_common:
             means = {what: scores.mean(own) for what, own in mapped.items()}
             for what, values in means.items():
@@ -87,9 +87,9 @@ class SearchlightAnalysis(VariedAnalysis):
             if scores.test:
                 p = rounded_down(scores.p_values[1])
                 maps.save(f"group_{column}", space, p, f"searchlight {column}", outside=1.0)
-            rows = self._clusters(scores, means)
+            rows = self._clusters(scores, means, chosen)
         clusters = pd.DataFrame(rows, columns=None if rows else ["cluster", *mapped, column])
-        tables = {"clusters": clusters} | self._varied(self._chosen(scores), records, maps)
+        tables = {"clusters": clusters} | self._varied(chosen, records, maps)
         mean = float(np.nanmean(scores.mean(metric))) if self.places.are_common else None
         return Answer({"shown": metric, "maps": maps.files, "mean": mean}, tables)
 
@@ -128,8 +128,10 @@ class SearchlightAnalysis(VariedAnalysis):
         is_highest = values >= np.percentile(values, _UNTESTED_PERCENTILE)
         return np.asarray(is_highest & (values > scores.target.chance))
 
-    def _clusters(self, scores: GroupScores, means: dict[str, Array]) -> list[dict[str, Any]]:
-        values, p, chosen = means[scores.tested], scores.p_values[1], self._chosen(scores)
+    def _clusters(
+        self, scores: GroupScores, means: dict[str, Array], chosen: Array
+    ) -> list[dict[str, Any]]:
+        values, p = means[scores.tested], scores.p_values[1]
         rows, is_confounded = [], scores.is_confounded
         for number, members in enumerate(connected(values, chosen, self.correction.adjacency), 1):
             peak = int(members[0])
@@ -141,16 +143,22 @@ class SearchlightAnalysis(VariedAnalysis):
         return rows
 
     def _estimated_time(self) -> timedelta:
-        """From one searchlight of the usual size, with and without a few permutations."""
-        spheres = self.places.overview
-        labels = self.labels[self.first]
-        count = self.n_permutations
-        usual = spheres.members[[np.argsort(spheres.sizes)[len(spheres) // 2]]]
-        decoder, seconds = BlockDecoder(labels.samples, usual, self.own.shared), []
-        for draws in (0, 0, min(count, 4)):  # the first also imports and reads
+        """From a batch of searchlights of the median size, with and without a few permutations."""
+        spheres, labels = self.places.overview, self.labels[self.first]
+        few = min(self.n_permutations, _TIMED_PERMUTATIONS)
+        plain, permuted = (self.fitter_for(labels.permuted(range(n)), self.first) for n in (0, few))
+        median = np.argsort(spheres.sizes)[len(spheres) // 2]
+        count = min(permuted.batch(spheres.sizes[median]), len(spheres))
+        decoder = BlockDecoder(labels.samples, spheres.members[[median] * count], self.own.shared)
+
+        def seconds(fitter: Fitter) -> float:
             started = time.perf_counter()
-            decoder.decode(self.fitter_for(labels.permuted(range(draws)), self.first), 0, 1, False)
-            seconds.append(time.perf_counter() - started)
-        each = seconds[1] + max(seconds[2] - seconds[1], 0) / 5 * count
-        cases = seconds[1] * len(spheres) * len(self.studies) * len(self._variants)
-        return timedelta(seconds=round(each * len(spheres) * len(self.studies) + cases))
+            decoder.decode(fitter, 0, count)
+            return (time.perf_counter() - started) / count
+
+        seconds(plain)  # which also imports and reads
+        one_pass_s = seconds(plain)
+        permutation_s = max(seconds(permuted) - one_pass_s, 0) / (few + 1)
+        each_s = one_pass_s * (1 + len(self._variants)) + permutation_s * self.n_permutations
+        total_s = each_s * len(spheres) * len(self.studies) / self.threads_for(plain)
+        return timedelta(seconds=round(total_s))
