@@ -41,5 +41,5 @@ def permutations_option(default: str) -> Option:
 
 
 def is_batched_ridge(settings: Settings) -> bool:
-    """Whether one factorisation serves all folds, as it cannot where each person has a decoder."""
+    """Whether `BatchedRidge` can serve, as it cannot where each person has their own decoder."""
     return settings.model == "ridge" and not (settings.calibrate or settings.hyperalign)

@@ -61,7 +61,6 @@ from fmridecode.inference.group_tests import mean_scores
 from fmridecode.inference.held_out import HeldOut
 from fmridecode.inference.metrics import score
 from fmridecode.inference.permutations import shortage
-from fmridecode.records import Array
 from fmridecode.results.records import data_record
 from fmridecode.results.tables import splits_table
 from fmridecode.runner.analysis import Analysis, Answer, OwnCode
@@ -142,7 +141,7 @@ class NeighbourhoodAnalysis(Analysis):
         return at_default_delay(study, lambda cut: cut.make_split(folding))
 
     def _adjacency(self) -> Any:
-        """Of all that is tested."""
+        """Which of the tested places are neighbours, for clusters."""
         return self.places.overview.adjacency
 
     def other_inputs(self) -> dict[str, Any]:
@@ -178,12 +177,13 @@ class NeighbourhoodAnalysis(Analysis):
         return min(fitter.block, fitter.permuted_block) if self.n_permutations else fitter.block
 
     def introduce(self) -> None:
-        regions, split = self.places.overview, self.splits[self.first]
+        overview, split = self.places.overview, self.splits[self.first]
         log.info(
             "Decoding %s of up to %s each, in %s by %s.",
-            counted(len(regions), self.places.noun),
-            counted(self.places.sizes.max(), regions.space.feature_noun),
-            *(counted(len(split.folds), "fold"), split.by),
+            counted(len(overview), self.places.noun),
+            counted(self.places.sizes.max(), overview.space.feature_noun),
+            counted(len(split.folds), "fold"),
+            split.by,
         )
 
     def run(self, task: Task, records: Records) -> BlockRecord:
@@ -211,15 +211,14 @@ class NeighbourhoodAnalysis(Analysis):
             np.concatenate([block.measures for block in self.blocks_of(name, records)])
             for name in self.studies
         ]
-        families = self._families
-        controls = self._controls(families)
+        controls = self._controls()
         limit = confounded_up_to(controls.entries, study.target.metric)
-        scores = GroupScores(list(self.labels.values()), families, measures, limit)
+        scores = GroupScores(list(self.labels.values()), self._families, measures, limit)
         self.places.save_mask(folder)
         if self.places.are_common:
             scores.test = self._test(scores, records, folder)
-        own, test = self._outputs(scores, records, folder), scores.test
-        tables = {"splits": splits_table(self.splits.values()), **own.tables}
+        outputs, test = self._outputs(scores, records, folder), scores.test
+        tables = {"splits": splits_table(self.splits.values()), **outputs.tables}
         if test and test.about.permuted:
             tables["permutations"] = pd.DataFrame({"maximum": test.corrected.maxima[1:]})
         metrics = {
@@ -233,7 +232,7 @@ class NeighbourhoodAnalysis(Analysis):
             "tested": scores.tested,
             "test": test and test.about.model_dump(exclude_none=True),
             "transforms": {own.name: own.description() for own in self.transforms[self.first]},
-            "baselines": self._baselines(families),
+            "baselines": self._baselines(),
             "controls": controls.entries,
             "confounded_up_to": limit if np.isfinite(limit) else None,
             "not_run": controls.not_run,
@@ -244,7 +243,7 @@ class NeighbourhoodAnalysis(Analysis):
         }
         record = data_record(studies, study.plan.dropped, self.places.space)
         self.own.add_to(record)
-        return Answer(metrics | own.metrics, tables, record)
+        return Answer(metrics | outputs.metrics, tables, record)
 
     @property
     def place_names(self) -> pd.DataFrame:
@@ -268,7 +267,7 @@ class NeighbourhoodAnalysis(Analysis):
         metrics = {"shown": scores.tested, "maps": {}, "interval_over": unit}
         return Answer(metrics, {"scores": table, "group": group})
 
-    def _baselines(self, families: Array) -> dict[str, dict[str, Any]]:
+    def _baselines(self) -> dict[str, dict[str, Any]]:
         """Those that the transforms bring, which are the same for all neighbourhoods."""
         each: dict[str, list[dict[str, Any]]] = {}
         for subject, labels in self.labels.items():
@@ -282,15 +281,16 @@ class NeighbourhoodAnalysis(Analysis):
                         score(tested.predictions, held_out.scorer.design)
                     )
         return {
-            name: mean_scores(own, families) if own[1:] else own[0] for name, own in each.items()
+            name: mean_scores(own, self._families) if own[1:] else own[0]
+            for name, own in each.items()
         }
 
-    def _controls(self, families: Array) -> ControlScores:
+    def _controls(self) -> ControlScores:
         each = [
             run_controls(self.settings.controls, self.studies[name].samples, labels.held_out)
             for name, labels in self.labels.items()
         ]
-        entries = group_controls([own.entries for own in each], families, self.study.samples)
+        entries = group_controls([own.entries for own in each], self._families, self.study.samples)
         not_run = {name: why for own in each for name, why in own.not_run.items()}
         return each[0] if len(each) == 1 else ControlScores(entries, not_run)
 
@@ -340,8 +340,8 @@ class NeighbourhoodAnalysis(Analysis):
     def labels_for(self, study: Study, split: Split, is_tested: bool = True) -> FoldedLabels:
         settings = self.settings
         # Subjects with one design get different permutations, unless it is stimuli that move.
-        own = 0 if self._shares_stimuli else zlib.crc32(study.subjects[0].encode())
-        seed = settings.seed ^ own
+        subject_key = 0 if self._shares_stimuli else zlib.crc32(study.subjects[0].encode())
+        seed = settings.seed ^ subject_key
         held_out = HeldOut(
             split.design, split.folds, settings.permute_within, seed, settings.covariates
         )
@@ -358,11 +358,11 @@ class NeighbourhoodAnalysis(Analysis):
         if is_batched_ridge(self.settings):
             return BatchedRidge(labels, self.settings.alpha)
 
-        def decoder_for(shared: SharedSamples | None) -> Any:
+        def behind_transforms(shared: SharedSamples | None) -> Any:
             transforms = [transform.given(shared) for transform in self.transforms[subject]]
             return assembled(self.decoder, transforms, self.settings, baseline)
 
-        return EachAlone(labels, decoder_for)
+        return EachAlone(labels, behind_transforms)
 
     def _new_fitter(self, subject: str | None, draw: int) -> Fitter:
         labels = self.labels[subject].permuted(draws_from(draw, self.n_permutations))
@@ -395,6 +395,6 @@ class NeighbourhoodAnalysis(Analysis):
 
 
 def permuted_with_ridge(settings: Settings) -> Settings:
-    """The default where places are few, as regions are."""
+    """The default permutations where places are few, as regions are: only ridge's are cheap."""
     usual = _USUAL_PERMUTATIONS if is_batched_ridge(settings) else 0
     return settings.or_else(permutations=usual)

@@ -67,12 +67,12 @@ class EachAlone:
         null = []
         for permuted in labels.shuffled():
             each = []
-            for fold, again in zip(labels.folds, retrainers, strict=True):
-                assert again is not None  # only a net cannot be retrained
-                known = permuted.labellings.take(fold.train[again.train])
-                own = retrained_scores(again, known, target)
-                each.append(np.zeros_like(own, shape=(len(fold.test), *own.shape[1:])))
-                each[-1][again.test] = own
+            for fold, retrainer in zip(labels.folds, retrainers, strict=True):
+                assert retrainer is not None  # only a net cannot be retrained
+                known = permuted.labellings.take(fold.train[retrainer.train])
+                refitted = retrained_scores(retrainer, known, target)
+                each.append(np.zeros_like(refitted, shape=(len(fold.test), *refitted.shape[1:])))
+                each[-1][retrainer.test] = refitted
             null.append(permuted.statistic(np.concatenate(each)[None]))
         return np.concatenate(scores)[None], null
 
@@ -108,7 +108,7 @@ class BlockDecoder:
     ) -> BlockRecord:
         block, labels = self._features.block(start, size), fitter.labels
         aligning = self._shared_features.block(start, size) if self._shared_features else None
-        # Their caches fill before the threads.
+        # Fill the labels' cached properties before the threads share them.
         labels.measured(labels.samples.y[None, labels.test])
         next(iter(labels.shuffled()), None)
 

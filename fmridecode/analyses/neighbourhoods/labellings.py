@@ -88,8 +88,9 @@ class FoldedLabels:
         covariates = np.empty((len(samples), 0))
         if names := held_out.covariates:
             covariates = standardised(Covariates.of(samples.table, names).matrix(samples.table))
-        own = order, is_balanced, columns, covariates
-        return cls(samples, folds, n_known, compact, held_out, *own)
+        return cls(
+            samples, folds, n_known, compact, held_out, order, is_balanced, columns, covariates
+        )
 
     def permuted(self, draws: range) -> FoldedLabels:
         return replace(self, draws=draws)
@@ -185,7 +186,7 @@ class FoldedLabels:
 
     @cached_property
     def _labellings(self) -> list[Labellings]:
-        """In the smallest types. The metrics ignore an offset, which would cost float32 digits."""
+        """In the smallest types. A target's offset is removed, as it would cost float32 digits."""
         target, held_out = self.samples.target, self.held_out
         size = min(_LABELLINGS_AT_ONCE, 1 + _MOST_VALUES // self.samples.y.size)
         kind = np.min_scalar_type(len(target.outputs)) if target.kind == "classes" else np.float32

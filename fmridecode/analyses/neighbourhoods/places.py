@@ -45,16 +45,16 @@ class Places(ABC):
 
     @abstractmethod
     def _of(self, subject: str | None) -> Neighbourhoods:
-        """Where subjects have the same ones, in the same order. One that is lacking is empty."""
+        """A subject's neighbourhoods. Common ones keep their order, and a missing one is empty."""
 
     @cached_property
     def overview(self) -> Neighbourhoods:
-        """Those that the result records and draws."""
+        """The neighbourhoods that the result records and draws."""
         return self.of(next(iter(self.studies)))
 
     @property
     def space(self) -> Space:
-        """The one that the result records."""
+        """The space that the result records."""
         return self.overview.as_space()
 
     @property
@@ -83,7 +83,7 @@ class Places(ABC):
         }
 
     def save_mask(self, folder: Path) -> None:
-        """Unless each subject has their own."""
+        """Save the mask, unless each subject has their own."""
         if self.are_common and not set(own_options(self.whole.settings)) - {"mesh"}:
             self.overview.space.save_mask(folder)
 

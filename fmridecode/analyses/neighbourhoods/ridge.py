@@ -1,6 +1,6 @@
 """Cross-validated ridge for many neighbourhoods at once.
 
-Ridge's predictions are linear in the labels, by a matrix that does not depend on them. So each
+Ridge's predictions are linear in the labels, by a hat matrix that does not depend on them. So each
 neighbourhood is factorised once, and every permutation costs a product of matrices.
 """
 
@@ -31,10 +31,10 @@ _MOST_IN_DOUBLE = 2**24
 
 @dataclass(frozen=True, eq=False)
 class BatchedRidge:
-    """Without `alpha`, the penalty is a sample's mean squared length, which takes no label.
+    """The `Fitter` of ridge. Without `alpha`, the penalty is the samples' mean squared length.
 
-    Uneven classes are evened out by weighting the labels, which leaves that matrix as it is. With
-    `alpha`, the reported scores are those of `train` instead, which weights the samples.
+    Uneven classes are evened out by weighting the labels, which leaves the hat matrix as it is.
+    With `alpha`, the reported scores are those of `train` instead, which weights the samples.
     """
 
     labels: FoldedLabels

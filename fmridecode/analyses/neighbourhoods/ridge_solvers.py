@@ -23,7 +23,7 @@ _TOLERANCE = 1e-11
 
 
 class InSamples:
-    """One hat matrix for all the known rows. Each fold then takes its own rows back out."""
+    """One hat matrix for all the known rows, and a block downdate of it for each fold."""
 
     def __init__(self, labels: FoldedLabels, rows: Array, alpha: Array) -> None:
         projection = labels.unpenalised @ labels.unpenalised[: labels.n_known].T
@@ -79,7 +79,7 @@ class InSamples:
 
 
 class InFeatures:
-    """Each fold's normal equations, from those of all the known rows less its own."""
+    """The normal equations of all the known rows, less each fold's held-out rows."""
 
     def __init__(self, labels: FoldedLabels, rows: Array, alpha: Array) -> None:
         rows = rows / np.sqrt(alpha)[:, None, None]
@@ -146,7 +146,7 @@ def weighted_residuals(
 
 
 def _hat(rows: Array, alpha: Array, projection: Array) -> Array:
-    """From the known samples' labels to every fit. `projection` is that of what has no penalty."""
+    """The hat matrix, from the known labels to every fit. `projection` is onto `unpenalised`."""
     count = projection.shape[1]
     known, wide = rows[:, :, :count], 3 * rows.shape[1] > 2 * count
     gram = known.mT @ known if wide else known @ known.mT
@@ -168,7 +168,7 @@ def _hat(rows: Array, alpha: Array, projection: Array) -> Array:
 
 
 def _triangular_inverse(lower: Array) -> Array:
-    """By halves, since products of small matrices are several times as fast as LAPACK's solve."""
+    """Blockwise inversion: products of small matrices are several times as fast as LAPACK's."""
     if lower.shape[1] <= _SMALLEST_BLOCK:
         return np.linalg.inv(lower)
     half, inverse = lower.shape[1] // 2, np.zeros_like(lower)

@@ -126,7 +126,7 @@ def permutation_test(
     correction: Correction,
     scratch: Path,
 ) -> GroupTest:
-    """`null` streams the studies' mean scores, as `Null.blocks` does."""
+    """Permutation test with retraining. `null` streams the studies' means, as `Null.blocks`."""
     n_distinct = n_permutations(scores.labels)
     least = np.full(len(scores.measures[0]), 1 / n_distinct)
     if has_stand_in:  # which may succeed where the decoder of the scores does not
@@ -148,7 +148,7 @@ def permutation_test(
 
 
 def sign_flip_test(scores: GroupScores, correction: Correction, seed: int) -> GroupTest | None:
-    """Of subjects who were decoded alone. One whose design allows no test is left out."""
+    """Sign-flip test of subjects decoded alone. One whose design allows no test is left out."""
     gains = scores.of_studies(scores.tested) - scores.of_studies(DESIGN_CHANCE)
     gains[~scores.is_present] = 0  # which adds nothing to a sum or to its squares
     kept = np.isfinite(gains).all(axis=0)
