@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cache
 
@@ -11,14 +12,14 @@ from nibabel.affines import apply_affine
 from fmridecode.records import Array, Grid
 from fmridecode.simulation.design import REGIONS
 from fmridecode.spaces.geometry import at_resolution, canonical, voxels_of
-from fmridecode.spaces.resampling import Sampler
 
 HCP_GRID = Grid.of((91, 109, 91), [[-2, 0, 0, 90], [0, 2, 0, -126], [0, 0, 2, -72], [0, 0, 0, 1]])
 
 # Scanner units.
 _BRIGHTNESS = 1000.0
-_AIR = 20.0
+AIR = 20.0
 _REGION_SIGMA_MM = 7.0
+_MOST_SUBSAMPLES = 6
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,22 @@ def _template() -> tuple[Array, Grid]:
     data = np.asarray(image.dataobj, np.float32)[::2, ::2, ::2]
     # T2*-weighted images have little contrast inside the brain.
     data = (data > 0.2 * data.max()) * (1.15 - 0.25 * data / data.max())
-    return data.ravel(order="F"), Grid.of(data.shape, image.affine @ np.diag([2, 2, 2, 1]))
+    return data, Grid.of(data.shape, image.affine @ np.diag([2, 2, 2, 1]))
+
+
+def _resampled(cube: Array, source: Grid, target: Grid) -> Array:
+    """Partial volumes: each voxel's mean of linear interpolations. Both grids are upright."""
+    to_source = np.linalg.inv(source.affine) @ target.affine
+    for axis, (known, size) in enumerate(zip(source.shape, target.shape, strict=True)):
+        step, start = to_source[axis, [axis, 3]]
+        count = min(math.ceil(abs(step) - 0.01), _MOST_SUBSAMPLES)
+        places = start + step * (np.arange(size * count) - (count - 1) / 2) / count
+        weights = np.maximum(1 - abs(places.clip(0, known - 1)[:, None] - np.arange(known)), 0)
+        weights[(places < -0.5) | (places >= known - 0.5)] = 0
+        weights = weights.reshape(size, count, known).sum(axis=1)
+        weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1)
+        cube = np.tensordot(cube, weights, (0, 1))  # the first axis comes back as the last
+    return cube.astype(np.float32)
 
 
 @cache
@@ -49,10 +65,8 @@ def anatomy(resolution_mm: float, orientation: str) -> Anatomy:
     grid = at_resolution(HCP_GRID, resolution_mm)
     grid = canonical(grid) if orientation == "ras" else grid
     points = voxels_of(np.ones(grid.shape, dtype=bool))
-    template, source = _template()
-    tissue = np.empty(len(points), np.float32)
-    Sampler(source, grid, points).sample(template, tissue)
-    mean = _AIR + _BRIGHTNESS * tissue
+    tissue = _resampled(*_template(), grid).ravel(order="F")
+    mean = AIR + _BRIGHTNESS * tissue
     places = apply_affine(grid.affine, points).astype(np.float32)
     slopes = np.gradient(mean.reshape(grid.shape, order="F"), *np.diag(grid.affine)[:3])
     gradient = np.column_stack([slope.ravel(order="F") for slope in slopes])

@@ -2,34 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
 
 from fmridecode.records import Array, Event
-from fmridecode.simulation.anatomy import Anatomy, anatomy
+from fmridecode.simulation.anatomy import AIR, anatomy
 from fmridecode.simulation.design import RATING, SimulatedStudy
-from fmridecode.simulation.signals import SIGNALS, THERMAL_NOISE, TISSUE_NOISE, Activity, Person
-from fmridecode.spaces.separable import SeparableFilter
+from fmridecode.simulation.noise import Noise
+from fmridecode.simulation.signals import SIGNALS, Activity, Person
 
-# Scanner units, in a brain whose brightness is about 1000.
-_AIR_NOISE = 1.0
-_NOISE_SIGMA_MM = 3.5
-_NOISE_MEMORY = 0.6
-
-
-def _noise_filter(head: Anatomy) -> tuple[SeparableFilter, Array]:
-    """A Gaussian filter that gives the brain's bounding box alone, and the brain's places in it."""
-    brain = head.brain.reshape(head.grid.shape[::-1])
-    box = tuple(slice(along.min(), along.max() + 1) for along in np.nonzero(brain))
-    sigma = _NOISE_SIGMA_MM / float(head.grid.voxel_mm[0])
-    matrices = [
-        gaussian_filter1d(np.eye(size), sigma, axis=0, truncate=2.5)[span]
-        for size, span in zip(brain.shape, box, strict=True)
-    ]
-    return SeparableFilter(matrices, np.float64), np.flatnonzero(brain[box])
+_VALUES_AT_ONCE = 2**17
 
 
 class Scan:
@@ -66,25 +49,30 @@ class Scan:
         maps, courses = zip(*sources, *signal.ongoing(activity, events), strict=True)
         time = np.linspace(-1, 1, n_volumes)
         drift = random.normal(0, 0.005) * time + random.normal(0, 0.001) * time**2
-        # Elsewhere there is only the mean. Without those voxels the maps fit the processor's cache.
-        self._changing = np.flatnonzero(head.brain | head.motion_maps.any(axis=0))
-        self._maps = np.vstack([*maps, head.mean, head.motion_maps]).T[self._changing].T
+        # Elsewhere there is only air. Without those voxels the maps fit the processor's cache.
+        in_head = head.brain | (head.mean > AIR) | head.motion_maps.any(axis=0)
+        # The brain's voxels come first.
+        self._voxels = np.concatenate(
+            list(map(np.flatnonzero, (head.brain, in_head & ~head.brain)))
+        )
+        self._maps = np.vstack([*maps, head.mean, head.motion_maps]).take(self._voxels, axis=1)
         self._gains = (1 + drift).astype(np.float32)
         self._courses = np.column_stack([*courses, 1 + drift, self.motion]).astype(np.float32)
 
-    def volumes(self) -> Iterator[Array]:
-        head, random = self._head, self._random
-        inside, (smooth, in_box) = np.flatnonzero(head.brain), _noise_filter(head)
-        tissue, volume = np.zeros(len(inside), np.float32), np.empty_like(head.mean)
-        noise = np.empty(2 * len(volume) + len(inside), np.float32)
-        white, air, thermal = np.split(noise, [len(volume), 2 * len(volume)])
-        for index, weights in enumerate(self._courses):
-            random.standard_normal(dtype=np.float32, out=noise)
-            fresh = smooth(white.reshape(head.grid.shape[::-1])).take(in_box)
-            memory = _NOISE_MEMORY if index else 0.0
-            tissue = memory * tissue + math.sqrt(1 - memory**2) / fresh.std() * fresh
-            np.multiply(head.mean, self._gains[index], out=volume)
-            volume[self._changing] = weights @ self._maps
-            volume += np.multiply(air, _AIR_NOISE, out=air)
-            volume[inside] += TISSUE_NOISE * tissue + THERMAL_NOISE * thermal
-            yield np.rint(volume, out=volume).clip(0, 32767, out=volume).astype("<i2")
+    def blocks(self) -> Iterator[Array]:
+        """The run's int16 volumes, a few at a time, each flat with x fastest."""
+        head, noise = self._head, Noise(self._head, self._random)
+        step = max(1, _VALUES_AT_ONCE // len(self._voxels))
+        for start in range(0, len(self._courses), step):
+            courses, gains = self._courses[start : start + step], self._gains[start : start + step]
+            values = courses @ self._maps
+            noise.add_to(values)
+            air = _stored(AIR * gains[:, None] + noise.of_air(len(gains)))
+            volumes = np.repeat(air, head.grid.shape[0], axis=1)
+            for volume, own in zip(volumes, _stored(values), strict=True):
+                volume[self._voxels] = own
+            yield volumes
+
+
+def _stored(values: Array) -> Array:
+    return np.rint(values, out=values).clip(0, 32767, out=values).astype("<i2")

@@ -14,7 +14,7 @@ from fmridecode.errors import InputError
 from fmridecode.records import Event
 
 # Raise this when the same design would give other files, so that cached studies are made again.
-_VERSION = 2
+_VERSION = 3
 N_VOLUMES = {
     "motor": 284, "wm": 405, "emotion": 176, "language": 316,
     "relational": 232, "social": 274, "gambling": 253,

@@ -15,13 +15,12 @@ from fmridecode.config.presets import HCP_TR_S
 from fmridecode.records import Array, Event
 from fmridecode.simulation.anatomy import Anatomy, blobs_at, response_map
 from fmridecode.simulation.design import REGIONS, SimulatedStudy
+from fmridecode.simulation.noise import THERMAL_NOISE, TISSUE_NOISE
 
 # A map, and its time course. The signal is the sum of their products.
 Source = tuple[Array, Array]
 
 # Scanner units, in a brain whose brightness is about 1000.
-TISSUE_NOISE = 10.0
-THERMAL_NOISE = 10.0
 _RESPONSE = 36.0
 _SPONTANEOUS = 6.0
 # Adaptation makes a brief stimulus evoke more, for each second, than a block does.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import threading
-from functools import partial
 from pathlib import Path
 
 import nibabel as nib
@@ -34,12 +33,7 @@ RECORD = "simulation.json"
 _UNLISTED = ("9?????/**/*", "sub-*/**/*", "truth/*", "derivatives/truth/*", "task-*_bold.json")
 
 
-def simulate(
-    design: SimulatedStudy,
-    folder: Path,
-    threads: int | None = None,
-    gzipped: bool = True,
-) -> None:
+def simulate(design: SimulatedStudy, folder: Path, threads: int | None = None) -> None:
     runs = list(itertools.product(range(design.subjects), design.tasks, DIRECTIONS))
     stop = threading.Event()
     with (
@@ -52,7 +46,7 @@ def simulate(
         if design.layout == "bids":
             _write_bids_top(design, root)
         threads = threads or resources.default_threads()
-        done = ordered_map(lambda run: _write_run(design, root, *run, gzipped, stop), runs, threads)
+        done = ordered_map(lambda run: _write_run(design, root, *run, stop), runs, threads)
         try:
             for _ in done:
                 advance()
@@ -67,7 +61,6 @@ def _write_run(
     subject: int,
     task: str,
     direction: str,
-    gzipped: bool,
     stop: threading.Event,
 ) -> None:
     number = DIRECTIONS.index(direction) + 1
@@ -77,7 +70,7 @@ def _write_run(
     else:
         events = events_of(task, direction, random if design.order == "random" else None)
     scan = Scan(design, subject, events, N_VOLUMES[task], random)
-    volumes = itertools.takewhile(lambda _: not stop.is_set(), scan.volumes())
+    blocks = itertools.takewhile(lambda _: not stop.is_set(), scan.blocks())
     if design.layout == "hcp":
         name = str(900001 + subject)
         folder = root / name / RESULTS / f"tfMRI_{task.upper()}_{direction}"
@@ -93,13 +86,12 @@ def _write_run(
         mesh = f"anat/{name}_hemi-{{}}_space-{space}_midthickness.surf.gii"
     if design.space == "volume":
         grid = anatomy(design.resolution, design.orientation).grid
-        compressed = partial(igzip.GzipFile, compresslevel=1, mtime=0)
-        with compressed(bold, "wb") if gzipped else bold.with_suffix("").open("wb") as stream:
+        with igzip.GzipFile(bold, "wb", compresslevel=1, mtime=0) as stream:
             stream.write(nifti_header(grid, N_VOLUMES[task], np.int16))
-            for volume in volumes:
-                stream.write(volume.tobytes())
+            for block in blocks:
+                stream.write(block.data)
         return
-    sheet = _cortex(design)
+    sheet, volumes = _cortex(design), itertools.chain.from_iterable(blocks)
     write_surface_run(sheet.space, np.array(list(map(sheet.sample, volumes))), bold.parent, surface)
     if (task, number) == (design.tasks[0], 1):
         _write_meshes(sheet.space, root / name, mesh)
