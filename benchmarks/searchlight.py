@@ -1,7 +1,8 @@
 """The searchlight beside nilearn's: python -m benchmarks.searchlight
 
 The data are 96 simulated betas of 8 classes in 12 runs, in a ball of 2 mm voxels. Our side is the
-whole command in a fresh process, with an empty cache and its report.
+whole command in a fresh process, with an empty cache and its report. `--release` sets the ridge
+searchlight of another commit beside this one's.
 """
 
 from __future__ import annotations
@@ -11,20 +12,28 @@ import resource
 import tempfile
 import time
 import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import nibabel as nib
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from benchmarks.measuring import run, table
+from benchmarks.measuring import ROOT, Repeats, add_release_option, release_source, run, table
 
 ALPHA, BRAIN = 100, 235_000
 AFFINE = np.diag([2.0, 2.0, 2.0, 1.0])
 CLASSES, RUNS = np.tile(list("abcdefgh"), 12), np.repeat(np.arange(12), 8)
 # Radii in millimetres, by the voxels of a whole sphere.
 RADII = {33: 4, 123: 6}
+RIDGE = "--alpha", ALPHA
+
+# What was measured, its figure and its target.
+Row = tuple[str, float, str]
 
 
 def write_study(folder: Path, n_voxels: int, n_classes: int = 8, n_runs: int = 12) -> int:
@@ -46,95 +55,135 @@ def write_study(folder: Path, n_voxels: int, n_classes: int = 8, n_runs: int = 1
     return int(mask.sum())
 
 
-def command(folder: Path, name: str, *flags: object, threads: int = 1) -> dict[str, float]:
+def command(
+    folder: Path, name: str, *flags: object, threads: int = 1, source: Path = ROOT
+) -> dict[str, float]:
     """A question about the study, in a fresh process and with an empty cache."""
 
     def cpu_s() -> float:
         return float(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]))
 
     before = cpu_s()
-    with tempfile.TemporaryDirectory(dir=folder) as cache:
-        found = run(
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        figures = run(
             *("-m", "fmridecode", name, "--data", folder / "maps.tsv", *flags),
-            *("--threads", threads, "--cache", cache, "--out", folder / "out", "--overwrite"),
+            *("--threads", threads, "--cache", scratch, "--out", folder / "out", "--overwrite"),
+            source=source,
             OMP_NUM_THREADS=str(threads),
             OPENBLAS_NUM_THREADS=str(threads),
         )
-    return found | {"cpu_s": cpu_s() - before}
+    return figures | {"cpu_s": cpu_s() - before}
 
 
-def ours(folder: Path, radius: int, threads: int = 1, permutations: int = 0) -> dict[str, float]:
-    flags = "--alpha", ALPHA, "--radius", radius, "--permutations", permutations
-    return command(folder, "searchlight", *flags, threads=threads)
+@dataclass(frozen=True)
+class Study:
+    folder: Path
+    n_voxels: int
 
 
-def theirs(folder: Path, radius: int, count: int) -> tuple[float, float]:
-    """nilearn's CPU seconds per sphere on some centres, and its largest difference from ours."""
+def searchlight(study: Study, radius: int, *flags: object, **options: Any) -> dict[str, float]:
+    figures = command(study.folder, "searchlight", "--radius", radius, *flags, **options)
+    return figures | {"sphere_ms": 1e3 * figures["cpu_s"] / study.n_voxels}
+
+
+@cache
+def ridge(study: Study, radius: int) -> dict[str, float]:
+    """One pass on one core, which several parts compare with."""
+    return searchlight(study, radius, *RIDGE)
+
+
+def theirs(study: Study, radius: int, estimator: Any, count: int) -> tuple[float, float]:
+    """nilearn's CPU ms per sphere on some centres, and its largest difference from our last run."""
     from nilearn.decoding import SearchLight
-    from sklearn.linear_model import RidgeClassifier
     from sklearn.model_selection import LeaveOneGroupOut
 
+    folder = study.folder
     mask = nib.Nifti1Image.from_filename(folder / "mask.nii")
     inside, part = np.flatnonzero(mask.get_fdata()), np.zeros(mask.shape, np.uint8)
     part.flat[inside[:: len(inside) // count]] = 1
     light = SearchLight(
-        mask, nib.Nifti1Image(part, AFFINE), radius, RidgeClassifier(ALPHA), cv=LeaveOneGroupOut()
+        mask, nib.Nifti1Image(part, AFFINE), radius, estimator, cv=LeaveOneGroupOut()
     )
     started = time.process_time()
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         light.fit(nib.load(folder / "betas.nii"), CLASSES, RUNS)
     seconds = time.process_time() - started
     scores = nib.Nifti1Image.from_filename(folder / "out/maps/sub-1_accuracy.nii.gz").get_fdata()
-    return seconds / part.sum(), float(np.abs(light.scores_ - scores)[part > 0].max())
+    return 1e3 * seconds / part.sum(), float(np.abs(light.scores_ - scores)[part > 0].max())
+
+
+def ridge_rows(brain: Study, small: Study, radius: int, n_centres: int) -> Iterator[Row]:
+    from sklearn.linear_model import RidgeClassifier
+
+    ours = {"brain": ridge(brain, radius), "small study": ridge(small, radius)}
+    their_ms, difference = theirs(small, radius, RidgeClassifier(ALPHA), n_centres)
+    yield "Ridge: nilearn, CPU ms a sphere", their_ms, ""
+    yield "Largest difference in accuracy", difference, "0"
+    for name, figures in ours.items():
+        yield f"Ours on the {name}, CPU ms a sphere", figures["sphere_ms"], ""
+        yield "Times as fast", their_ms / figures["sphere_ms"], "100 or more"
+
+
+def permutation_rows(small: Study, radius: int, count: int) -> Iterator[Row]:
+    one_pass = ridge(small, radius)
+    permuted = searchlight(small, radius, *RIDGE, "--permutations", count)
+    yield f"Ridge: {count:,} permutations, CPU ms a sphere", permuted["sphere_ms"], ""
+    yield "That over one pass", permuted["cpu_s"] / one_pass["cpu_s"], "30 or less"
+
+
+def scale_rows(brain: Study, small: Study, radius: int) -> Iterator[Row]:
+    whole, tenth = ridge(brain, radius), ridge(small, radius)
+    yield "Ridge: peak memory for the brain, MB", whole["peak_mb"], "2000 or less"
+    yield "Ten times the voxels, CPU time", whole["cpu_s"] / tenth["cpu_s"], "11 or less"
+
+
+def core_rows(brain: Study, radius: int) -> Iterator[Row]:
+    one, two = ridge(brain, radius), searchlight(brain, radius, *RIDGE, threads=2)
+    yield "Ridge: two cores against one, wall time", one["seconds"] / two["seconds"], "1.7 or more"
+
+
+def compare_with(release: Path, small: Study, radius: int, repeats: int) -> None:
+    sources = {"ours": ROOT, release.name: release}
+    sides = {
+        name: partial(searchlight, small, radius, *RIDGE, source=source)
+        for name, source in sources.items()
+    }
+    figures = Repeats(repeats, dict(sides))
+    for name in ("cpu_s", "seconds"):
+        figures.ratio(name, *sources, target="1 or less")
 
 
 def main() -> None:
     parts = ("nilearn", "permutations", "scale", "cores")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--toy", action="store_true", help="tiny data, to check that it runs")
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--only", nargs="*", choices=parts, default=parts)
+    add_release_option(parser)
     options = parser.parse_args()
     toy, only = options.toy, set(options.only)
+    size, n_centres = (200, 4) if toy else (BRAIN, 100)
     with tempfile.TemporaryDirectory() as scratch:
-        brain, tenth = Path(scratch, "brain"), Path(scratch, "tenth")
-        size = 200 if toy else BRAIN
-        sizes = write_study(brain, size), write_study(tenth, max(size // 10, 100))
-        print(f"Voxels: {sizes[0]:,} in the brain, and {sizes[1]:,} in the small study.")
+        brain, small = (
+            Study(Path(scratch, name), write_study(Path(scratch, name), n_voxels))
+            for name, n_voxels in (("brain", size), ("small", max(size // 10, 100)))
+        )
+        print(
+            f"Voxels: {brain.n_voxels:,} in the brain, and {small.n_voxels:,} in the small study."
+        )
         for voxels, radius in list(RADII.items())[toy:]:
-            _report(only, brain, tenth, sizes, voxels, radius, toy)
-
-
-def _report(
-    only: set[str],
-    brain: Path,
-    tenth: Path,
-    sizes: tuple[int, int],
-    voxels: int,
-    radius: int,
-    toy: bool,
-) -> None:
-    whole = ours(brain, radius) if only & {"nilearn", "scale", "cores"} else {}
-    small = ours(tenth, radius) if only & {"permutations", "scale"} else {}
-    rows = []
-    if "nilearn" in only:
-        tenth_s = small or ours(tenth, radius)
-        each_s, difference = theirs(tenth, radius, 4 if toy else 100)
-        rows += [("nilearn, CPU ms a sphere", 1e3 * each_s, "")]
-        rows += [("Largest difference in accuracy", difference, "0")]
-        for name, found, count in (("brain", whole, sizes[0]), ("small study", tenth_s, sizes[1])):
-            rows += [(f"Ours on the {name}, CPU ms a sphere", 1e3 * found["cpu_s"] / count, "")]
-            rows += [("Times as fast", each_s * count / found["cpu_s"], "100 or more")]
-    if "permutations" in only and voxels == min(RADII):  # where one pass is cheapest
-        permuted = ours(tenth, radius, permutations=10 if toy else 1000)
-        rows += [("1,000 permutations, CPU ms a sphere", 1e3 * permuted["cpu_s"] / sizes[1], "")]
-        rows += [("That over one pass", permuted["cpu_s"] / small["cpu_s"], "30 or less")]
-    if "scale" in only:
-        rows += [("Peak memory for the brain, MB", whole["peak_mb"], "2000 or less")]
-        rows += [("Ten times the voxels, CPU time", whole["cpu_s"] / small["cpu_s"], "11 or less")]
-    if "cores" in only:
-        gain = whole["seconds"] / ours(brain, radius, threads=2)["seconds"]
-        rows += [("Two cores against one, wall time", gain, "1.7 or more")]
-    table([f"Spheres of {voxels} voxels", "Figure", "Target"], rows)
+            # In this order, since nilearn is compared with the maps of our last run.
+            rows = {
+                "nilearn": ridge_rows(brain, small, radius, n_centres),
+                "scale": scale_rows(brain, small, radius),
+                "cores": core_rows(brain, radius),
+            }
+            if toy or voxels == min(RADII):  # where one pass is cheapest
+                rows["permutations"] = permutation_rows(small, radius, 10 if toy else 1000)
+            chosen = (row for part, own in rows.items() if part in only for row in own)
+            table([f"Spheres of {voxels} voxels", "Figure", "Target"], chosen)
+            if options.release:
+                release = release_source(options.release, Path(scratch))
+                compare_with(release, small, radius, 1 if toy else 3)
 
 
 if __name__ == "__main__":
