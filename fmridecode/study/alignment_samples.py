@@ -29,10 +29,10 @@ from fmridecode.sources.listing import plain_label
 from fmridecode.sources.tables import column_key
 from fmridecode.spaces.base import Space
 from fmridecode.storage.cache import Cache
-from fmridecode.study.export import STORE_FILE
+from fmridecode.study.export import names_a_store
 from fmridecode.study.opening import study_of
 from fmridecode.study.screening import screened
-from fmridecode.study.study import Study
+from fmridecode.study.study import Study, timing_of
 from fmridecode.transforms.alignment.shared import SharedSamples
 
 FLAG = "--hyperalign-on"
@@ -127,14 +127,10 @@ def _no_match(settings: Settings, filters: dict[str, list[str]], is_stated: bool
     fix = "Give the person's alignment samples with --own-data."
     if is_stated:
         fix = "Check the column and its values. Events need labels; a film needs a run of its own."
-    if _is_store(settings):
+    if names_a_store(settings):
         fix += " A store holds no run without events, so a film needs the original data."
     where = settings.data or "the study"
     return InputError(f"{filters_text(FLAG, filters)} matches no sample of {where}. {fix}")
-
-
-def _is_store(settings: Settings) -> bool:
-    return settings.data is not None and (settings.data / STORE_FILE).exists()
 
 
 def matched(named: Study, warnings: list[str], matching: Matching | None) -> AlignmentSamples:
@@ -163,7 +159,7 @@ def _opened(settings: Settings, space: Space) -> Iterator[Study]:
     """The data, chosen ever more widely. A choice of tasks or runs may leave the samples out."""
     filters = {column_key(name): values for name, values in settings.hyperalign_on.items()}
     changes: dict[str, Any] = {f"{name}s": [] for name in ("run", "session") if name in filters}
-    if "task" in filters and not _is_store(settings):  # whose tasks are fixed
+    if "task" in filters and not names_a_store(settings):  # whose tasks are fixed
         changes |= {"task": filters["task"], "runs": []}
     tries = [first := as_single_rows(settings).replace(**changes)]
     if settings.label_column:  # where the events have no other
@@ -248,8 +244,7 @@ def _apart(named: Study, decoded: Study) -> tuple[Study, list[str]]:
 
 def _response_spans(study: Study, table: pd.DataFrame) -> Array:
     """In volumes, from a response's length before each event to the end of its response."""
-    timing = {run.name: (run.timing.start_s, run.tr) for run in study.runs}
-    start_s, tr_s = np.array(table["run"].map(timing).tolist()).T[:, :, None]
+    start_s, tr_s = timing_of(table, study.runs)[:, :, None]
     spans_s = event_spans(table) - [RESPONSE_S, 0]
     # A run-wise beta has no time of its own, and so takes its whole run.
     return np.asarray((np.where(np.isnan(spans_s), [-np.inf, np.inf], spans_s) - start_s) / tr_s)
@@ -291,8 +286,7 @@ def _keys(study: Study, matching: Matching) -> pd.Series:
     parts = [] if matching.by_time else [table["condition"]]
     parts += [name + " " + table["run"].map(labels[name]) for name in matching.runs_by]
     if study.settings.samples != "maps":
-        tr_s = table["run"].map({run.name: run.tr for run in study.runs})
-        start_s = table["run"].map({run.name: run.timing.start_s for run in study.runs})
+        start_s, tr_s = timing_of(table, study.runs)
         # Slice timing moves the start by less than a volume, and trimming by whole ones.
         origin = -np.floor(start_s / tr_s + 1e-6)
         if not matching.by_time:

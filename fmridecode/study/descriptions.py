@@ -26,7 +26,7 @@ from fmridecode.storage.voxels import Voxels
 from fmridecode.study.study import Study
 from fmridecode.study.voxel_source import VoxelSource
 
-# What is in the cleaned runs for good, and what a server has decided besides.
+# The settings that cleaning has fixed; and those that a server has fixed besides.
 BAKED = (SourceSettings, CleaningSettings)
 SERVED = (*BAKED, WindowSettings, SplitSettings)
 
@@ -87,7 +87,7 @@ def adopted(ours: Settings, there: Description, where: object, fixed: Collection
     """Our settings over theirs. Those that the other end has fixed can only be repeated."""
     shared = names_of(*SERVED)
     theirs = {name: value for name, value in there.settings.items() if name in shared - PATHS}
-    theirs = {"causal": False, "time_constant": None} | theirs  # which 1.x did not record
+    theirs = {"causal": False, "time_constant": None} | theirs  # a store of 1.x lacks them
     if (cleaning := validated(theirs, where)).causal and cleaning.detrend:
         theirs["time_constant"] = time_constant_of(cleaning)
         ours = ours.replace(time_constant=ours.time_constant or theirs["time_constant"])

@@ -36,7 +36,7 @@ from fmridecode.study.study import Study
 from fmridecode.study.voxel_source import through
 
 STORE_FILE = "store.json"
-# Release 1.1 kept this warning in a store whose few, large groups it had taken for families.
+# A store of 1.1 with this warning has diagnoses, and not families, in its runs' `group`.
 _TOOK_DIAGNOSES = "is taken for families, so a model"
 _EXPORTED = "exported condition"
 _RELABELLING = ("target", "label_column", "tasks_as_classes")
@@ -70,7 +70,11 @@ def export(study: Study, folder: Path, shard_bytes: int, overwrite: bool = False
     return len(set(names))
 
 
-def open_store(settings: Settings, folder: Path, partial: bool = False) -> Study:
+def names_a_store(settings: Settings) -> bool:
+    return settings.data is not None and (settings.data / STORE_FILE).exists()
+
+
+def open_store(settings: Settings, folder: Path, partial: bool) -> Study:
     """A store holds whole runs, so they can be cut anew, and runs and classes chosen from it."""
     path = folder / STORE_FILE
     require_content(path)

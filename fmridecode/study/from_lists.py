@@ -63,12 +63,17 @@ def make_study(
     options["confounds"] = options.pop("strategy", None)
     if isinstance(confounds, str):
         options["confounds"], confounds = confounds, None
-    cache = Cache.of(load_settings(**{k: options.get(k) for k in ("cache", "config")}))
+    cache = cache_named_in(options)
     for name in ("mask", "parcellate"):
         if options.get(name) is not None:
             options[name] = as_file(options[name], cache)
     given = {"events": events, "subjects": subjects, "confounds": confounds, "groups": groups}
     return open_study(cached_run_list(bold, given, cache), **options)
+
+
+def cache_named_in(options: Mapping[str, Any]) -> Cache:
+    """A call's cache, before its other options are fit to be validated."""
+    return Cache.of(load_settings(cache=options.get("cache"), config=options.get("config")))
 
 
 def cached_run_list(bold: Sequence[Any], given: Mapping[str, Any], cache: Cache) -> Path:

@@ -1,4 +1,4 @@
-"""`data_pipe` and `data_pipe_3dcnn_block`, for scripts that were written around those names."""
+"""`data_pipe` and `data_pipe_3dcnn_block`: batches from lists of files and labels per volume."""
 
 from __future__ import annotations
 

@@ -18,10 +18,7 @@ from fmridecode.errors import InputError, MixedSpacesError
 from fmridecode.records import Array, Image, Run
 from fmridecode.samples.plan import make_plan, rule_of
 from fmridecode.sources.images import series
-from fmridecode.sources.layouts.map_table import (
-    BETAS_FILE,
-    same_map,
-)
+from fmridecode.sources.layouts.map_table import BETAS_FILE, same_map
 from fmridecode.sources.listing import Findings
 from fmridecode.spaces.base import Space
 from fmridecode.spaces.building import check_space

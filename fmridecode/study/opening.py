@@ -30,7 +30,7 @@ from fmridecode.sources.listing import Findings
 from fmridecode.spaces.base import Space
 from fmridecode.spaces.building import check_files, check_space
 from fmridecode.storage.cache import Cache
-from fmridecode.study.export import STORE_FILE, open_store
+from fmridecode.study.export import names_a_store, open_store
 from fmridecode.study.map_study import map_study
 from fmridecode.study.remote import open_remote
 from fmridecode.study.study import Study
@@ -114,7 +114,7 @@ def study_of(settings: Settings, space: Space | None = None, partial: bool = Fal
         if settings.data is not None:
             raise InputError("--from and --data are two sources of data. Give only one.")
         return _on(open_remote(settings), space)
-    if settings.data is not None and (settings.data / STORE_FILE).exists():
+    if settings.data and names_a_store(settings):
         return _on(open_store(settings, settings.data, partial), space)
     layout, data = layout_of(settings, settings.data or _default_simulation(settings))
     if settings.data is not None:
@@ -153,7 +153,7 @@ def study_of(settings: Settings, space: Space | None = None, partial: bool = Fal
 
 def with_kind(settings: Settings) -> Settings:
     """First levels and tables of maps say themselves what their samples are."""
-    if settings.data is None or (settings.data / STORE_FILE).exists():
+    if settings.data is None or names_a_store(settings):
         return settings
     return _of_layout(settings, *layout_of(settings, settings.data))
 
@@ -192,6 +192,5 @@ def _default_simulation(settings: Settings) -> Path:
     log.info("No --data was given, so this study is simulated: %s", folder)
     with cache.locked(design.key):
         if not (folder / RECORD).exists():
-            # Deflating the runs and inflating them again would take a third as long again.
-            simulate(design, folder, settings.threads, gzipped=False)
+            simulate(design, folder, settings.threads)
     return folder

@@ -15,7 +15,7 @@ Volumes = Mapping[str, list[int]]
 
 
 def unusable_in(studies: Iterable[Study]) -> Volumes:
-    """By run, such volumes where they cost a sample. This cleans the runs."""
+    """By run, the blank and dummy volumes that lie in a sample. This cleans the runs."""
     volumes = {}
     for study in studies:
         source, rule, settings = study.voxel_source, study.plan.rule, study.settings

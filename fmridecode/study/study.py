@@ -137,7 +137,7 @@ class Study:
 
     @cached_property
     def samples(self) -> StoredSamples:
-        """pandas is slow to import, and `inspect` and `prepare` have no need of it."""
+        # pandas is slow to import, and `inspect` and `prepare` have no need of it.
         from fmridecode.study.samples import StoredSamples, window_table
 
         table = window_table(self.windows, self.runs, self.plan.events)
@@ -371,7 +371,7 @@ class Study:
 
     @property
     def private_files(self) -> list[Path]:
-        """The files of personal data, than which nothing made from the study is more readable."""
+        """The files of personal data. Outputs get no wider permissions than these have."""
         tables = self.voxel_source.findings.personal_tables
         return tables if self.simulated else self.voxel_source.files + tables
 
@@ -384,7 +384,7 @@ class Study:
         return dict(zip((run.name for run in self.runs), self.prepare(), strict=True))
 
     def checksums(self) -> list[str]:
-        """Of all of each run's voxels, where the digests of `prepare` take a sample."""
+        """A checksum of all of each run's voxels. The digests of `prepare` take only a sample."""
         self.prepare()
         source = self.voxel_source
         return [source.checksum(source.index[run.name]) for run in self.runs]
@@ -422,11 +422,11 @@ class Study:
 
     def check_samples_apart(self, split: Split) -> None:
         """Refuse folds between which this kind of sample would leak."""
-        table, design = self.samples.table, split.design
-        if not design.is_by_column:
-            self.plan.rule.check_folds(self.runs, (fold.runs(table) for fold in split.folds))
-        else:
+        if split.design.is_by_column:
             self.check_volumes_apart(split)
+        else:
+            table = self.samples.table
+            self.plan.rule.check_folds(self.runs, (fold.runs(table) for fold in split.folds))
 
     def check_volumes_apart(self, split: Split) -> None:
         if split.design.cuts_runs and self.settings.samples != "maps":
@@ -493,9 +493,8 @@ class Study:
         if has_other_betas:
             whole = self.recut(replace(plan.rule, uses_labels=uses_labels))
             plan = whole.with_windows(self.windows, self.classes).plan
-        if has_other_betas or settings.values(CacheSettings) != source.settings.values(
-            CacheSettings
-        ):
+        has_other_cache = settings.values(CacheSettings) != source.settings.values(CacheSettings)
+        if has_other_betas or has_other_cache:
             source = source.under(settings)
         return Study(source, plan, settings=settings)
 
@@ -571,10 +570,15 @@ class Study:
             raise InputError(self.plan.rule.time_split_fault)
         if kind != "windows":
             return event_spans(table)
-        timing = {run.name: (run.timing.start_s, run.tr) for run in self.runs}
-        start_s, tr_s = np.array(table["run"].map(timing).tolist()).T
+        start_s, tr_s = timing_of(table, self.runs)
         first, count = table[["first_volume", "n_volumes"]].to_numpy().T
         return event_spans(table, (start_s + tr_s * np.array([first, first + count])).T)
+
+
+def timing_of(table: pd.DataFrame, runs: Sequence[Run]) -> Array:
+    """The start time and the TR of each row's run, in seconds, as (2, rows)."""
+    timing = {run.name: (run.timing.start_s, run.tr) for run in runs}
+    return np.array(table["run"].map(timing).tolist()).T
 
 
 def _check_volumes_apart(table: pd.DataFrame, split: Split, rule: Rule) -> None:

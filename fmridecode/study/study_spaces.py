@@ -36,7 +36,7 @@ from fmridecode.storage.preparer import image_identity, unchanged
 _MANY_VALUES = 2**26
 # Of a trained model's features. Brains differ by less at their edges.
 MOST_LACKING = 0.2
-# The words by which the methods know the warning about gaps.
+# The methods section finds the warning about gaps by these words.
 GAPS_SAID = "are 0 or NaN in the data of subject"
 
 

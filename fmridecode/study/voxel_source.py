@@ -35,7 +35,7 @@ from fmridecode.storage.voxel_files import VoxelFiles
 from fmridecode.storage.voxels import MissingRunError, Repairing, Voxels
 from fmridecode.study.study_spaces import StudySpaces
 
-# The words by which the methods know that warning.
+# The methods section finds this warning by these words.
 UNUSABLE_SAID = "Blank volumes, or dummy or noise scans at a run's ends, were censored"
 
 

@@ -79,7 +79,7 @@ def fitted_on(result: Result) -> list[tuple[str, str]]:
         rows.append(
             ("The settings listed under [tune]", "Inner folds of the runs outside the test")
         )
-    validated, first = (result.splits["part"] == "validation").any(), record["folds"][0]
+    validated, first = result.has_validation, record["folds"][0]
     for name, transform in first["transforms"].items():
         what, on = TRANSFORMS[name].audit
         rows.append((f"{what}: {transform['of']}", on))

@@ -61,7 +61,7 @@ class Background:
         if min(len(rest), len(pairs), len(known)) < _FEWEST_WINDOWS:
             return None
         sides = [_means(study, _spaced(own)) for own in (rest, known)]
-        # Each half of the runs, in their order, is scored by the other's discriminant.
+        # Split-half cross-validation, with the runs in their order.
         halves = list(zip(*(np.array_split(side, 2) for side in sides), strict=True))
         axes = [_discriminant(*half) for half in reversed(halves)]
         at_rest, in_task = (
@@ -107,6 +107,7 @@ class Background:
 
 
 def _spaced(items: Sequence[T]) -> list[T]:
+    """An evenly spaced subsample."""
     places = np.unique(np.linspace(0, len(items) - 1, _MOST_WINDOWS).astype(int))
     return [items[place] for place in places] if items else []
 
@@ -133,7 +134,7 @@ def _unit(vector: Array) -> Array:
 
 
 def _discriminant(at_rest: Array, in_task: Array) -> Array:
-    """Of unit length. A feature that hardly varies gets no enormous weight."""
+    """Diagonal LDA's weights, of unit length. Shrinking the variances keeps them bounded."""
     variances = at_rest.var(axis=0) + in_task.var(axis=0)
     axis = (in_task.mean(axis=0) - at_rest.mean(axis=0)) / (
         variances + variances.mean() / 10 + 1e-30

@@ -25,7 +25,7 @@ def usual_folds(result: Result) -> list[int]:
 
 
 def with_persistence(states: Array, shares: Array) -> Array:
-    """`Ensemble.states`, of which the share of a window that `is_too_persistent` is unknown."""
+    """Move each window's share of volumes that are too persistent to the unknown state."""
     return np.asarray((1 - shares[:, None]) * states + shares[:, None] * [0, 0, 1])
 
 

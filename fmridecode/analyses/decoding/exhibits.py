@@ -150,14 +150,14 @@ def prediction_exhibits(
 
 
 def _roc(predictions: pd.DataFrame, design: Exchangeability) -> Exhibit:
-    """A curve for each class against the rest; of two classes, the second's says it all."""
+    """One-against-rest ROC curves. Two classes' curves mirror each other, so one is drawn."""
     scorer, names = Scorer.of_table(predictions, design), design.target.outputs
     groups = numbered(scorer.directions, scorer.ranking_groups)
     decisions = design.target.stored_decisions(predictions)
     how = " The curves of single subjects were averaged vertically." if groups.any() else ""
     if groups.any() and np.median(np.bincount(groups)) < _FEWEST_PER_CLASS * len(names):
         decisions = decisions - pd.DataFrame(decisions).groupby(groups).transform("mean").to_numpy()
-        groups = 0 * groups
+        groups = np.zeros_like(groups)
         how = (
             " Each subject has too few samples for a curve, so all were pooled, less their own "
             "subject's mean. The area therefore differs from the mean AUC."
@@ -165,8 +165,7 @@ def _roc(predictions: pd.DataFrame, design: Exchangeability) -> Exhibit:
     shown = natsorted(names)[:_MOST_CURVES] if len(names) > 2 else names[1:]
     curves = [
         mean_roc(decisions[:, number], design.labels == number, groups).assign(**{"class": name})
-        for name in shown
-        for number in [names.index(name)]
+        for name, number in zip(shown, map(names.index, shown), strict=True)
     ]
     caption = "Each class against the rest" if len(names) > 2 else "One class against the other"
     caption += f", from the decision values.{how}"

@@ -16,12 +16,7 @@ from fmridecode.analyses.decoding.records import Tuning
 from fmridecode.analyses.decoding.result import Result
 from fmridecode.analyses.decoding.time_constant import best_time_constant, is_to_be_tuned
 from fmridecode.analyses.decoding.transfer import load_pretrained, untestable_runs
-from fmridecode.analyses.evidence.baselines import (
-    UNTRAINED,
-    are_usual,
-    baseline_names,
-    chosen,
-)
+from fmridecode.analyses.evidence.baselines import UNTRAINED, are_usual, baseline_names, chosen
 from fmridecode.analyses.evidence.controls import CONTROLS
 from fmridecode.analyses.evidence.decodability import check_decodable
 from fmridecode.analyses.evidence.delay_check import at_default_delay
@@ -154,10 +149,7 @@ class FoldPlan:
         return Cutting(Variants.of(list(starts)), folds, self.variant(1, tunings[1]))
 
     def held_out(self, cutting: Cutting) -> HeldOut:
-        samples, settings, design = cutting.samples, self.settings, self.split.design
-        if samples.table is not design.table:
-            folding = settings.group(SplitSettings, split=self.split.by)
-            design = Exchangeability.of(samples.table, samples.target, folding, samples.runs)
+        settings, design = self.settings, self._design_of(cutting.samples)
         return HeldOut(
             design, cutting.folds, settings.permute_within, settings.seed, settings.covariates
         )
@@ -166,8 +158,8 @@ class FoldPlan:
         """The folds as rows of a variant of the study, which they were not made for."""
         if study.plan is self.study.plan:
             return self.split
-        design = study.exchangeability(self.settings.group(SplitSettings, split=self.split.by))
-        return Split(design, [self.fold_in(study, fold) for fold in self.split.folds], [])
+        folds = [self.fold_in(study, fold) for fold in self.split.folds]
+        return Split(self._design_of(study.samples), folds, [])
 
     def fold_in(self, study: Study, fold: Fold) -> Fold:
         """One of `plain`, as rows of a variant of the study."""
@@ -185,14 +177,18 @@ class FoldPlan:
             return replace(decoder, settings=settings, stated=decoder.stated | set(own))
         return self.decoder
 
+    def tuned_decoder(self, tuning: Tuning | None) -> Decoder:
+        return self.decoder_with(tuning.chosen) if tuning else self.decoder
+
     def whole(self, decoder: Decoder, baseline: str | None = None) -> Decoder:
+        """The decoder behind its transforms, and with any calibration to each person."""
         whole: Decoder = assembled(decoder, self.transforms, self.settings, baseline)
         return whole
 
     def baselines(
         self, fitted: Mapping[int, Decoder], tunings: Mapping[int, Tuning | None]
     ) -> dict[str, Fits[Decoder]]:
-        """Those that suit what the folds chose. `fitted` has the model of each fold to be run."""
+        """The baselines, under each fold's choices. `fitted` has the model of each fold."""
         settings, target, model = self.settings, self.study.target, self.decoder
         example = next(iter(fitted.values())).core
         blocks = [self.variant(*each).plan.rule.block for each in tunings.items()]
@@ -207,9 +203,7 @@ class FoldPlan:
             """What is made of the model, with the settings that each fold chose for it."""
 
             def fit(training: Training) -> Any:
-                tuning = tunings[training.fold]
-                own = self.decoder_with(tuning.chosen if tuning else {})
-                return made_of(own.aside()).fit(training)
+                return made_of(self.tuned_decoder(tunings[training.fold]).aside()).fit(training)
 
             return SimpleNamespace(fit=fit)
 
@@ -247,6 +241,13 @@ class FoldPlan:
             self._time_constants_s[fold] = best
         return self._time_constants_s.get(fold)
 
+    def _design_of(self, samples: StoredSamples) -> Exchangeability:
+        """The split's design, for samples that may have been cut in another way."""
+        if samples.table is self.split.design.table:
+            return self.split.design
+        folding = self.settings.group(SplitSettings, split=self.split.by)
+        return Exchangeability.of(samples.table, samples.target, folding, samples.runs)
+
     def _cut(self, fold: int, tuning: Tuning | None) -> tuple[Study, StoredSamples]:
         """With `--hrf-delay auto`, `--causal` or `[tune]`, a fold's training runs shape it."""
         values = {k: v for k, v in tuning.chosen.items() if k in SHAPING} if tuning else {}
@@ -283,8 +284,8 @@ def rows_like(fold: Fold, table: pd.DataFrame, study: Study, allowed: Sequence[A
     """For each part of a fold of `table`, the allowed rows of its runs in another study."""
     cut, (train, validation, test) = study.samples.table, allowed
     allowed = train, validation, test & has_role(cut, TESTABLE), has_role(cut, CALIBRATION)
-    masks = map(cut["run"].isin, fold.runs(table).values())
-    return fold.with_rows(map(np.flatnonzero, map(np.logical_and, masks, allowed)))
+    parts = zip(fold.runs(table).values(), allowed, strict=False)
+    return fold.with_rows(np.flatnonzero(cut["run"].isin(runs) & rows) for runs, rows in parts)
 
 
 def _check_tuning(settings: Settings, decoder: Decoder, split: Split) -> None:

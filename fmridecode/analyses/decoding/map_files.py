@@ -74,7 +74,7 @@ def about_maps(result: Path) -> MapsRecord | None:
 
 
 def map_path(maps: Path, name: str, space: Space) -> Path:
-    """Earlier releases named the map of a class `con` after a device of Windows."""
+    """Formats 1 and 2 did not escape a class's name that Windows reserves, such as `con`."""
     earlier, path = (
         maps / f"{file_name(name, alone)}{space.map_suffix}" for alone in (False, True)
     )

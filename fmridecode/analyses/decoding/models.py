@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import glob
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
 
@@ -29,7 +28,7 @@ from fmridecode.study.study import Loader, Study
 from fmridecode.transforms.alignment.hyperalignment import Hyperalignment, check_coverage
 from fmridecode.transforms.alignment.shared import SharedSamples
 
-# The names of a person whom nothing names.
+# The subject of data whose paths name nobody.
 _NAMELESS = ("n/a", NEW_SUBJECT)
 
 
@@ -46,7 +45,7 @@ class Models:
         self._subjects = [NEW_SUBJECT] if study is None else study.subjects
         self._decoders: dict[int, Decoder] = {}
         self.warnings: list[str] = []
-        # Those of `own_data`, which must not be scored under another name.
+        # The digests of `own_data`, which must not be scored under another name.
         self._own_digests: set[str] = set()
         self._calibrates_apart = False
         self._shared = self._alignment() if result.settings.hyperalign else None
@@ -191,14 +190,17 @@ class Models:
         if self._settings.own_data is None:
             return None
         settings = self._own_settings()
-        with suppress(*([InputError] if self._result.settings.hyperalign else [])):
+        try:
             if not names_a_study(settings.data):
                 raise InputError(
                     f"Calibration needs labels, and {settings.data} alone has none. Give "
                     "--own-data a folder, a manifest or a table of maps."
                 )
             return new_data.labelled_study(self._result, settings)
-        return None
+        except InputError:
+            if self._result.settings.hyperalign:
+                return None
+            raise
 
     def _calibrating(self, study: Study, is_given: bool) -> Study | None:
         """Its calibration samples, of those people who have enough."""

@@ -53,12 +53,12 @@ def _default_net(result: Result) -> Iterator[str]:
     if "shares" in fold:
         yield (
             "Its scores were a weighted sum of a linear path and a convolutional path, which read "
-            "the mean response and the log power of learned filters or mixtures of "
-            "features, under a group lasso penalty "
-            "(Yuan and Lin, 2006)."
+            "the mean response and the log power of learned filters or mixtures of features, under "
+            "a group lasso penalty (Yuan and Lin, 2006)."
         )
-        validated = (result.splits["part"] == "validation").any()
-        judged = "on the validation data" if validated else "by a second network, on an inner fold"
+        judged = "by a second network, on an inner fold"
+        if result.has_validation:
+            judged = "on the validation data"
         yield (
             "After gradient descent, the linear path and further output layers were fitted to all "
             f"data outside the test set by {NAMES[result.target.discriminant]}, with "
@@ -84,8 +84,7 @@ def _default_net(result: Result) -> Iterator[str]:
 
 
 def _training(result: Result) -> Iterator[str]:
-    settings, validated = result.settings, (result.splits["part"] == "validation").any()
-    loss = "squared error"
+    settings, loss = result.settings, "squared error"
     if result.classes:
         loss = "class-weighted cross-entropy" if settings.class_weights else "cross-entropy"
         if settings.label_smoothing:
@@ -98,7 +97,7 @@ def _training(result: Result) -> Iterator[str]:
     if "optimizer" in fold:
         optimizer = f"the user's {fold['optimizer']} optimiser"
     callbacks = fold.get("callbacks", [])
-    early = bool(validated) and settings.epochs > 1
+    early = result.has_validation and settings.epochs > 1
     up_to = "up to " if early or callbacks else ""
     rate = result.history["learning_rate"].iloc[0] if "schedule" in fold else settings.learning_rate
     yield (

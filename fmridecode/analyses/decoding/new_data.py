@@ -55,8 +55,7 @@ from fmridecode.sources.layouts.single_image import list_single
 from fmridecode.sources.listing import Findings
 from fmridecode.sources.own_files import own_options
 from fmridecode.spaces.regions import RegionSpace
-from fmridecode.storage.cache import Cache
-from fmridecode.study.from_lists import as_file
+from fmridecode.study.from_lists import as_file, cache_named_in
 from fmridecode.study.loaded_run import with_usual_order
 from fmridecode.study.opening import Data, PathLike, study_of, with_source
 from fmridecode.study.screening import screened
@@ -89,11 +88,9 @@ def settings_for(result: Result, data: Data, options: dict[str, Any], command: s
     options = _with_own_data_as_file(options)
     stated = load_settings(**options)
     _check_own_samples(result, stated)
-    if stated.hyperalign_on:  # which needs it
-        stated, taken = (
-            stated.or_else(hyperalign=result.settings.hyperalign),
-            taken | {"hyperalign"},
-        )
+    if stated.hyperalign_on:  # which has no effect without a method
+        stated = stated.or_else(hyperalign=result.settings.hyperalign)
+        taken |= {"hyperalign"}
     # These two are taken only for a file of layers, and for Spark.
     if not ModelFile.parse(stated.model) and stated.model != result.settings.model:
         taken -= {"model"}
@@ -133,7 +130,7 @@ def _with_own_data_as_file(options: dict[str, Any]) -> dict[str, Any]:
     """A study or an image in memory is kept in the cache, where any process can open it."""
     if (own := options.get("own_data")) is None:
         return options
-    cache = Cache.of(load_settings(**{name: options.get(name) for name in ("cache", "config")}))
+    cache = cache_named_in(options)
     if isinstance(own, Study):
         stated = own.restated().given()
         source = {
@@ -151,9 +148,9 @@ def _check_own_samples(result: Result, stated: Settings) -> None:
         "--calibrate or --hyperalign": stated.own_data
         and not (trained.calibrate or trained.hyperalign),
     }
-    for option in (option for option, is_lacking in needs.items() if is_lacking):
+    if lacking := [option for option, is_lacking in needs.items() if is_lacking]:
         raise InputError(
-            f"{result.folder} was trained without {option}, so its training subjects have not "
+            f"{result.folder} was trained without {lacking[0]}, so its training subjects have not "
             "shown how to use a person's own samples. Train again with it, or drop the option."
         )
 

@@ -42,7 +42,7 @@ def persistence(before: Array, after: Array) -> Array:
 
 
 def most_persistence(known: StoredSamples) -> float | None:
-    """The 99th percentile, and a margin, of volumes from anywhere in the training runs."""
+    """The 99th percentile of `persistence` between successive training volumes, plus a margin."""
     source = known.voxel_source
     if source.settings.samples != "windows" or known.target.kind != "classes":
         return None
@@ -62,7 +62,7 @@ def most_persistence(known: StoredSamples) -> float | None:
 
 @dataclass(frozen=True, eq=False)
 class HeldOutScores:
-    """Where each class's log-probabilities lay in a result's test, as Gaussians of one covariance.
+    """A Gaussian for each class's held-out log-probabilities, with a pooled covariance.
 
     `means` are relative to their `centre`, and whitened.
     """
@@ -91,7 +91,7 @@ class HeldOutScores:
         size, counts = y.shape[1], y.sum(axis=0)
         means = (y.T @ scores)[counts > 0] / counts[counts > 0, None]
         residuals = scores - y[:, counts > 0] @ means
-        # Shrunk towards a sphere, as if by one more sample for each class.
+        # Shrinkage towards a scaled identity, with the weight of one sample for each class.
         spread = max(np.square(residuals).mean(), 1e-4 * np.square(means).mean(), 1e-12)
         covariance = (residuals.T @ residuals + size * spread * np.eye(size)) / (len(y) + size)
         whitening = np.linalg.inv(np.linalg.cholesky(covariance)).T

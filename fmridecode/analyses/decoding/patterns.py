@@ -33,7 +33,7 @@ class Maps:
 
 
 def held_out_maps(tested: Sequence[tuple[Decoder, Samples]]) -> Maps:
-    """The mean over the folds that tested each class."""
+    """Activation patterns or attributions, averaged over the folds that tested each class."""
     target = tested[0][1].target
     strata = [samples.target.strata(samples.y) for _, samples in tested]
     present = np.array([np.bincount(s, minlength=len(target.outputs)) > 0 for s in strata])

@@ -101,7 +101,7 @@ class PooledDecoding(DecodingAnalysis):
             announce_device(self.folds.decoder)
         self._has_fitted, folder = True, records.folder(task)
         tuning = tune(self.folds, task.fold, folder)
-        decoder = self.folds.decoder_with(tuning.chosen if tuning else {})
+        decoder = self.folds.tuned_decoder(tuning)
         if task.fold == REFIT:
             decoder = decoder.for_refit(self.choices(records))
         fitted = self.models.fit(decoder, task.fold, folder, tuning)

@@ -1,11 +1,11 @@
-"""Whether a decoder's maps show what it learned: a check with its weights shuffled.
+"""The model-randomisation check of a decoder's maps, after Adebayo et al. (2018).
 
 A map shows what moves the decoder's scores. So it is of the classes only if those scores follow
 the held-out labels, and more closely than the scores of shuffled weights do.
 
-Correlating the maps themselves, as Adebayo et al. (2018) do for photographs, fails on fMRI. A
-pattern is the data's covariance times the weights, and a few components dominate that covariance.
-So any weights give a blend of the same few maps, whether or not they have learned anything.
+Correlating the maps themselves, as they do for photographs, fails on fMRI. An activation pattern is
+the data's covariance times the weights, and a few components dominate that covariance. So any
+weights give a blend of the same few maps, whether or not they have learned anything.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from fmridecode.decoders.linear.features import stratified_rows
 from fmridecode.records import Array
 from fmridecode.samples.base import Samples
 
-# A decoder that has learned nothing beats so many once in 20.
+# Beating all of them is a one-sided permutation test at p = 0.05.
 SHUFFLES = 19
 # Each shuffle reads the samples again, so those of a fold are limited to about this many values.
 _MOST_VALUES, _FEWEST_SAMPLES = 2**23, 60

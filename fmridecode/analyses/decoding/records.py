@@ -50,7 +50,7 @@ class Tuning(BaseModel):
 
 
 class TransformRecord(BaseModel):
-    """What it is made `of`, in words, and the checksum of its file."""
+    """A fitted transform: its description in `of`, and the checksum of its file."""
 
     of: str
     sha256: str
@@ -78,9 +78,9 @@ class FoldRecord(BaseModel):
     # The highest correlation of successive volumes that is like its training runs.
     most_persistence: float | None = None
     has_background: bool = False
-    # What it was trained on, which is recorded since format 3.
+    # The CPU or GPU that trained it. Formats 1 and 2 lack this and `training_mean`.
     device: str | None = None
-    # Of a continuous target, since format 3.
+    # Of a continuous target.
     training_mean: float | None = None
     # By their names, in their order.
     transforms: dict[str, TransformRecord] = {}
@@ -112,7 +112,7 @@ class FoldRecord(BaseModel):
         return calibrated(behind(transforms, decoder), self.calibration)
 
     def is_in(self, folder: Path) -> bool:
-        """Whether the folder's model and transforms are those that this record speaks of."""
+        """Whether the folder's model and transforms have this record's checksums."""
         digests = {folder / f"{name}.npz": own.sha256 for name, own in self.transforms.items()}
         if self.model_file and self.model_sha256:
             digests[folder / Path(self.model_file).name] = self.model_sha256

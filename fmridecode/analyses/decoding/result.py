@@ -237,6 +237,11 @@ class Result(VariedResult):
     def training_images(self) -> TrainingImages:
         return TrainingImages.model_validate(self.record["images"])
 
+    @property
+    def has_validation(self) -> bool:
+        """Whether any fold had validation data."""
+        return bool((self.splits["part"] == "validation").any())
+
     def most_persistence(self, fold: int) -> float | None:
         return self._fitted(fold).most_persistence
 
@@ -245,7 +250,7 @@ class Result(VariedResult):
 
     def has_learned(self, fold: int, content: str) -> bool:
         """Whether a fold's model was trained or validated on the run with this digest."""
-        names = [name for part in content.split("+") for name in self._holders.get(part, [])]
+        names = self._runs_with(content)
         rows = self.splits[(self.splits["fold"] == fold) & self.splits["part"].isin(LEARNED)]
         return bool(names) and (
             fold == REFIT or None in names or bool(rows["run"].isin(names).any())
@@ -309,14 +314,16 @@ class Result(VariedResult):
 
     def unseen_by(self, content: str) -> list[int]:
         """The folds that were neither trained nor validated on the run with this digest."""
-        names = [name for part in content.split("+") for name in self._holders.get(part, [])]
-        rows = self.splits[self.splits["run"].isin(names) & self.splits["part"].isin(LEARNED)]
-        if None in names:
+        if None in (names := self._runs_with(content)):
             return []
+        rows = self.splits[self.splits["run"].isin(names) & self.splits["part"].isin(LEARNED)]
         unseen = [fold for fold in self.folds if fold not in set(rows["fold"])]
         # In cross-decoding, the folds that did not test a run may have learned from its subject.
         tested = set(self.splits["fold"][self.splits["run"].isin(names)])
         return [fold for fold in unseen if fold in tested] or unseen
+
+    def _runs_with(self, content: str) -> list[str | None]:
+        return [name for part in content.split("+") for name in self._holders.get(part, [])]
 
     @cached_property
     def _holders(self) -> dict[str, list[str | None]]:
@@ -374,10 +381,11 @@ class Result(VariedResult):
         return f"Result({str(self.folder)!r}: {kind}{figures})"
 
     def _require_pooled(self) -> None:
-        for own in self.subjects.values():
+        if self.subjects:
+            first = next(iter(self.subjects.values()))
             raise InputError(
                 f"{self.folder} was trained --within subject, so each subject has its own decoder "
-                f"and mask. Give one subject's result, such as {own.folder}."
+                f"and mask. Give one subject's result, such as {first.folder}."
             )
 
     def _number(self, fold: int | Literal["refit"] | None) -> int:

@@ -19,7 +19,7 @@ from fmridecode.study.study import Study
 
 
 class TrainingImages(BaseModel):
-    """Releases before 2.0 recorded none of it, and a store or a server holds no images."""
+    """It is empty in formats 1 and 2, and after training on a store or a server."""
 
     # As the files' names give them.
     spaces: list[str] = []

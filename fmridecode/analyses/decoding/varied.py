@@ -51,8 +51,7 @@ class VariedDecoding:
             cut, split = variation.varied(study, plan.split_in(study), case)
             samples, label = cut.samples.through(plan.loader), variation.name_of(case)
             for fold in (fold for fold in split.folds if fold.number in own):
-                tuning = tunings[fold.number]
-                model = plan.decoder_with(tuning.chosen if tuning else {})
+                model = plan.tuned_decoder(tunings[fold.number])
                 tested = {"": cross_validate(plan.whole(model), samples, [fold], label)}
                 if variation.has_baselines:
                     for name, other in self._baselines(model, tested[""].decoders, tunings).items():

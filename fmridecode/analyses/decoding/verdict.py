@@ -227,9 +227,11 @@ def verdict(result: Result) -> list[str]:
             "second": f"the best baseline, {NAMES[name]}",
             "first_score": headline(result)[metric],
             "second_score": metrics["baselines"][name][metric],
+            "low": low,
+            "high": high,
+            "simulated": False,  # the first sentence has said so
         }
-        spread = {"low": low, "high": high, "simulated": False}
-        sentences.append(sentence_case(comparison_sentence(best | pair | spread)))
+        sentences.append(sentence_case(comparison_sentence(best | pair)))
         sentences += _training_sentences(result, name, metric)
     sentences += covariate_sentences(result.settings.covariates, metrics)
     if paths := metrics["paths"]:

@@ -71,7 +71,7 @@ def weights_of(result: Result, fold: int) -> Weights:
 def _reproduces(
     decoder: Decoder, slopes: Array, bias: Array, space: Space, target: Target, block: int
 ) -> bool:
-    """Whether the form gives the decoder's scores for noise, where no probability saturates."""
+    """Check the linear form against the decoder on random probes, where no softmax saturates."""
     scores, random = decoder.window_scorer(space, target), np.random.default_rng(0)
     in_time = np.broadcast_to(slopes * slopes.shape[1] / block, (len(slopes), block, len(bias)))
     flat = target.contrasts(in_time.reshape(-1, len(bias)).astype(float))

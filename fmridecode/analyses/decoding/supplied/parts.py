@@ -107,11 +107,9 @@ def _check_alike(trained_on: Sequence[Study], test: Study) -> None:
     if not test.settings.needs_labels or test.settings.hrf_delay == "auto":
         raise InputError("Open the studies with their labels, and hrf_delay as a number.")
     fixed = (names_of(WindowSettings, CleaningSettings) | _OF_LABELS) - _FREE
+    conflict = "`test` and `trained_on` were opened differently"
+    fix = "Open them alike; to cross-decode, use train(train_on=...)."
     for study in trained_on:
-        conflict, fix = (
-            "`test` and `trained_on` were opened differently",
-            "Open them alike; to cross-decode, use train(train_on=...).",
-        )
         require_same(test.settings.outcome(), study.settings.outcome(), fixed, conflict, fix)
         if study.target != test.target:
             raise InputError(
