@@ -1,284 +1,188 @@
-"""The default net and its paths beside linear decoders on the same folds; the other nets."""
+"""The default net beside its baselines, scikit-learn and nilearn: python -m benchmarks.accuracy
+
+The decoders of a row share their folds, and each figure is a mean over the seeds.
+"""
 
 from __future__ import annotations
 
 import argparse
-import itertools
-import os
 import shutil
 import tempfile
-import time
 import warnings
-from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import nibabel as nib
 import numpy as np
 import pandas as pd
 from nilearn.decoding import Decoder
-from nilearn.maskers import NiftiMasker
+from nilearn.masking import unmask
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.svm import LinearSVC
 
 import fmridecode as fd
-from benchmarks import ideal_observer
-from benchmarks.measuring import table
-from fmridecode.config.models import NETS
-from fmridecode.simulation.design import SimulatedStudy
+from benchmarks.measuring import public_data, quietly, table, workspace
+from fmridecode.records import Array
 
-PARTS = (
-    "haxby", "regions32", "regions8", "pain", "pain_z", "living", "simulated", "texture",
-    "coupling", "shuffled", "fit", "transfer", "transfer_coupling", "coarse", "decoder",
-    "rounding", "architectures",
-)  # fmt: skip
-HAXBY = {"task": "objects", "block": 1, "hrf_delay": 0, "split": "run", "folds": 4}
-_BARE = {"baselines": "none", "controls": "none", "alignment": False}
-
-
-class Benchmark:
-    def __init__(
-        self, data: Path, work: Path, toy: bool, seeds: list[int], nets: list[str]
-    ) -> None:
-        self.data, self.work, self.toy, self.nets = data, work, toy, nets
-        self.seeds = seeds[:1] if toy else seeds
-        self._toy_size = {"subjects": 5, "resolution": 20} if toy else {}
-        self._heading = [*(f"seed {seed}" for seed in self.seeds), "mean"]
-
-    def haxby(self) -> None:
-        self._beside("haxby-slice", self.data / "haxby-slice", "shrinkage LDA", **HAXBY, cnn="2d")
-
-    def regions32(self, block: int = 32) -> None:
-        data = self.data / "hcp-wm-regions/runs.tsv"
-        self._beside(f"hcp-wm-regions, block {block}", data, "shrinkage LDA", block=block, folds=5)
-
-    def regions8(self) -> None:
-        self.regions32(8)
-
-    def pain(self) -> None:
-        self._beside("pain-maps", self.data / "pain-maps/maps.tsv", "linear SVM", folds=5)
-
-    def pain_z(self) -> None:
-        data, options = self.data / "pain-maps/maps.tsv", {"standardize_within": "subject"}
-        self._beside("pain-maps, z-scored", data, "linear SVM", folds=5, **options)
-
-    def simulated(self) -> None:
-        """The default study. Each seed deals its subjects into other folds."""
-        ideal = partial(ideal_observer.accuracies, design=SimulatedStudy.of(**self._toy_size))
-        self._beside("Simulated motor", self._simulate("motor"), None, ideal, folds=5)
-
-    def living(self) -> None:
-        self._beside("living-objects", self.data / "living-objects", None, block=1, folds=4)
-
-    def texture(self) -> None:
-        """The first three conditions, whose gratings run along x, y and z."""
-        data = self._simulate("texture", signal="texture", resolution=8)
-        self._beside("Simulated texture", data, None, conditions="lf,lh,rf", folds=5)
-
-    def coupling(self) -> None:
-        data = self._simulate("coupling", signal="coupling", resolution=8)
-        self._beside("Simulated coupling", data, None, folds=5)
-
-    def fit(self) -> None:
-        """The README's lines, on the default study. `train` learns from its validation runs too."""
-        import keras
-
-        study, rows = fd.open_study(self._simulate("motor"), task="motor"), defaultdict(list)
-        for seed in self.seeds:
-            keras.utils.set_random_seed(seed)
-            train, _, test = study.split(by="subject", seed=seed)
-            with train.flow(batch_size=32, shuffle=True) as flow, test.flow() as held_out:
-                model = fd.build_model("3d", flow.sample_shape, len(study.classes))
-                steps = {"steps_per_epoch": len(flow), "epochs": 1 if self.toy else 10}
-                model.fit(flow.generator(), shuffle=False, verbose=0, **steps)
-                rows["model.fit"].append(model.evaluate(held_out.generator(), verbose=0)[1])
-            rows["train"].append(self._train(study.settings.data, seed=seed, **_BARE).accuracy)
-        self._show("Simulated motor, one split", rows)
-
-    def shuffled(self) -> None:
-        """In each run, the categories swap their names at random."""
-        data = shutil.copytree(
-            self.data / "haxby-slice", self.work / "shuffled", copy_function=shutil.copyfile
-        )
-        random = np.random.default_rng(0)
-        for path in sorted(data.rglob("*_events.tsv")):
-            events = pd.read_csv(path, sep="\t")
-            numbers, names = events["trial_type"].factorize()
-            events["trial_type"] = random.permutation(names)[numbers]
-            events.to_csv(path, sep="\t", index=False)
-        self._beside("haxby-slice, shuffled", data, None, **HAXBY, cnn="2d")
-
-    def decoder(self) -> None:
-        """On the same test runs. The peers learn from all nine others, validation runs too."""
-        study = fd.open_study(self.data / "haxby-slice", **HAXBY)
-        volumes, labels, runs = study.arrays(_volumes)
-        volumes = volumes.reshape(len(labels), *study.mask_image.shape)
-        hits = []
-        for _, _, test in study.folds(4)[: 1 if self.toy else 4]:
-            held = np.isin(runs, [run.name for run in test.runs])
-            known, unknown = (
-                nib.Nifti1Image(np.moveaxis(volumes[rows], 0, -1), study.mask_image.affine)
-                for rows in (~held, held)
-            )
-            cheap = {"cv": 2, "param_grid": {"C": [1.0]}} if self.toy else {}
-            decoder = Decoder(mask=study.mask_image, **cheap).fit(known, labels[~held])
-            hits += list(decoder.predict(unknown) == labels[held])
-        x = study.arrays()[0]
-        rows = [("nilearn Decoder, defaults", float(np.mean(hits)))]
-        rows += [(name, float(np.mean(_predicted(study, x, name) == labels))) for name in _LINEAR]
-        table(["haxby-slice, nine training runs", "accuracy"], rows)
-
-    def rounding(self) -> None:
-        """One decoder on the cache's int16 values, and on nilearn's float64 ones."""
-        study = fd.open_study(self.data / "haxby-slice", **HAXBY)
-        masker = NiftiMasker(study.mask_image, detrend=True, standardize="zscore_sample").fit()
-
-        def exact(run: fd.LoadedRun, windows: list[fd.Window]) -> Any:
-            image = nib.load(run.bold)
-            cleaned = masker.transform(nib.Nifti1Image(image.get_fdata(), image.affine))
-            return cleaned[[window.first_volume for window in windows]]
-
-        (stored, labels, _), floats = study.arrays(), study.arrays(exact)[0]
-        a, b = (_predicted(study, x, "shrinkage LDA") for x in (stored, floats))
-        rows = [("cache", np.mean(a == labels)), ("nilearn's floats", np.mean(b == labels))]
-        table(["haxby-slice, shrinkage LDA on", "accuracy"], rows)
-        print(f"{(a != b).sum()} of {len(a)} predictions differ.")
-
-    def coarse(self) -> None:
-        self._beside("haxby-25mm", self.data / "haxby-25mm", None, **HAXBY)
-
-    def transfer_coupling(self) -> None:
-        self.transfer("coupling", (1.0,))
-
-    def transfer(
-        self, signal: str = "amplitude", effects: tuple[float, ...] = (1, 0.6, 0.4)
-    ) -> None:
-        """From 20 subjects to four new ones, at each size of effect. Twelve more are tested."""
-        shared = {"resolution": 8, "signal": signal}
-        source = self._train(
-            self._simulate(f"source-{signal}", seed=100, **shared), refit=True, **_BARE
-        )
-        start = {"from_model": source.folder}
-        ways = {
-            "from scratch": {},
-            "--from-model": start,
-            "--from-model --freeze body": {**start, "freeze": "body"},
-        }
-        for effect in effects[:1] if self.toy else effects:
-            rows = defaultdict(list)
-            for seed in self.seeds:
-                design = {"subjects": 16, "effect": effect, "seed": seed + 1, **shared}
-                target = self._simulate(f"target-{signal}-{effect}-{seed}", **design)
-                for name, options in ways.items():
-                    result = self._train(target, seed=seed, test_share=0.75, **options, **_BARE)
-                    rows[name].append(result.accuracy)
-                if signal == "amplitude":
-                    truth = SimulatedStudy.of(**design | self._toy_size)
-                    for name, accuracy in ideal_observer.accuracies(result, truth).items():
-                        rows[name].append(accuracy)
-            self._show(f"Four simulated subjects, {signal}, effect {effect:g}", rows)
-
-    def architectures(self) -> None:
-        """Each with its own defaults, on one split by subject."""
-        studies: dict[str, tuple[Path, dict[str, Any]]] = {
-            "Simulated motor": (self._simulate("coarse", resolution=8), {}),
-            "pain-maps, z-scored": (
-                self.data / "pain-maps/maps.tsv",
-                {"resolution": 8, "standardize_within": "subject"},
-            ),
-        }
-        for name in ["linear"] if self.toy else self.nets:
-            rows = []
-            for (title, (data, options)), seed in itertools.product(studies.items(), self.seeds):
-                started = time.process_time()
-                result = self._train(data, model=name, seed=seed, **options, **_BARE)
-                seconds = round(time.process_time() - started)
-                rows.append((title, seed, result.accuracy, len(result.history), seconds))
-            table([f"{name} at 8 mm", "seed", "accuracy", "epochs", "CPU seconds"], rows)
-
-    def _simulate(self, name: str, **design: Any) -> Path:
-        if (self.work / name).exists():
-            return self.work / name
-        return fd.simulate(self.work / name, **{**design, **self._toy_size})
-
-    def _train(self, data: Path, **options: Any) -> fd.Result:
-        out = Path(tempfile.mkdtemp(prefix=f"{data.name}-{options.get('seed')}-", dir=self.work))
-        toy = {"epochs": 1, "folds": None} if self.toy else {}
-        return fd.train(data, out=out, quiet=True, report=False, **{**options, **toy})
-
-    def _beside(
-        self,
-        title: str,
-        data: Path,
-        peer: str | None,
-        more: Callable[[fd.Result], dict[str, float]] = lambda _: {},
-        **options: Any,
-    ) -> None:
-        """`peer` is scikit-learn's, untuned, on every feature and time point."""
-        rows: dict[str, list[float]] = defaultdict(list)
-        for seed in self.seeds:
-            result = self._train(data, seed=seed, controls="none", alignment=False, **options)
-            rows["default net"].append(result.accuracy)
-            for kind in ("paths", "baselines"):
-                for name, found in result.metrics[kind].items():
-                    rows[f"{kind[:-1]} {name}"].append(found["accuracy"])
-            if peer:
-                rows[f"scikit-learn's {peer}"].append(_on_folds_of(result, peer))
-            for name, accuracy in more(result).items():
-                rows[name].append(accuracy)
-        self._show(title, rows)
-
-    def _show(self, title: str, rows: dict[str, list[float]]) -> None:
-        table([title, *self._heading], [(name, *v, np.mean(v)) for name, v in rows.items()])
-
-
-_LINEAR = {
-    "linear SVM": lambda: LinearSVC(dual=True, random_state=0),
-    "shrinkage LDA": lambda: LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto"),
+HAXBY = {"block": 1, "hrf_delay": 0, "split": "run", "folds": 4}
+_BASELINES = ("untrained", "connectivity", "lda", "svm")
+_SCIKIT_LEARN = {
+    "LDA": partial(LinearDiscriminantAnalysis, solver="lsqr", shrinkage="auto"),
+    "SVM": partial(LinearSVC, dual=True, random_state=0),
 }
 
 
-def _on_folds_of(result: fd.Result, peer: str) -> float:
-    study = fd.open_study(config=result.folder / "config.toml")
-    x = study.samples.read(np.arange(len(study))).reshape(len(study), -1)
-    hits = []
-    for _, tested in result.predictions.groupby("fold"):
-        held = study.table["run"].isin(tested["run"]).to_numpy()
-        fitted = _LINEAR[peer]().fit(x[~held], study.labels[~held])
-        hits += list(fitted.predict(x[held]) == study.labels[held])
-    return float(np.mean(hits))
+@dataclass(frozen=True)
+class Trainer:
+    """Simulates and trains in one folder. With `is_toy`, on tiny studies and for one epoch."""
+
+    work: Path
+    is_toy: bool
+
+    def design(self, **design: Any) -> dict[str, Any]:
+        return design | ({"subjects": 5, "resolution": 20} if self.is_toy else {})
+
+    def simulate(self, **design: Any) -> Path:
+        return fd.simulate(Path(tempfile.mkdtemp(dir=self.work), "study"), **self.design(**design))
+
+    def train(self, data: Path, **options: Any) -> fd.Result:
+        usual = {"controls": "none", "alignment": False, "report": False, "quiet": True}
+        is_net = options.get("model") != "lda"
+        toy = {"epochs": 1, "folds": None} if self.is_toy and is_net else {}
+        return fd.train(data, out=tempfile.mkdtemp(dir=self.work), **usual | options | toy)
 
 
-def _volumes(run: fd.LoadedRun, windows: list[fd.Window]) -> Any:
-    return np.moveaxis(run.cleaned()[..., [window.first_volume for window in windows]], -1, 0)
+@dataclass(frozen=True)
+class Benchmark:
+    """A row. `data` is a public study's path, or makes the study."""
+
+    about: str
+    data: str | Callable[[Trainer], Path]
+    options: dict[str, Any]
+    scikit_learn: str | None = None
+    # nilearn's Decoder takes volumes only.
+    with_nilearn: bool = False
 
 
-def _predicted(study: fd.Study, x: Any, decoder: str) -> Any:
-    labels = np.array([window.condition for window in study.windows])
-    predicted = np.empty_like(labels)
-    for _, _, test in study.folds(4):
-        held = np.isin([window.run for window in study.windows], [run.name for run in test.runs])
-        predicted[held] = _LINEAR[decoder]().fit(x[~held], labels[~held]).predict(x[held])
-    return predicted
+def _simulated(**design: Any) -> Callable[[Trainer], Path]:
+    return lambda trainer: trainer.simulate(**design)
+
+
+def _shuffled_haxby(trainer: Trainer) -> Path:
+    """In each run, the categories swap their names at random."""
+    data = shutil.copytree(
+        public_data("haxby-slice"), trainer.work / "shuffled", copy_function=shutil.copyfile
+    )
+    random = np.random.default_rng(0)
+    for path in sorted(data.rglob("*_events.tsv")):
+        events = pd.read_csv(path, sep="\t")
+        numbers, names = events["trial_type"].factorize()
+        events["trial_type"] = random.permutation(names)[numbers]
+        events.to_csv(path, sep="\t", index=False)
+    return data
+
+
+_PAIN, _REGIONS = "pain-maps/maps.tsv", "hcp-wm-regions/runs.tsv"
+BENCHMARKS = {
+    "haxby": Benchmark("`haxby-slice`", "haxby-slice", HAXBY | {"cnn": "2d"}, "LDA", True),
+    "living": Benchmark(
+        "`living-objects`", "living-objects", {"block": 1, "folds": 4}, "SVM", True
+    ),
+    "regions32": Benchmark("`hcp-wm-regions`, block 32", _REGIONS, {"block": 32}, "LDA"),
+    "regions8": Benchmark("`hcp-wm-regions`, block 8", _REGIONS, {"block": 8}, "LDA"),
+    "pain_z": Benchmark(
+        "`pain-maps`, z-scored within subject",
+        _PAIN,
+        {"standardize_within": "subject"},
+        "SVM",
+        True,
+    ),
+    "pain": Benchmark("`pain-maps`, as they are", _PAIN, {}, "SVM", True),
+    "shuffled": Benchmark("`haxby-slice`, shuffled labels", _shuffled_haxby, HAXBY | {"cnn": "2d"}),
+    "motor": Benchmark("Simulated motor, 4 mm", _simulated(), {}),
+    "coupling": Benchmark(
+        "Simulated coupling, 8 mm", _simulated(signal="coupling", resolution=8), {}
+    ),
+    # The gratings of these three conditions run along x, y and z.
+    "texture": Benchmark(
+        "Simulated texture, 8 mm",
+        _simulated(signal="texture", resolution=8),
+        {"conditions": "lf,lh,rf"},
+    ),
+}
+
+
+class Peers:
+    """Other packages' decoders on a result's folds. A fold that seeds share is fitted once."""
+
+    def __init__(self, result: fd.Result) -> None:
+        self.study = fd.open_study(config=result.folder / "config.toml")
+        self._hits: dict[tuple[str, bytes], Array] = {}
+
+    def accuracy(self, peer: str, result: fd.Result) -> float:
+        hits = []
+        for _, tested in result.predictions.groupby("fold"):
+            is_test = self.study.table["run"].isin(tested["run"]).to_numpy()
+            if (key := (peer, is_test.tobytes())) not in self._hits:
+                self._hits[key] = self._predicted(peer, is_test) == self.study.labels[is_test]
+            hits.append(self._hits[key])
+        return float(np.concatenate(hits).mean())
+
+    def _predicted(self, peer: str, is_test: Array) -> Array:
+        study, labels = self.study, self.study.labels[~is_test]
+        if peer == "nilearn":
+            x, mask = study.arrays()[0], study.mask_image
+            decoder = Decoder(mask=mask).fit(unmask(x[~is_test], mask), labels)
+            return np.asarray(decoder.predict(unmask(x[is_test], mask)))
+        x = study.arrays(keep_time=True)[0].reshape(len(study), -1)
+        return np.asarray(_SCIKIT_LEARN[peer]().fit(x[~is_test], labels).predict(x[is_test]))
+
+
+def row(benchmark: Benchmark, trainer: Trainer, seeds: list[int]) -> list[object]:
+    source = benchmark.data
+    data = public_data(source) if isinstance(source, str) else source(trainer)
+    results = [trainer.train(data, seed=seed, **{"folds": 5} | benchmark.options) for seed in seeds]
+    net = [result.accuracy for result in results]
+    baselines = pd.DataFrame(
+        {name: own["accuracy"] for name, own in result.metrics["baselines"].items()}
+        for result in results
+    ).mean()
+    peers = Peers(results[0])
+
+    def of_peer(peer: str) -> str:
+        return f"{np.mean([peers.accuracy(peer, result) for result in results]):.3f}"
+
+    theirs = benchmark.scikit_learn
+    return [
+        benchmark.about,
+        f"{results[0].metrics['chance']:.3g}",
+        f"{np.mean(net):.3f} ({min(net):.3f}–{max(net):.3f})",
+        *(baselines.get(name, "") for name in _BASELINES),
+        f"{theirs} {of_peer(theirs)}" if theirs else "",
+        of_peer("nilearn") if benchmark.with_nilearn else "",
+    ]
+
+
+def parser_with_seeds(description: str | None, seeds: list[int]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--seeds", nargs="+", type=int, default=seeds)
+    parser.add_argument("--toy", action="store_true", help="one epoch; the figures mean nothing")
+    return parser
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--nets", nargs="+", choices=NETS, default=list(NETS))
-    parser.add_argument("--toy", action="store_true", help="one epoch; the figures mean nothing")
+    parser = parser_with_seeds(__doc__, [0, 1, 2])
+    parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
     given = parser.parse_args()
-    if not (data := os.environ.get("FMRIDECODE_TEST_DATA")):
-        parser.error("Set FMRIDECODE_TEST_DATA to the folder that holds haxby-slice.")
+    quietly()
     warnings.simplefilter("ignore")
-    with tempfile.TemporaryDirectory() as work:
-        os.environ["FMRIDECODE_CACHE"] = str(Path(work, "cache"))
-        benchmark = Benchmark(Path(data), Path(work), given.toy, given.seeds, given.nets)
-        for part in given.only:
-            getattr(benchmark, part)()
+    header = ["Study", "Chance", "Default net", *(f"`{name}`" for name in _BASELINES)]
+    with workspace() as work:
+        trainer = Trainer(work, given.toy)
+        rows = (row(BENCHMARKS[name], trainer, given.seeds) for name in given.only)
+        table([*header, "scikit-learn", "nilearn"], rows)
 
 
 if __name__ == "__main__":

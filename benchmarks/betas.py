@@ -6,8 +6,6 @@ Both use the simulator's rapid design.
 from __future__ import annotations
 
 import argparse
-import os
-import tempfile
 import time
 import warnings
 from pathlib import Path
@@ -19,10 +17,10 @@ import pandas as pd
 from nilearn.glm.first_level import FirstLevelModel
 
 import fmridecode as fd
-from benchmarks.measuring import table
+from benchmarks.measuring import table, workspace
 
-# The windows get the best of these on the test itself, which favours them.
-_WINDOWS = [(3, 4), (4, 2), (4, 4), (5, 1), (5, 2)]
+# Delays and blocks: the default, and rivals. The best is picked on the test, which favours windows.
+_WINDOWS = [(5, 1), (3, 4), (4, 2), (4, 4), (5, 2)]
 
 
 def speed(root: Path, resolution: float) -> None:
@@ -64,26 +62,30 @@ def speed(root: Path, resolution: float) -> None:
     print(f"The least correlation of a trial's betas with nilearn's: {least:.4f}")
     if least < 0.99:
         raise SystemExit("The two sides do not give the same values.")
-    for what, theirs_s, ours_s in (
-        ("from the file, with a cold cache", reading_s + loop_s, done - started),
-        ("for the betas alone", loop_s, done - cleaned),
-    ):
-        figures = f"nilearn {theirs_s:.3g}, ours {ours_s:.3g}, ratio {theirs_s / ours_s:.0f}"
-        print(f"CPU seconds {what}: {figures}; target at least 50", flush=True)
+    sides = {
+        "From the file, with a cold cache": (done - started, reading_s + loop_s),
+        "The betas alone": (done - cleaned, loop_s),
+    }
+    table(
+        ["LSS betas of one run", "Ours, CPU s", "nilearn", "Times as fast"],
+        ([name, f"{a:.2f}", f"{b:.1f}", round(b / a)] for name, (a, b) in sides.items()),
+    )
 
 
 def accuracy(root: Path, subjects: int, resolution: float, windows: list[tuple[int, int]]) -> None:
     data = fd.simulate(root / "accuracy", timing="rapid", subjects=subjects, resolution=resolution)
-    kinds: dict[str, dict[str, Any]] = {kind.upper(): {"samples": kind} for kind in ("lss", "lsa")}
-    kinds |= {f"Delay {d} s, block {b}": {"hrf_delay": d, "block": b} for d, b in windows}
+    kinds: dict[str, dict[str, Any]] = {f"`{kind}`": {"samples": kind} for kind in ("lss", "lsa")}
+    kinds |= {f"delay {d} s and block {b}": {"hrf_delay": d, "block": b} for d, b in windows}
     shared = {"model": "lda", "folds": min(subjects, 5), "baselines": "none", "controls": "none"}
     rows = []
     for number, (name, options) in enumerate(kinds.items()):
         quiet = {"alignment": False, "report": False, "quiet": True, "out": root / str(number)}
         test = fd.train(data, **shared, **options, **quiet).metrics["test"]
         low, high = test["interval"]
-        rows.append([name, test["n"], test["accuracy"], f"{low:.3f} to {high:.3f}"])
-    table(["Samples (simulated; chance 0.2)", "n", "Accuracy", "95% interval"], rows)
+        rows.append([name, test["accuracy"], f"{low:.3f} to {high:.3f}"])
+    usual, best = rows[2], max(rows[2:], key=lambda row: row[1])
+    rows[2:] = [f"The best windows, {best[0]}", *best[1:]], [f"The default, {usual[0]}", *usual[1:]]
+    table(["Simulated samples", "Accuracy", "95% interval"], rows)
 
 
 def main() -> None:
@@ -91,13 +93,12 @@ def main() -> None:
     parser.add_argument("--only", choices=("speed", "accuracy"))
     parser.add_argument("--toy", action="store_true", help="tiny runs, whose figures mean nothing")
     given = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["FMRIDECODE_CACHE"] = str(Path(scratch, "cache"))
+    with workspace() as work:
         if given.only != "accuracy":
-            speed(Path(scratch), 24 if given.toy else 4)
+            speed(work, 24 if given.toy else 4)
         if given.only != "speed":
             sizes = (3, 24, _WINDOWS[:1]) if given.toy else (10, 10, _WINDOWS)
-            accuracy(Path(scratch), *sizes)
+            accuracy(work, *sizes)
 
 
 if __name__ == "__main__":

@@ -7,9 +7,6 @@ but for ridge with a fixed penalty and 99 permutations. It fails if a test is si
 
 from __future__ import annotations
 
-import argparse
-import logging
-import multiprocessing
 import tempfile
 import zlib
 from collections.abc import Iterator
@@ -17,22 +14,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy.stats import binomtest
 
 import fmridecode as fd
-from benchmarks.measuring import table
-from benchmarks.null_studies import DESIGNS, SHARED_ORDER, write
+from benchmarks.error_rates import Outcomes, Row, report_error_rates, too_high
+from benchmarks.null_studies import DESIGNS, SHARED_ORDER, Design, write
 from fmridecode.inference.corrections import ALPHA
 from fmridecode.targets.catalogue import MEASURES
+
+__all__ = ["FIXED", "INTERVAL", "REGIONS", "RETRAINED", "discoveries", "too_high"]
 
 RETRAINED, FIXED, INTERVAL = "`train`, retrained", "`train`, fixed", "`train`, interval"
 T_TEST, FLIPS, REGIONS = "`train`, t-test", "`searchlight`, sign flips", "`rois`"
 CONTROL = "Control for time"
-POOLED, OF_GROUPS = (
-    (RETRAINED, FIXED, INTERVAL, REGIONS, CONTROL),
-    (T_TEST, FLIPS, REGIONS, CONTROL),
-)
 _PERMUTATIONS, _FOLDS = 99, 5
 
 
@@ -53,6 +46,10 @@ def discoveries(name: str, number: int, effect: float = 0.0) -> dict[str, bool]:
     if name == SHARED_ORDER:  # where an alarm is right
         del outcomes[CONTROL]
     return outcomes
+
+
+def _with_own_effect(name: str, number: int, has_effect: bool) -> Outcomes:
+    return discoveries(name, number, DESIGNS[name].effect * has_effect)
 
 
 def _ask(command: Any, study: fd.Study, folder: Path, **options: Any) -> Any:
@@ -94,62 +91,15 @@ def _is_low(p: float | None) -> bool:
     return p is not None and p <= ALPHA
 
 
-def too_high(counts: dict[Any, int], n_studies: int) -> list[Any]:
-    """The tests whose false positives are significantly above 5%, by Holm's step-down method."""
-    p = {key: binomtest(k, n_studies, ALPHA, "greater").pvalue for key, k in counts.items()}
-    rejected = []
-    for rank, key in enumerate(sorted(p, key=p.__getitem__)):
-        if p[key] > ALPHA / (len(p) - rank):
-            break
-        rejected.append(key)
-    return rejected
-
-
-def cell(false: pd.Series, true: pd.Series) -> str:
-    low, high = binomtest(int(false.sum()), len(false)).proportion_ci()
-    power = f"; {100 * true.mean():.0f}" if len(true) else ""
-    return f"{100 * false.mean():.1f} ({100 * low:.1f}–{100 * high:.1f}){power}"
-
-
-def quietly() -> None:
-    logging.disable(logging.WARNING)
-
-
-def arguments(description: str | None, designs: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--studies", type=int, default=400, help="null studies of each design")
-    parser.add_argument("--with-effect", type=int, default=50, help="and those for its power")
-    parser.add_argument("--only", nargs="+", choices=designs, default=designs)
-    parser.add_argument("--processes", type=int, default=2)
-    return parser.parse_args()
-
-
-def main() -> None:
-    given, counts = arguments(__doc__, list(DESIGNS)), {}
-    rows: dict[tuple[str, ...], list[list[str]]] = {POOLED: [], OF_GROUPS: []}
-    with multiprocessing.get_context("spawn").Pool(given.processes, quietly) as pool:
-        for name in given.only:
-            jobs = [(name, number, 0.0) for number in range(given.studies)]
-            jobs += [(name, number, DESIGNS[name].effect) for number in range(given.with_effect)]
-            outcomes = pd.DataFrame(pool.starmap(discoveries, jobs)).eq(True)
-            false, true = outcomes[: given.studies], outcomes[given.studies :]
-            counts |= {(name, test): int(count) for test, count in false.sum().items()}
-            tests = OF_GROUPS if "within" in DESIGNS[name].options else POOLED
-            cells = [
-                cell(false[test], true[test][: 0 if test == CONTROL else None])
-                if test in false
-                else ""
-                for test in tests
-            ]
-            rows[tests].append([DESIGNS[name].about, *cells])
-            print(name, *cells, sep="  ", flush=True)
-    print("\nFalse positives in % (95% interval); power in %.")
-    for tests, own in rows.items():
-        table(["Simulated design", *tests], own)
-    if failed := too_high(counts, given.studies):
-        raise SystemExit(f"Significantly above 5%: {failed}")
-    print(f"\nNone of {len(counts)} is significantly above 5%, after Holm's correction.")
+def _table_of(design: Design) -> str:
+    if "within" in design.options:
+        return "`--within subject`"
+    if "covariates" in design.options:
+        return "`--covariates`"
+    subjects = design.draw(np.random.default_rng(0)).rows["subject"]
+    return "One subject" if subjects.nunique() == 1 else "Tested on new people"
 
 
 if __name__ == "__main__":
-    main()
+    cases = {name: Row(own.about, _table_of(own)) for name, own in DESIGNS.items()}
+    report_error_rates(cases, _with_own_effect, __doc__, alarms=[CONTROL])

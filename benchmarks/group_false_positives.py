@@ -21,7 +21,7 @@ import pandas as pd
 from scipy import ndimage, stats
 
 import fmridecode as fd
-from benchmarks.calibrating import Case, Outcomes, calibrate
+from benchmarks.error_rates import Case, Outcomes, report_error_rates
 from benchmarks.null_studies import DESIGNS, write
 from fmridecode.analyses.group.design import design_of
 from fmridecode.analyses.group.questions import question_of
@@ -231,12 +231,49 @@ CASES["pooled_regions"] = Case(
 )
 
 
+# How many of 12 subjects have each region.
+_PRESENT = (12, 12, 9, 6, 3, 1)
+
+
+def _missing_regions(random: Random, has_effect: bool) -> Outcomes:
+    """Each subject has an atlas of their own, and every run a pattern of its own."""
+    affine, rows = np.diag([3.0, 3, 3, 1]), []
+    has = np.array([random.permutation(12) < count for count in _PRESENT]).T
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        for subject, regions in enumerate(has):
+            labels = random.permuted(np.tile([*"aabb"], (4, 1)), axis=1)
+            values = random.normal(size=(6, 4, 2, 4, 4)) + random.normal(size=(6, 4, 2, 4, 1))
+            values += 0.45 * has_effect * random.normal(size=(6, 4, 2, 1, 1)) * (labels == "a")
+            atlas = (np.arange(1, 7) * regions)[:, None, None] * np.ones((6, 4, 2))
+            for name, array in (("maps", values.reshape(6, 4, 2, 16)), ("atlas", atlas)):
+                nib.Nifti1Image(array, affine).to_filename(folder / f"{name}{subject}.nii")
+            rows += [(f"maps{subject}.nii", n, subject, n // 4, labels.flat[n]) for n in range(16)]
+        columns = ["map", "index", "subject", "run", "condition"]
+        pd.DataFrame(rows, columns=columns).to_csv(folder / "maps.csv", index=False)
+        options = {"atlas": folder / "atlas{subject}.nii", "within": "subject", "threads": 1}
+        options |= {"controls": "none", "cache": folder / "cache", "seed": random.integers(2**31)}
+        results = {
+            test: fd.rois(folder, permutations=count, out=folder / test, **options, **_QUIET)
+            for test, count in (("Permutations", 99), ("Sign flips", 0))
+        }
+    return {test: result.metrics["test"]["n_significant"] > 0 for test, result in results.items()}
+
+
+CASES["missing_regions"] = Case(
+    "Of 12 subjects, 12, 12, 9, 6, 3 and 1 have the six regions",
+    "`rois --within subject`",
+    _missing_regions,
+)
+
+
 def _bootstrap(name: str, about: str, effect: float, **model: Any) -> None:
     def outcomes(random: Random, has_effect: bool) -> Outcomes:
         with _null_study(name, random, effect * has_effect) as (study, folder):
             options = {"baselines": "none", "controls": "none", "out": folder / "train"}
             result = fd.train(study, **options, **model, **_QUIET)
-            return {"fdr": stable_weights(result, study, _DRAWS).p_fdr[:, 0].min() <= ALPHA}
+            p_fdr = stable_weights(result, study, _DRAWS).p_fdr[:, 0]
+            return {"Any stable weight": p_fdr.min() <= ALPHA}
 
     CASES[f"bootstrap_{name}"] = Case(about, "`explain --bootstrap`", outcomes)
 
@@ -253,4 +290,4 @@ def discoveries(name: str, number: int, has_effect: bool = False) -> Outcomes:
 
 
 if __name__ == "__main__":
-    calibrate(CASES, discoveries, __doc__, uncounted=[PLAIN])
+    report_error_rates(CASES, discoveries, __doc__, uncounted=[PLAIN])

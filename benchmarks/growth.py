@@ -1,4 +1,4 @@
-"""How time and memory grow with subjects, events and permutations: python -m benchmarks.growth
+"""How time and memory grow with a study's size: python -m benchmarks.growth
 
 Each job runs at one size and at ten times that, on simulated noise, in a fresh process with an
 empty cache and one thread. It first runs on a tiny study, so that imports are not timed.
@@ -18,14 +18,17 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
-from benchmarks.measuring import ROOT, Repeats, add_release_option, release_source, run, table
-from benchmarks.searchlight import write_study
+from benchmarks.hcp_sized_runs import Generator
+from benchmarks.measuring import run, table
+from benchmarks.peers import runs_of
+from tests.support.first_levels import afni_labels, write_bucket, write_feat, write_spm
 
 GRID, AFFINE = (10, 10, 6), np.diag([3.0, 3, 3, 1])
 RIDGE = {"model": "ridge", "alpha": 100, "baselines": "none", "controls": "none", "maps": False}
 TIMED = """
 import json, sys, tempfile, time
 import fmridecode as fd
+from fmridecode.preparation.inspect import describe
 for command, options in json.loads(sys.argv[1]):
     with tempfile.TemporaryDirectory() as scratch:
         own = {"out": scratch + "/out", "cache": scratch + "/cache", "threads": 1}
@@ -34,13 +37,26 @@ for command, options in json.loads(sys.argv[1]):
                                out=scratch + "/model", report=False)
             options = {"result": trained, **options}
         started = time.perf_counter()
-        result = getattr(fd, command)(**own, **options)
+        if command in ("inspect", "prepare"):
+            study = fd.open_study(cache=own["cache"], threads=1, **options)
+            result = describe(study) if command == "inspect" else study.prepare()
+        else:
+            result = getattr(fd, command)(**own, **options)
         seconds = time.perf_counter() - started
 metrics = getattr(result, "metrics", {})
 folds = len(result.folds) if command == "train" else metrics.get("n_folds", 1)
 print(json.dumps({"work_s": seconds, "folds": folds}))
 """
 Job = tuple[str, dict[str, Any]]
+# What writes one subject's first level, of three runs.
+FIRST_LEVELS: dict[str, Callable[[Path], object]] = {
+    "SPM": write_spm,
+    "FEAT": lambda folder: [write_feat(folder / f"run{n}.feat") for n in (1, 2, 3)],
+    "AFNI": lambda folder: [
+        write_bucket(folder / f"stats.r{n}+tlrc.HEAD", afni_labels("face#0", "house#0"))
+        for n in (1, 2, 3)
+    ],
+}
 
 
 def maps(work: Path, subjects: int, classes: int = 2) -> str:
@@ -76,7 +92,7 @@ def long_runs(work: Path, events: int) -> str:
     return str(folder / "runs.tsv")
 
 
-def jobs(work: Path) -> dict[str, tuple[int, Callable[[int], Job]]]:
+def jobs(work: Path, toy: bool) -> dict[str, tuple[int, Callable[[int], Job]]]:
     """By their descriptions: the smaller size, and the job at any size."""
     atlas = str(work / "atlas.nii")
     nib.Nifti1Image(1 + np.indices(GRID, np.int16)[0], AFFINE).to_filename(atlas)
@@ -96,66 +112,69 @@ def jobs(work: Path) -> dict[str, tuple[int, Callable[[int], Job]]]:
         run = {"bold": str(folder / "1.npy"), "events": str(folder / "1.tsv"), "tr": 2}
         return "predict", {"training": {"data": long_runs(work, 25), **RIDGE}, **run}
 
+    def first_levels(tool: str, count: int) -> Job:
+        folder = Path(tempfile.mkdtemp(dir=work))
+        for subject in range(count):
+            FIRST_LEVELS[tool](folder / f"sub-{subject}")
+        return "inspect", {"data": str(folder)}
+
+    def hcp_runs(command: str, count: int) -> Job:
+        generator = Generator(work / "hcp", 16 if toy else 2)
+        if command == "prepare":
+            return command, {
+                "data": str(generator.shuffled_runs(count)),
+                "mask": str(generator.mask),
+            }
+        hollow = generator.headers_alone(count, like=runs_of(generator.whole_runs(1))[0])
+        return command, {"data": str(hollow)}
+
+    train, spheres = RIDGE | {"folds": 4}, {"radius": 6}
     return {
-        "rois, subjects": (100, partial(of_subjects, "rois", regions)),
-        "rois --within, subjects": (100, partial(of_subjects, "rois", regions | within)),
-        "train, subjects": (100, partial(of_subjects, "train", RIDGE | {"folds": 5})),
-        "train --within, subjects": (20, partial(of_subjects, "train", RIDGE | within)),
-        "train --samples lss, events": (100, betas),
-        "predict --events, events": (300, episodes),
-        "train, permutations": (2000, partial(of_permutations, "train", RIDGE | {"folds": 4})),
-        "rois, permutations": (10_000, partial(of_permutations, "rois", regions)),
-        "searchlight, permutations": (2000, partial(of_permutations, "searchlight", {"radius": 6})),
+        "`rois`, subjects": (100, partial(of_subjects, "rois", regions)),
+        "`rois --within`, subjects": (100, partial(of_subjects, "rois", regions | within)),
+        "`train --folds 5`, subjects": (100, partial(of_subjects, "train", RIDGE | {"folds": 5})),
+        "`train --within`, subjects": (20, partial(of_subjects, "train", RIDGE | within)),
+        **{f"`inspect` of {t}, subjects": (20, partial(first_levels, t)) for t in FIRST_LEVELS},
+        "`inspect` of HCP, runs": (200, partial(hcp_runs, "inspect")),
+        "`prepare` of HCP, runs": (2, partial(hcp_runs, "prepare")),
+        "`train --samples lss`, events": (100, betas),
+        "`predict --events`, events": (300, episodes),
+        "`train`, permutations": (2000, partial(of_permutations, "train", train)),
+        "`rois`, permutations": (10_000, partial(of_permutations, "rois", regions)),
+        "`searchlight`, permutations": (2000, partial(of_permutations, "searchlight", spheres)),
     }
 
 
-def measured(warm_up: Job, job: Job, source: Path = ROOT) -> dict[str, float]:
-    return run("-c", TIMED, json.dumps([warm_up, job]), source=source, OPENBLAS_NUM_THREADS="1")
-
-
-def growth(work: Path, only: list[str], toy: bool) -> None:
-    rows = []
-    for name, (size, job) in jobs(work).items():
-        if name.rpartition(" ")[2] in only:
-            tiny = 20 if name.endswith("events") else 3
-            sizes = (tiny, 2 * tiny) if toy else (size, 10 * size)
-            small, large = (measured(job(tiny), job(count)) for count in sizes)
-            whole = large["work_s"] / small["work_s"]
-            rows.append(
-                (
-                    *(name, f"{sizes[0]:,} to {sizes[1]:,}"),
-                    *(f"{small['work_s']:.1f} to {large['work_s']:.1f}", f"{whole:.1f}"),
-                    f"{whole * small['folds'] / large['folds']:.1f}",
-                    f"{small['peak_mb']:.0f} to {large['peak_mb']:.0f}",
-                )
-            )
-    table(["Job, and what grows", "Size", "Seconds", "Ratio", "For each fold", "Peak MB"], rows)
-
-
-def beside_a_release(work: Path, commit: str, toy: bool) -> None:
-    """The searchlight, which the engine must not have made slower."""
-    write_study(work / "brain", 200 if toy else 23_500)
-    sources = {"ours": ROOT, commit: release_source(commit, work)}
-    warm_up: Job = ("searchlight", {"data": maps(work, 3), "radius": 6})
-    for permutations in (0, 10 if toy else 200):
-        options = {"data": str(work / "brain/maps.tsv"), "radius": 6, "permutations": permutations}
-        job = partial(measured, warm_up, ("searchlight", options))
-        repeats = Repeats(1 if toy else 3, {side: partial(job, at) for side, at in sources.items()})
-        repeats.show(f"Searchlight, {permutations} permutations", "work_s", "peak_mb")
-        repeats.ratio("work_s", "ours", commit, "1 or less")
+def row(name: str, size: int, job: Callable[[int], Job], toy: bool) -> list[str]:
+    tiny = {"events": 20, "runs": 1}.get(name.split()[-1], 3)
+    sizes = (tiny, 2 * tiny) if toy else (size, 10 * size)
+    small, large = (
+        run("-c", TIMED, json.dumps([job(tiny), job(count)]), OPENBLAS_NUM_THREADS="1")
+        for count in sizes
+    )
+    ratio = (large["work_s"] / large["folds"]) / (small["work_s"] / small["folds"])
+    return [
+        name,
+        f"{sizes[0]:,} to {sizes[1]:,}",
+        f"{small['work_s']:.1f} to {large['work_s']:.1f}",
+        f"{ratio:.1f}",
+        f"{small['peak_mb']:,.0f} to {large['peak_mb']:,.0f}",
+    ]
 
 
 def main() -> None:
-    parts = ["subjects", "events", "permutations"]
+    parts = ["subjects", "runs", "events", "permutations"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--toy", action="store_true", help="tiny data, to check that it runs")
-    parser.add_argument("--only", nargs="*", choices=parts, default=parts)
-    add_release_option(parser, "da15384")
-    options = parser.parse_args()
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        growth(Path(scratch), options.only, options.toy)
-        if options.release:
-            beside_a_release(Path(scratch), options.release, options.toy)
+        rows = (
+            row(name, size, job, given.toy)
+            for name, (size, job) in jobs(Path(scratch), given.toy).items()
+            if name.split()[-1] in given.only
+        )
+        table(["Job, and what grows", "Size", "Seconds", "Ratio for each fold", "Peak MB"], rows)
 
 
 if __name__ == "__main__":

@@ -7,25 +7,23 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
-import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import nibabel as nib
 import numpy as np
 import psutil
 
 import fmridecode as fd
-from benchmarks.measuring import run, table
-from benchmarks.speed_data import Generator
+from benchmarks.hcp_sized_runs import Generator
+from benchmarks.measuring import run, table, workspace
 
 HCP_TR_S = 0.72
-# Each decoder's options, and the share of the TR that a push may take.
-DECODERS = {
-    "lda": ({"model": "lda"}, 0.1),
-    "lda, 3 folds": ({"model": "lda", "folds": 3}, 0.1),
-    "default net": ({"epochs": 1, "batch_size": 8}, 0.5),
+DECODERS: dict[str, dict[str, Any]] = {
+    "`lda`": {"model": "lda"},
+    "`lda`, three folds together": {"model": "lda", "folds": 3},
+    "The default net": {"epochs": 1, "batch_size": 8},
 }
 _FILES = 50
 
@@ -50,7 +48,6 @@ def pushes(result: str, folder: Path, count: int) -> dict[str, float]:
         "read": np.median(reads),
         "push": np.median(times),
         "p99": np.percentile(times, 99),
-        "slowest": times.max(),
         "time_growth": np.median(times[late]) / np.median(times[early]),
         "early_mb": np.median(memory[early]) / 1e6,
         "late_mb": np.median(memory[late]) / 1e6,
@@ -67,22 +64,21 @@ def measure(work: Path, toy: bool) -> None:
     usual = {"mask": generator.mask, "causal": True, "time_constant": 120, "quiet": True}
     usual |= {"baselines": "none", "controls": "none", "alignment": False, "report": False}
     rows, count = [], 40 if toy else 2000
-    for number, (name, (options, share)) in enumerate(DECODERS.items()):
+    for number, (name, options) in enumerate(DECODERS.items()):
         result = fd.train(study, out=work / f"result-{number}", **usual, **options)
         own = run("-m", "benchmarks.live", "--push", result.folder, folder, count)
         rows.append(
             [
                 name,
-                *(f"{own[key]:.0f}" for key in ("read", "push", "p99", "slowest")),
-                f"{own['push'] / own['read']:.1f}",
-                f"{own['push'] / (1e3 * HCP_TR_S):.3f}; target {share}",
+                *(f"{own[key]:.0f}" for key in ("push", "p99", "read")),
+                f"{own['push'] / (1e3 * HCP_TR_S):.3f}",
                 f"{own['time_growth']:.2f}",
                 f"{own['early_mb']:.0f} to {own['late_mb']:.0f}",
             ]
         )
     print(f"{result.space}; windows of 8 volumes, 6 confounds, {count:,} pushes")
-    heading = ["Decoder", "nibabel's read, ms", "push, ms", "99th percentile", "slowest"]
-    table([*heading, "push / read", "push / TR", "time, late / early", "MB, early to late"], rows)
+    heading = ["Decoder", "Push, ms", "99th percentile", "nibabel's read, ms", "Push / HCP's TR"]
+    table([*heading, "Time, late / early", "MB, early to late"], rows)
 
 
 def main() -> None:
@@ -94,9 +90,8 @@ def main() -> None:
         result, folder, count = given.push
         print(json.dumps(pushes(result, Path(folder), int(count))))
         return
-    with tempfile.TemporaryDirectory() as work:
-        os.environ["FMRIDECODE_CACHE"] = str(Path(work, "cache"))
-        measure(Path(work), given.toy)
+    with workspace() as work:
+        measure(work, given.toy)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import logging
 import os
 import tempfile
 from pathlib import Path
@@ -14,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import fmridecode as fd
-from benchmarks.measuring import table
+from benchmarks.measuring import public_data, quietly, table, workspace
 
 STUDIES: dict[str, dict[str, Any]] = {"living-objects": {}, "haxby-slice": {"hrf_delay": 0}}
 _BARE = {"baselines": "none", "controls": "none", "alignment": False, "report": False}
@@ -48,21 +47,22 @@ def causal(data: Path, runs: list[Any]) -> list[Any]:
         )
         for run in runs
     ]
-    chosen = pd.Series(result.chosen(fold)["time_constant"] for fold in result.folds).mode()[0]
-    return [data.name, whole.accuracy, result.accuracy, float(np.mean(live)), f"{chosen:g}"]
+    chance = f"{result.metrics['chance']:.3g}"
+    return [f"`{data.name}`", chance, whole.accuracy, result.accuracy, float(np.mean(live))]
 
 
 def episodes(data: Path, runs: list[Any], **options: Any) -> list[Any]:
     result = trained(data, **options)
     decoded = [fd.predict(result, run.bold, events=run.events_path) for run in runs]
     total = pd.DataFrame(decoding.overlap for decoding in decoded)
-    found = f"{total['n_found'].sum()} of {total['n_true'].sum()}"
+    blocks = f"{total['n_found'].sum()} of {total['n_true'].sum()}"
     false = f"{total['n_false'].sum()} of {total['n_detected'].sum()}"
     sure = pd.concat(
         _with_truth(decoding.episodes, run) for decoding, run in zip(decoded, runs, strict=True)
     ).query("confidence > 0.9 and trial_type != 'unknown'")
     right = f"{sure['is_right'].sum()} of {len(sure)}"
-    return [data.name, *(options or ["none"]), found, total["mean_iou"].mean(), false, right]
+    flags = " ".join(f"`--{option}`" for option in options)
+    return [f"`{data.name}`", flags, blocks, f"{total['mean_iou'].mean():.2f}", false, right]
 
 
 def _with_truth(episodes: pd.DataFrame, run: Any) -> pd.DataFrame:
@@ -79,41 +79,39 @@ def unseen(data: Path, runs: list[Any], most: int) -> list[Any]:
     for left_out in classes[:most]:
         result = trained(data, folds=4, conditions=[name for name in classes if name != left_out])
         for run in runs:
-            found = fd.predict(result, run.bold).episodes
-            is_class = found["trial_type"] != "unknown"
+            decoded = fd.predict(result, run.bold).episodes
+            is_class = decoded["trial_type"] != "unknown"
             for event in (event for event in run.events if event.condition == left_out):
-                ends = np.minimum(found["onset"] + found["duration"], event.end_s)
-                shared = np.maximum(ends - np.maximum(found["onset"], event.onset_s), 0)
-                kinds = (~is_class, is_class, is_class & (found["confidence"] > 0.9))
+                ends = np.minimum(decoded["onset"] + decoded["duration"], event.end_s)
+                shared = np.maximum(ends - np.maximum(decoded["onset"], event.onset_s), 0)
+                kinds = (~is_class, is_class, is_class & (decoded["confidence"] > 0.9))
                 seconds += [event.duration_s, *(shared[kind].sum() for kind in kinds)]
     unknown, of_class, sure = seconds[1:] / seconds[0]
-    return [data.name, 1 - unknown - of_class, unknown, of_class, sure]
+    shares = 1 - unknown - of_class, unknown, of_class, sure
+    return [f"`{data.name}`", *(f"{share:.1%}" for share in shares)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--toy", action="store_true", help="one run; the figures mean nothing")
     toy = parser.parse_args().toy
-    if not (root := os.environ.get("FMRIDECODE_TEST_DATA")):
-        parser.error("Set FMRIDECODE_TEST_DATA to the folder that holds haxby-slice.")
-    logging.getLogger("fmridecode").disabled = True
-    studies = [Path(root, name).absolute() for name in STUDIES][: 1 if toy else None]
-    with tempfile.TemporaryDirectory() as work:
+    quietly()
+    studies = [public_data(name) for name in STUDIES][: 1 if toy else None]
+    with workspace() as work:
         os.chdir(work)
-        os.environ["FMRIDECODE_CACHE"] = str(Path(work, "cache"))
         runs = {data: fd.open_study(data).runs[: 1 if toy else None] for data in studies}
         table(
-            ["Study", "Whole runs", "--causal", "Live", "Commonest time constant, s"],
-            [causal(*each) for each in runs.items()],
+            ["Study", "Chance", "Cleaned as whole runs", "`--causal`", "Live"],
+            (causal(*each) for each in runs.items()),
         )
         ways = [{}] if toy else [{}, {"rest": True}, {"causal": True}]
         table(
-            ["Study", "Option", "Found", "Mean IoU", "False", "Right, of those above 0.9"],
-            [episodes(*each, **options) for each in runs.items() for options in ways],
+            ["Study", "With", "Blocks found", "Mean IoU", "False episodes", "Right, above 0.9"],
+            (episodes(*each, **options) for each in runs.items() for options in ways),
         )
         table(
-            ["A class left out", "No episode", "unknown", "Another class", "Above 0.9"],
-            [unseen(*each, 1 if toy else 8) for each in runs.items()],
+            ["A class left out", "No episode", "`unknown`", "Another class", "That, above 0.9"],
+            (unseen(*each, 1 if toy else 8) for each in runs.items()),
         )
 
 

@@ -6,6 +6,7 @@ import argparse
 import compileall
 import io
 import json
+import logging
 import os
 import statistics
 import subprocess
@@ -14,23 +15,22 @@ import tarfile
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
-RELEASE = "a8083f5"
+RELEASE = "da15384"
 _SAMPLE_S = 0.05
 
 
 def run(*arguments: object, source: Path = ROOT, **environment: str) -> dict[str, float]:
     """Run Python: its `seconds`, the peak memory of all its processes, and any JSON it ends with.
 
-    `peak_mb` sums resident memory. `private_mb` leaves out pages that are backed by files.
-    fmridecode is imported from the folder `source`.
+    `peak_mb` sums resident memory. fmridecode is imported from the folder `source`.
     """
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         started = time.perf_counter()
@@ -41,19 +41,18 @@ def run(*arguments: object, source: Path = ROOT, **environment: str) -> dict[str
             cwd=source,
             env={**os.environ, "PYTHONPATH": str(ROOT), **environment},
         )
-        peak, private, watched = 0, 0, psutil.Process(process.pid)
+        peak, watched = 0, psutil.Process(process.pid)
         while not _ended_within(process, _SAMPLE_S):
             with suppress(psutil.Error):
                 used = [p.memory_info() for p in (watched, *watched.children(recursive=True))]
                 peak = max(peak, sum(m.rss for m in used))
-                private = max(private, sum(m.rss - getattr(m, "shared", 0) for m in used))
         seconds = time.perf_counter() - started
         out.seek(0), err.seek(0)
         if process.returncode:
             raise SystemExit(f"{arguments} failed:\n{err.read()}")
         last = out.read().strip().rpartition("\n")[2]
     own = json.loads(last) if last.startswith("{") else {}
-    return {"seconds": seconds, "peak_mb": peak / 1e6, "private_mb": private / 1e6, **own}
+    return {"seconds": seconds, "peak_mb": peak / 1e6, **own}
 
 
 def release_source(commit: str, work: Path) -> Path:
@@ -73,6 +72,25 @@ def add_release_option(parser: argparse.ArgumentParser, usual: str = RELEASE) ->
         "--release", nargs="?", const=usual, metavar="COMMIT",
         help=f"measure this commit too; by default the release {usual}",
     )  # fmt: skip
+
+
+def public_data(name: str) -> Path:
+    """A study of the public test data, which CONTRIBUTING.md lists."""
+    if not (root := os.environ.get("FMRIDECODE_TEST_DATA")):
+        raise SystemExit(f"Set FMRIDECODE_TEST_DATA to the folder that holds {name}.")
+    return Path(root, name).absolute()
+
+
+@contextmanager
+def workspace() -> Iterator[Path]:
+    """A temporary folder, which also holds the cache of this process and its children."""
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["FMRIDECODE_CACHE"] = str(Path(scratch, "cache"))
+        yield Path(scratch)
+
+
+def quietly() -> None:
+    logging.disable(logging.WARNING)
 
 
 def _ended_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
@@ -97,6 +115,18 @@ class Repeats:
         rows = [[side, *(spread(self._values[side, n]) for n in names)] for side in self._sides]
         table([title, *names], rows)
 
+    def compare(self, title: str, **headings: str) -> None:
+        """A table of the named figures, with the first also as a ratio to the first side."""
+        first, *others = headings
+        ours, rows = self._values[self._sides[0], first], []
+        for side in self._sides:
+            own = self._values[side, first]
+            ratio = "" if own is ours else spread([a / b for a, b in zip(own, ours, strict=True)])
+            rows.append(
+                [side, spread(own), ratio, *(spread(self._values[side, n]) for n in others)]
+            )
+        table([title, headings[first], "Ratio", *(headings[name] for name in others)], rows)
+
     def ratio(self, name: str, above: str, below: str, target: str = "") -> None:
         if not {above, below} <= set(self._sides):  # the release is measured only on request
             return
@@ -106,17 +136,17 @@ class Repeats:
 
 
 def spread(values: list[float]) -> str:
-    """The median, and the range in brackets."""
+    """The median, and any range in brackets."""
     middle, low, high = (
         f"{x:.0f}" if x >= 100 else f"{x:.3g}"
         for x in (statistics.median(values), min(values), max(values))
     )
-    return f"{middle} ({low}–{high})"
+    return middle if low == high else f"{middle} ({low}–{high})"
 
 
 def table(header: list[str], rows: Iterable[Iterable[Any]]) -> None:
-    """As Markdown, for the docs."""
-    print(f"\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
+    """As Markdown, for the docs. Each row is printed as soon as `rows` gives it."""
+    print(f"\n| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
     for row in rows:
         cells = (f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row)
         print(f"| {' | '.join(cells)} |", flush=True)

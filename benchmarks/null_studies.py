@@ -244,6 +244,12 @@ def before_and_after(random: Random) -> Drawn:
     return Drawn(rows, pattern_of(random, rows, "subject"))
 
 
+@design("Blocks in slow noise, with `--model connectivity`", 0.45, model="connectivity", block=8)
+def half_windows(random: Random) -> Drawn:
+    """A response fills half of each window, so an effect shows in the voxels' correlations."""
+    return Drawn(trials(random, 10, [[0, 1] * 6]), slow_noise(random), (10, 4))
+
+
 # One subject, tested on new runs
 
 
@@ -358,7 +364,7 @@ def _confounded(random: Random, rows: pd.DataFrame, width: int = N_VOXELS) -> Dr
 
 
 @design("The same, in a single split", 0.5, covariates="confound", test_share=0.3)
-@design("Patients are older, with `--covariates`", 0.4, covariates="confound")
+@design("Patients are older", 0.4, covariates="confound")
 def older_patients(random: Random) -> Drawn:
     return _confounded(random, _people(random.permutation([0, 1] * 25)))
 
@@ -376,7 +382,7 @@ def trait_of_age(random: Random) -> Drawn:
     return Drawn(drawn.rows, drawn.nuisance + pattern_of(random, drawn.rows, "family"))
 
 
-@design("Responses are slower in one class, with `--covariates`", 0.14, covariates="confound")
+@design("Responses are slower in one class", 0.14, covariates="confound")
 def slower_class(random: Random) -> Drawn:
     return _confounded(random, trials(random, 8, [[0, 1] * 8] * 2))
 

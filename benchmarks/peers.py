@@ -121,13 +121,11 @@ def copy(values_per_sample: str) -> dict[str, float]:
     import numpy as np
 
     batch = np.ones((BATCH, int(values_per_sample)), np.float32)
-    rates, count = {}, 10
-    for name in ("first_epoch_per_s", "samples_per_s"):
+    for _ in range(2):  # the first round pays for fresh memory
         started = time.perf_counter()
-        for _ in range(count):
+        for _ in range(10):
             batch.copy()
-        rates[name] = count * BATCH / (time.perf_counter() - started)
-    return rates
+    return {"samples_per_s": 10 * BATCH / (time.perf_counter() - started)}
 
 
 def plain_lda(data: str) -> dict[str, float]:

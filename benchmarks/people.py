@@ -8,8 +8,7 @@ six volumes are the classes.
 from __future__ import annotations
 
 import argparse
-import os
-import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +18,7 @@ import pandas as pd
 from scipy.ndimage import gaussian_filter, map_coordinates
 
 import fmridecode as fd
-from benchmarks.false_positives import quietly
-from benchmarks.measuring import table
+from benchmarks.measuring import public_data, quietly, table, workspace
 from fmridecode.records import Array
 
 _SHAPE, _COMPONENTS, _SEGMENTS, _LENGTH = (10, 10, 10), 150, 50, 6
@@ -48,57 +46,70 @@ def write_film(folder: Path, subjects: int, n_aligning: int) -> Path:
         for run, part in enumerate(np.split(values, [n_aligning]), 1):
             image = nib.Nifti1Image(np.moveaxis(part, 0, -1), np.diag([3.0, 3, 3, 1]))
             image.to_filename(folder / f"{subject}-{run}.nii")
-            files = {"bold": f"{subject}-{run}.nii", "events": "segments.csv" * (run == 2)}
+            files = {"bold": f"{subject}-{run}.nii", "events": "segments.csv" if run == 2 else ""}
             rows.append(files | {"subject": subject, "run": run, "tr": 2})
     pd.DataFrame(rows).to_csv(folder / "runs.csv", index=False)
     return folder / "runs.csv"
 
 
-def cases(folder: Path, is_toy: bool) -> dict[str, tuple[Path, dict[str, Any]]]:
-    public = Path(os.environ["FMRIDECODE_TEST_DATA"])
-    film = write_film(folder, *((4, 30) if is_toy else (12, 900)))
-    segments = {"hyperalign_on": "run=1", "hrf_delay": 0, "block": _LENGTH, "folds": 4}
-    each = {
-        f"A simulated film, `{method}`": (film, segments | {"hyperalign": method})
-        for method in ("procrustes", "srm")
-    }
-    if is_toy:
-        return {
-            name: (data, own | {"alpha": 1000, "folds": 2}) for name, (data, own) in each.items()
-        }
-    asked: dict[str, dict[str, Any]] = {"calibrated on run 1": {"calibrate": "run=1"}}
-    asked["`procrustes` on `common`"] = {"hyperalign": "procrustes", "hyperalign_on": "common=yes"}
-    asked["`procrustes` on the others"] = {"hyperalign": "procrustes", "hyperalign_on": "common=no"}
-    asked["`srm` on `common`"] = {"hyperalign": "srm", "hyperalign_on": "common=yes"}
-    for name, own in asked.items():
-        each[f"`cerebellum-tasks`, {name}"] = public / "cerebellum-tasks", own | {"folds": "all"}
-    regions = public / "hcp-wm-regions"
-    each["`hcp-wm-regions`, calibrated on LR"] = regions, {"calibrate": "run=LR", "folds": 5}
-    aligned = {"hyperalign": "procrustes", "hyperalign_on": "run=LR", "folds": 5}
-    return each | {"`hcp-wm-regions`, `procrustes` on LR": (regions, aligned)}
+_RUN_1, _COMMON = {"calibrate": "run=1"}, {"hyperalign_on": "common=yes"}
+_PROCRUSTES, _SRM = {"hyperalign": "procrustes"}, {"hyperalign": "srm"}
+_LDA, _NET = {"model": "lda"}, {"model": "default", "folds": 4}
+# Each study's usual options, and then each row's.
+STUDIES: dict[str, tuple[dict[str, Any], dict[str, dict[str, Any]]]] = {
+    "cerebellum-tasks": (
+        {"folds": "all"},
+        {
+            "Calibrated on run 1": _RUN_1,
+            "The same, with `lda`": _RUN_1 | _LDA,
+            "The same, with the default net in four folds": _RUN_1 | _NET,
+            "`procrustes` on the `common` conditions": _PROCRUSTES | _COMMON,
+            "Aligned so, with `lda`": _PROCRUSTES | _COMMON | _LDA,
+            "Aligned so, with the default net in four folds": _PROCRUSTES | _COMMON | _NET,
+            "`procrustes` on the other conditions": _PROCRUSTES | {"hyperalign_on": "common=no"},
+            "`srm` on the `common` conditions": _SRM | _COMMON,
+        },
+    ),
+    "hcp-wm-regions": (
+        {"folds": 5},
+        {
+            "Calibrated on run LR": {"calibrate": "run=LR"},
+            "`procrustes` on run LR": _PROCRUSTES | {"hyperalign_on": "run=LR"},
+        },
+    ),
+    "film": (
+        {"hyperalign_on": "run=1", "hrf_delay": 0, "block": _LENGTH, "folds": 4},
+        {"`procrustes`": _PROCRUSTES, "`srm`": _SRM},
+    ),
+}
+
+
+def rows(study: str, work: Path, is_toy: bool) -> Iterator[list[object]]:
+    is_film, (shared, analyses) = study == "film", STUDIES[study]
+    data = write_film(work, *((4, 30) if is_toy else (12, 900))) if is_film else public_data(study)
+    usual = {"model": "ridge", "baselines": "none", "controls": "none", "alignment": False}
+    usual |= {"report": False, "quiet": True, "out": work / "out", "overwrite": True}
+    toy = {"alpha": 1000, "folds": 2} if is_toy else {}
+    for about, own in analyses.items():
+        metrics = fd.train(data, **usual | shared | own | toy).metrics
+        first = [about, metrics["test"]["balanced_accuracy"]]
+        for name, baseline in metrics["baselines"].items():
+            low, high = baseline["balanced_difference_interval"]
+            gain = f"{baseline['balanced_difference']:+.3f} ({low:+.3f} to {high:+.3f})"
+            yield [*first, f"`{name}` {baseline['balanced_accuracy']:.3f}", gain]
+            first = ["", ""]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--toy", action="store_true")
-    parser.add_argument("--models", nargs="+", default=["ridge"])
-    parser.add_argument("--only", default="", help="the cases whose names have this")
-    given, rows = parser.parse_args(), []
+    parser.add_argument("--toy", action="store_true", help="a tiny film; its figures mean nothing")
+    parser.add_argument("--only", nargs="+", choices=STUDIES, default=list(STUDIES))
+    given = parser.parse_args()
     quietly()
-    with tempfile.TemporaryDirectory() as scratch:
-        usual = {"baselines": "none", "controls": "none", "alignment": False, "report": False}
-        usual |= {"cache": Path(scratch, "cache"), "out": Path(scratch, "out"), "overwrite": True}
-        for name, (data, own) in cases(Path(scratch), given.toy).items():
-            for model in given.models if given.only in name else ():
-                metrics = fd.train(data, model=model, quiet=True, **usual | own).metrics
-                others = [
-                    f"`{other}` {own['balanced_accuracy']:.3f}, {own['balanced_difference']:+.3f} "
-                    "({:+.3f} to {:+.3f})".format(*own["balanced_difference_interval"])
-                    for other, own in metrics["baselines"].items()
-                ]
-                rows.append([name, model, metrics["test"]["balanced_accuracy"], "; ".join(others)])
-                print(*rows[-1], flush=True)
-    table(["Study", "Decoder", "Balanced accuracy", "Without, and the gain (95% CI)"], rows)
+    with workspace() as work:
+        for study in ["film"] if given.toy else given.only:
+            title = "A simulated film" if study == "film" else f"`{study}`"
+            table([title, "With", "Without", "Gain (95% CI)"], rows(study, work, given.toy))
 
 
 if __name__ == "__main__":

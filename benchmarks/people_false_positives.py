@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 import fmridecode as fd
-from benchmarks.calibrating import Case, Outcomes, calibrate
+from benchmarks.error_rates import Case, Outcomes, report_error_rates
 from benchmarks.false_positives import FIXED, INTERVAL, REGIONS, RETRAINED
 from benchmarks.null_studies import Drawn, Random, pattern_of, slow_noise, trials, write
 from fmridecode.inference.corrections import ALPHA
@@ -142,4 +142,4 @@ def discoveries(name: str, number: int, has_effect: bool = False) -> Outcomes:
 
 
 if __name__ == "__main__":
-    calibrate(CASES, discoveries, __doc__)
+    report_error_rates(CASES, discoveries, __doc__)

@@ -24,8 +24,7 @@ from scipy.spatial.distance import pdist, squareform
 from threadpoolctl import threadpool_limits
 
 import fmridecode as fd
-from benchmarks.false_positives import quietly
-from benchmarks.measuring import table
+from benchmarks.measuring import quietly, table
 from benchmarks.searchlight import BRAIN, command, write_study
 from fmridecode.records import Array
 

@@ -19,7 +19,7 @@ import pandas as pd
 from scipy.signal import lfilter
 
 import fmridecode as fd
-from benchmarks.calibrating import Case, Outcomes, calibrate
+from benchmarks.error_rates import Case, Outcomes, report_error_rates
 from benchmarks.null_studies import N_VOXELS, Drawn, Random, write
 from fmridecode.inference.corrections import CORRECTIONS
 
@@ -169,7 +169,10 @@ def _of_spheres(design: Design, ask: Callable[..., Any]) -> Iterator[tuple[str, 
 
 CASES = {
     name: Case(
-        own.about, "Searchlight" if own.is_searchlight else "Four regions", partial(outcomes, own)
+        own.about,
+        "A searchlight in seven subjects" if own.is_searchlight else "In four regions",
+        partial(outcomes, own),
+        is_whole_table=own.is_searchlight,
     )
     for name, own in DESIGNS.items()
 }
@@ -180,4 +183,4 @@ def discoveries(name: str, number: int, has_effect: bool = False) -> Outcomes:
 
 
 if __name__ == "__main__":
-    calibrate(CASES, discoveries, __doc__, uncounted=[BIASED])
+    report_error_rates(CASES, discoveries, __doc__, uncounted=[BIASED])

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import fmridecode as fd
-from benchmarks.calibrating import Case, Outcomes, calibrate
+from benchmarks.error_rates import Case, Outcomes, report_error_rates
 from benchmarks.null_studies import DESIGNS, Random, write
 from fmridecode.inference.corrections import CORRECTIONS
 
@@ -58,4 +58,4 @@ def discoveries(name: str, number: int, has_effect: bool = False) -> Outcomes:
 
 
 if __name__ == "__main__":
-    calibrate(CASES, discoveries, __doc__)
+    report_error_rates(CASES, discoveries, __doc__)

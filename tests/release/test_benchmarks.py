@@ -8,94 +8,79 @@ from tests.support.processes import ROOT, succeed
 
 pytestmark = pytest.mark.slow
 
+ONCE = ("--repeats", 1)
+ONE_STUDY = ("--studies", 1, "--with-effect", 1, "--processes", 1)
+
 
 def benchmark(name, *flags):
     return succeed(sys.executable, "-m", f"benchmarks.{name}", *flags, PYTHONPATH=str(ROOT))
 
 
-def test_speed():
-    assert benchmark("speed", "--toy", "--repeats", 1).count("; target") == 11
+def rows(printed):
+    """The number of rows in all of its tables, without their headings."""
+    return printed.count("\n| ") - printed.count("\n|---")
 
 
-def test_commands(public):
-    assert benchmark("commands", "--toy", "--repeats", 1).count("; target") == 7
+@pytest.mark.parametrize(
+    ("name", "flags", "n_rows"),
+    [
+        ("loading", ("--toy", *ONCE), 12),
+        ("betas", ("--toy",), 6),
+        ("hyperalignment", ("--toy",), 1),
+        ("live", ("--toy",), 3),
+        ("growth", ("--toy", "--only", "runs", "events"), 4),
+        ("nets", ("--models", "linear", "--shape", 5, 4, 3, 1), 1),
+        ("transfer", ("--toy", "--only", "coupling", "--seeds", 0), 1),
+        ("people", ("--toy",), 2),
+        ("intervals", ("--tables", 2), 6),
+        ("calibration", ("--studies", 1, "--with-net", 0), 8),
+    ],
+)
+def test_on_simulated_data(name, flags, n_rows):
+    assert rows(benchmark(name, *flags)) >= n_rows
 
 
-def test_cifti():
-    assert benchmark("cifti", "--toy", "--runs", 2, "--repeats", 1).count("; target") == 2
-
-
-def test_betas():
-    printed = benchmark("betas", "--toy")
-    assert "; target" in printed and "| LSS |" in printed
-
-
-def test_accuracy(public):
-    assert (
-        benchmark("accuracy", "--toy", "--only", "rounding", "simulated", "fit", "transfer").count(
-            "\n|---"
-        )
-        == 4
-    )
-
-
-def test_nets():
-    assert "| linear |" in benchmark("nets", "--models", "linear", "--shape", 5, 4, 3, 1)
+@pytest.mark.parametrize(
+    ("name", "flags", "n_rows"),
+    [
+        ("commands", ONCE, 5),
+        ("resampling", ("--draws", 20, "--peer-draws", 2, "--resolution", 16), 3),
+        ("accuracy", ("--toy", "--only", "pain_z", "motor", "--seeds", 0), 2),
+        ("architectures", ("--toy", "--only", "lda", "linear"), 2),
+        ("cleaning", (), 6),
+        ("timecourse", (), 2),
+        ("live_accuracy", ("--toy",), 3),
+    ],
+)
+def test_on_public_data(public, name, flags, n_rows):
+    assert rows(benchmark(name, *flags)) == n_rows
 
 
 def test_searchlight():
     assert "in accuracy | 0.000 |" in benchmark("searchlight", "--toy", "--only", "nilearn")
 
 
-def test_false_positives():
-    flags = ("--studies", 2, "--with-effect", 1, "--only", "shuffled", "--processes", 1)
-    assert "None of 4 is significantly above 5%" in benchmark("false_positives", *flags)
-
-
-def test_permutations():
-    assert benchmark("permutations", "--toy", "--repeats", 1).count("seconds |") == 7
-
-
-def test_growth():
-    assert benchmark("growth", "--toy", "--only", "events").count("| 20 to 40 |") == 2
-
-
-def test_first_levels():
-    printed = benchmark("first_levels", "--toy")
-    assert "| AFNI |" in printed and "| Sign flips |" in printed
-
-
-def test_live():
-    assert benchmark("live", "--toy").count("; target") == 3
-
-
-def test_live_accuracy(public):
-    assert benchmark("live_accuracy", "--toy").count("| living-objects |") == 3
-
-
-def test_claims(public):
-    printed = benchmark("claims", "--draws", 20, "--peer-draws", 2, "--resolution", 16)
-    assert "`permuted_ols` |" in printed and "`RidgeClassifier` |" in printed
-
-
-def test_group_false_positives():
-    flags = ("--studies", 2, "--with-effect", 1, "--only", "pairs", "--processes", 1)
-    assert "None of 5 corrected tests" in benchmark("group_false_positives", *flags)
-
-
 def test_rsa():
     pytest.importorskip("rsatoolbox")
-    assert benchmark("rsa", "--toy").count("\n|---") == 2
+    assert rows(benchmark("rsa", "--toy")) == 2
 
 
 @pytest.mark.parametrize(
-    ("name", "only"), [("rsa", "two_runs"), ("timecourse", "one_run"), ("people", "film")]
+    ("name", "only", "n_rows"),
+    [
+        ("group", "pairs", 1),
+        ("rsa", "searchlight", 4),
+        ("timecourse", "one_run", 1),
+        ("people", "film", 1),
+    ],
 )
-def test_the_false_positives_of_other_questions(name, only):
-    flags = ("--studies", 1, "--with-effect", 1, "--only", only, "--processes", 1)
-    assert "corrected tests is significantly" in benchmark(f"{name}_false_positives", *flags)
+def test_false_positives(name, only, n_rows):
+    assert rows(benchmark(f"{name}_false_positives", *ONE_STUDY, "--only", only)) == n_rows
 
 
-def test_new_people(public):
-    assert benchmark("people", "--toy").count("| A simulated film") == 2
-    assert "| SciPy's" in benchmark("alignment", "--toy")
+def test_studies_that_were_kept_are_not_drawn_again(tmp_path):
+    kept = tmp_path / "outcomes.jsonl"
+    kept.write_text('[["shuffled", 0, false], {"`rois`": true}]\n')
+    printed = benchmark("false_positives", *ONE_STUDY, "--only", "shuffled", "--keep", kept)
+    assert "| Shuffled trials | 100.0 " in printed and "None of 4 tests" in printed
+    assert len(kept.read_text().splitlines()) == 2

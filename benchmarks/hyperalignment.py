@@ -1,4 +1,4 @@
-"""The time and memory of --hyperalign, beside its peers: python -m benchmarks.alignment
+"""The time and memory of --hyperalign: python -m benchmarks.hyperalignment
 
 Each subject has a simulated film in a ball of 2 mm voxels, and a short run of a task. Our side is
 one fold from the cache: its common space with the tuning, and then every subject's map. The peers
@@ -80,23 +80,19 @@ def write_study(folder: Path, subjects: int, voxels: int, volumes: int) -> None:
             saved.header.set_zooms((2, 2, 2, 2))
             saved.to_filename(folder / f"{subject}-{task}.nii")
             about = {"subject": subject, "task": task, "tr": 2, "bold": f"{subject}-{task}.nii"}
-            rows.append(about | {"events": "events.csv" * (task == "task")})
+            rows.append(about | {"events": "events.csv" if task == "task" else ""})
     pd.DataFrame(rows).to_csv(folder / "runs.csv", index=False)
 
 
-def options_for(folder: Path, method: str, subjects: int) -> dict[str, object]:
+def plan_of(folder: Path, method: str) -> FoldPlan:
     options = {"hyperalign": method, "hyperalign_on": "task=film", "model": "ridge", "threads": 1}
     options |= {"mask": folder / "mask.nii", "cache": folder / "cache", "hrf_delay": 0}
-    return options | {"subjects": list(range(subjects))}
-
-
-def plan_of(folder: Path, method: str, subjects: int) -> FoldPlan:
-    study = fd.open_study(folder / "runs.csv", **options_for(folder, method, subjects))
+    study = fd.open_study(folder / "runs.csv", **options)
     return FoldPlan.of(study, OwnCode())
 
 
-def one_fold(folder: Path, method: str, subjects: int) -> None:
-    plan = plan_of(folder, method, subjects)
+def one_fold(folder: Path, method: str) -> None:
+    plan = plan_of(folder, method)
     with one_blas_thread():
         started = time.perf_counter()
         fitted = plan.transforms[0].fit(plan.training(1, None))
@@ -117,31 +113,19 @@ def peer_seconds(python: str, name: str, folder: Path) -> float | None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--toy", action="store_true")
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--peers", default=sys.executable, metavar="PYTHON")
-    parser.add_argument("--fold", nargs=3, help=argparse.SUPPRESS)
+    parser.add_argument("--fold", nargs=2, help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.fold:
-        return one_fold(Path(given.fold[0]), given.fold[1], int(given.fold[2]))
-    few, voxels, volumes = (3, 150, 30) if given.toy else (20, 50_000, 200)
+        return one_fold(Path(given.fold[0]), given.fold[1])
+    subjects, voxels, volumes = (3, 150, 30) if given.toy else (20, 50_000, 200)
     with tempfile.TemporaryDirectory() as scratch:
-        write_study(folder := Path(scratch), 10 * few, voxels, volumes)
-        plan_of(folder, "srm", 10 * few).own.alignment.study.prepare()
-        rows, seconds = [], {}
-        for method in given.methods:
-            small, large = (
-                run("-m", "benchmarks.alignment", "--fold", folder, method, count)
-                for count in (few, 10 * few)
-            )
-            options = options_for(folder, method, few) | {"out": folder / method, "folds": 5}
-            options = json.dumps(options | {"data": folder / "runs.csv"}, default=str)
-            job = run("-c", f"import fmridecode as fd; fd.train(quiet=True, **{options})")
-            seconds[method] = small["fold_s"]
-            figures = [small["fold_s"], large["fold_s"] / small["fold_s"]]
-            rows.append([method, *figures, *(round(own["peak_mb"]) for own in (small, large, job))])
-        header = [f"Seconds, {few} subjects", "Times as long for ten times as many"]
-        table(["Method", *header, "MB", "MB for ten times", "MB, all of `train --folds 5`"], rows)
-        plan = plan_of(folder, "procrustes", few)
+        write_study(folder := Path(scratch), subjects, voxels, volumes)
+        plan_of(folder, "srm").own.alignment.study.prepare()
+        ours = {
+            how: run("-m", "benchmarks.hyperalignment", "--fold", folder, how) for how in METHODS
+        }
+        plan = plan_of(folder, "procrustes")
         fitted = plan.transforms[0].fit(plan.training(1, None))
         np.save(folder / "pieces.npy", fitted.common.pieces)
         films = [
@@ -149,10 +133,13 @@ def main() -> None:
             for name in plan.study.subjects
         ]
         np.save(folder / "films.npy", films)
-        names = [name for name, (method, *_) in PEERS.items() if method in seconds]
-        theirs = {name: peer_seconds(given.peers, name, folder) for name in names}
-    rows = [[name, own, own / seconds[PEERS[name][0]]] for name, own in theirs.items() if own]
-    return table(["Peer", "Seconds", "Times ours"], rows)
+        rows = []
+        for name, (method, *_) in PEERS.items():
+            if peer_s := peer_seconds(given.peers, name, folder):
+                ours_s, peak_mb = ours[method]["fold_s"], round(ours[method]["peak_mb"])
+                figures = f"{ours_s:.0f}", f"{peer_s:.0f}", f"{peer_s / ours_s:.2g}", peak_mb
+                rows.append([f"`{method}`; {name}", *figures])
+    return table(["Method; peer", "Ours, s", "Peer, s", "Times as fast", "Our peak MB"], rows)
 
 
 if __name__ == "__main__":

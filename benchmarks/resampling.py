@@ -1,4 +1,4 @@
-"""The speed of TFCE and of the bootstrap, each beside its peer: python -m benchmarks.claims
+"""The speed of TFCE, permutations and the bootstrap: python -m benchmarks.resampling
 
 Every side is a process of its own on one core. Ours are the whole commands, with their reports.
 The peers' cost is the same for each permutation or refit, so `--peer-draws` of them are timed, and
@@ -11,7 +11,6 @@ import argparse
 import json
 import os
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -20,10 +19,12 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage
 
-from benchmarks.measuring import run, table
+from benchmarks.measuring import public_data, run, table, workspace
 
 ONE_CORE = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 N_SUBJECTS, N_PATIENTS = 30, 12
+_MAPS = "pain-maps/maps.tsv"
+_RIDGE = ("--model", "ridge", "--alpha", 100, "--folds", 5, "--baselines", "none")
 
 
 def simulate_searchlight(folder: Path, resolution_mm: int) -> Path:
@@ -78,8 +79,22 @@ def sklearn_refits(data: Path, count: int) -> None:
     print(json.dumps({"each": (time.perf_counter() - started) / count}))
 
 
+def sklearn_permutations(data: Path, count: int) -> None:
+    from sklearn.linear_model import RidgeClassifier
+    from sklearn.model_selection import GroupKFold, permutation_test_score
+
+    import fmridecode as fd
+
+    x, y, subjects = fd.open_study(data).arrays()
+    folds, started = GroupKFold(5), time.perf_counter()
+    permutation_test_score(
+        RidgeClassifier(100), x, y, groups=subjects, cv=folds, n_permutations=count
+    )
+    print(json.dumps({"each": (time.perf_counter() - started) / (count + 1)}))
+
+
 def _peer(name: str, path: Path, count: int) -> dict[str, float]:
-    return run("-m", "benchmarks.claims", "--peer", name, path, count, **ONE_CORE)
+    return run("-m", "benchmarks.resampling", "--peer", name, path, count, **ONE_CORE)
 
 
 def _tfce_row(work: Path, given: argparse.Namespace) -> list[object]:
@@ -87,25 +102,28 @@ def _tfce_row(work: Path, given: argparse.Namespace) -> list[object]:
     asked = ["--between", "diagnosis", "--correction", "tfce", "--permutations", given.draws]
     ours = run("-m", "fmridecode", "group", result, *asked, "--out", work / "group", **ONE_CORE)
     peer = _peer("nilearn_tfce", result, given.peer_draws)
-    about = f"TFCE of {N_SUBJECTS} simulated maps of {peer['n']:,} voxels; nilearn's `permuted_ols`"
+    about = f"`group --correction tfce` in {peer['n']:,} voxels; nilearn's `permuted_ols`"
     return _row(about, ours["seconds"], peer["each"] * (given.draws + 1), ours["peak_mb"])
 
 
-def _bootstrap_rows(work: Path, given: argparse.Namespace) -> list[list[object]]:
-    data, out = given.maps, work / "ridge"
-    model = ["--model", "ridge", "--alpha", 100, "--baselines", "none", "--no-report"]
-    run("-m", "fmridecode", "train", "--data", data, *model, "--folds", 5, "--out", out)
-    plain, ours = (
-        run("-m", "fmridecode", "explain", out, *more, **ONE_CORE)
-        for more in ([], ["--bootstrap", given.draws])
-    )
+def _permutations_row(work: Path, given: argparse.Namespace) -> list[object]:
+    data, asked = public_data(_MAPS), ["--permutations", given.draws, "--out", work / "permuted"]
+    ours = run("-m", "fmridecode", "train", "--data", data, *_RIDGE, *asked, **ONE_CORE)
+    theirs = _peer("sklearn_permutations", data, given.peer_draws)["each"] * (given.draws + 1)
+    about = "`train --permutations`; scikit-learn's `permutation_test_score`"
+    return _row(about, ours["seconds"], theirs, ours["peak_mb"])
+
+
+def _bootstrap_row(work: Path, given: argparse.Namespace) -> list[object]:
+    data, out = public_data(_MAPS), work / "ridge"
+    run("-m", "fmridecode", "train", "--data", data, *_RIDGE, "--no-report", "--out", out)
+    ours = run("-m", "fmridecode", "explain", out, "--bootstrap", given.draws, **ONE_CORE)
     theirs = _peer("sklearn_refits", data, given.peer_draws)["each"] * given.draws
-    about = "Bootstrap of ridge; refits of scikit-learn's `RidgeClassifier`"
-    added = max(ours["seconds"] - plain["seconds"], 0.01)
-    return [
-        _row(about, ours["seconds"], theirs, ours["peak_mb"]),
-        _row("The same, less `explain` without it", added, theirs, ours["peak_mb"]),
-    ]
+    about = "`explain --bootstrap`; refits of scikit-learn's `RidgeClassifier`"
+    return _row(about, ours["seconds"], theirs, ours["peak_mb"])
+
+
+PARTS = {"tfce": _tfce_row, "permutations": _permutations_row, "bootstrap": _bootstrap_row}
 
 
 def _row(about: str, ours_s: float, theirs_s: float, peak_mb: float) -> list[object]:
@@ -120,19 +138,13 @@ def main() -> None:
     parser.add_argument("--draws", type=int, default=1000)
     parser.add_argument("--peer-draws", type=int, default=100)
     parser.add_argument("--resolution", type=int, default=3, help="of the maps for TFCE, in mm")
-    usual = Path(os.environ.get("FMRIDECODE_TEST_DATA", "."), "pain-maps/maps.tsv")
-    parser.add_argument("--maps", type=Path, default=usual, help="the table for the bootstrap")
-    parser.add_argument("--only", choices=["tfce", "bootstrap"])
-    given, rows = parser.parse_args(), []
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    given = parser.parse_args()
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["FMRIDECODE_CACHE"] = str(Path(scratch, "cache"))
-        rows += [_tfce_row(Path(scratch), given)] if given.only != "bootstrap" else []
-        rows += _bootstrap_rows(Path(scratch), given) if given.only != "tfce" else []
-    return table(
-        [f"{given.draws:,} draws", "Ours (s)", "Peer (s)", "Times as fast", "Our peak (MB)"], rows
-    )
+    header = [f"{given.draws:,} draws; peer", "Ours, s", "Peer, s", "Times as fast", "Our peak MB"]
+    with workspace() as work:
+        return table(header, (PARTS[part](work, given) for part in given.only))
 
 
 if __name__ == "__main__":

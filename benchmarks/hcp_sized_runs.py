@@ -1,4 +1,4 @@
-"""Simulated studies with files of HCP's size, for the speed benchmark."""
+"""Simulated studies with files of HCP's size."""
 
 from __future__ import annotations
 
@@ -12,13 +12,20 @@ import nibabel as nib
 import numpy as np
 from nilearn import datasets, image
 
-from fmridecode.records import Grid
+from fmridecode.records import Grayordinates, Grid, Structure
 from fmridecode.simulation.anatomy import HCP_GRID
 from fmridecode.simulation.design import N_VOLUMES, events_of
-from fmridecode.simulation.writing import nifti_header, write_hcp_text
+from fmridecode.simulation.writing import nifti_header, write_hcp_text, write_surface_run
 from fmridecode.spaces.geometry import at_resolution
+from fmridecode.spaces.surface import SurfaceSpace
 
 VOLUMES = N_VOLUMES["motor"]
+# Each structure's grayordinates in HCP's files, and the size of its mesh.
+_STRUCTURES = {
+    "CORTEX_LEFT": (29_696, 32_492),
+    "CORTEX_RIGHT": (29_716, 32_492),
+    "OTHER": (31_870, 0),
+}
 
 
 class Generator:
@@ -66,9 +73,24 @@ class Generator:
                 with _run_file(root, number).open("wb") as stream:
                     stream.write(start)
                     stream.seek(len(whole))
-                    stream.write(
-                        number.to_bytes(4) + length
-                    )  # gzip's trailer, with its own checksum
+                    # gzip's trailer, with a checksum of its own
+                    stream.write(number.to_bytes(4) + length)
+        return _end(root)
+
+    def surface_runs(self, count: int, shrink: int) -> Path:
+        """CIFTI series, with one in `shrink` of HCP's grayordinates."""
+        root = self.folder / f"surface-{count}-{shrink}"
+        if _begin(root):
+            structures = tuple(
+                Structure.of(name, mesh, range(size // shrink))
+                for name, (size, mesh) in _STRUCTURES.items()
+            )
+            space = SurfaceSpace(Grayordinates(structures, HCP_GRID))
+            for number in range(count):
+                random, folder = np.random.default_rng(number), _run_file(root, number).parent
+                noise = 150 * random.standard_normal((VOLUMES, space.n_features), np.float32)
+                rows = random.normal(10_000, 1500, space.n_features) + noise
+                write_surface_run(space, rows, folder, f"{folder.name}_Atlas_MSMAll")
         return _end(root)
 
     def _volumes(self, seed: int) -> Iterator[bytes]:
