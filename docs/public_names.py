@@ -7,7 +7,7 @@ _OF_RESULTS = {
     *("read", "legacy", "metrics_class", "record_class", "record_file", "feature_spaces"),
     *("has_table", "table", "title", "table_title", "template", "verdict", "test_details"),
     *("cautions", "remarks", "score_table", "table_note", "exhibits", "methods", "page_values"),
-    *("write_report", "space", "anatomy", "study_name", "has_one_subjects_space"),
+    *("write_report", "space", "anatomy", "study_name", "correction"),
     *("varied_sentences", "varied_exhibits", "varied_methods"),
 }
 # What scikit-learn adds to its estimators, and documents itself.
@@ -19,11 +19,9 @@ INTERNAL = {
     "Flow": {"batch_ids", "endless", "stream"},
     "LoadedRun": {"of", "voxel_source", "series"},
     "LocalResult": _OF_RESULTS - {"space"}
-    | {"noun", "has_group_scores", "is_of_group", "is_significant", "correction"}
-    | {"adjacency_text"},
-    "RsaResult": _OF_RESULTS - {"space"}
-    | {"correction", "score_label", "summary", "noun", "has_group"},
-    "GroupResult": _OF_RESULTS | {"question", "correction"},
+    | {"noun", "has_group_scores", "is_of_group", "is_significant", "adjacency_text"},
+    "RsaResult": _OF_RESULTS - {"space"} | {"score_label", "summary", "noun", "has_group"},
+    "GroupResult": _OF_RESULTS | {"question"},
     "Result": _OF_RESULTS
     | {
         "of",

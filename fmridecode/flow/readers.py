@@ -170,7 +170,7 @@ class ArrayReader(Reader):
 
 
 class Scatter:
-    """Puts a sample's stored features in the `places` of a `Layout`.
+    """Puts a sample's stored features in the `places` of an `InputLayout`.
 
     Features are stored with x fastest and placed with z fastest. So they are reordered while they
     are still int16, a slab at a time, and the large float32 output is written from start to end.

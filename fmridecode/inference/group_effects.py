@@ -22,7 +22,6 @@ from fmridecode.inference.group_tests import sign_flips
 from fmridecode.inference.nulls import TNull, maps_at_once
 from fmridecode.inference.schemes import Scheme
 from fmridecode.records import Array
-from fmridecode.samples.nuisance import basis_of
 
 _VALUES_IN_CACHE = 2**18
 
@@ -53,7 +52,13 @@ class Effect(ABC):
 
     @cached_property
     def basis(self) -> Array:
-        return basis_of(self.nuisance)
+        """An orthonormal basis of the nuisance columns, which may be collinear."""
+        if not self.nuisance.size:
+            return self.nuisance
+        lengths = np.linalg.norm(self.nuisance, axis=0)
+        scaled = self.nuisance / np.where(lengths, lengths, 1)
+        axes, sizes, _ = np.linalg.svd(scaled, full_matrices=False)
+        return np.asarray(axes[:, sizes > 1e-7 * sizes[0]])
 
     @property
     def n_families(self) -> int:

@@ -29,6 +29,7 @@ from fmridecode.report.wording import (
 from fmridecode.results.folder import SavedResult
 from fmridecode.results.migration import Legacy
 from fmridecode.samples.base import HELD_OUT
+from fmridecode.sources.own_files import own_options
 from fmridecode.spaces.base import Space
 from fmridecode.spaces.regions import ParcellatedSpace, RegionSpace
 from fmridecode.spaces.volume import VolumeSpace
@@ -102,7 +103,7 @@ def data_text(result: SavedResult) -> Iterator[str]:
     features = f"The features were {_described(space)}{f' within {mask}' if mask else ''}"
     if len(set(sizes := [own.n_features for own in result.feature_spaces])) > 1:
         features += f" in the first subject, and numbered {extent(sizes, ',')} across subjects"
-    elif result.has_one_subjects_space:
+    elif _records_one_subjects_space(result):
         features = f"In one subject, the{features.removeprefix('The')}"
     yield f"{features}."
     if any(GAPS_SAID in warning for warning in result.metrics["warnings"]):
@@ -123,6 +124,14 @@ def data_text(result: SavedResult) -> Iterator[str]:
         )
     if settings.samples != "maps":
         yield from _cleaning(result, feature_noun(result))
+
+
+def _records_one_subjects_space(result: SavedResult) -> bool:
+    """Whether each subject had features of their own, of which only one's are recorded."""
+    settings, sizes = result.settings, result.metrics.get("sizes")
+    if settings.regions_atlas:
+        return bool(own_options(settings))
+    return bool(sizes and not settings.radius and min(sizes) < max(sizes))
 
 
 def _described(space: Space) -> str:

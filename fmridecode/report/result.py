@@ -13,6 +13,7 @@ from fmridecode._runtime.html_output import notebook_html
 from fmridecode._runtime.progress import stage
 from fmridecode._runtime.text import reading
 from fmridecode.errors import InputError, did_you_mean, listed
+from fmridecode.inference.corrections import CORRECTIONS, Correction
 from fmridecode.report import data_methods
 from fmridecode.report.methods_section import Methods
 from fmridecode.report.wording import cells, study_name
@@ -63,6 +64,10 @@ class ReportedResult(SavedResult):
 
     def methods(self) -> Methods:
         return data_methods.methods_of(self, {"Analysis": self.metrics.get("methods", [])})
+
+    @property
+    def correction(self) -> type[Correction]:
+        return CORRECTIONS[self.settings.correction]
 
     @property
     def study_name(self) -> str:

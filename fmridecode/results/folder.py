@@ -21,7 +21,6 @@ from fmridecode.errors import InputError
 from fmridecode.results.migration import Legacy, legacy_of, migrated_metrics
 from fmridecode.results.records import FORMAT_VERSION, DataRecord, Metrics, damaged, parsed
 from fmridecode.results.tables import load_table
-from fmridecode.sources.own_files import own_options
 from fmridecode.spaces.base import Space
 from fmridecode.storage.space_record import space_from
 
@@ -126,14 +125,6 @@ class SavedResult:
     def feature_spaces(self) -> list[Space]:
         """What the features were: one space, or each subject's own."""
         return [self.space]
-
-    @property
-    def has_one_subjects_space(self) -> bool:
-        """Whether each subject had features of their own, of which only one's are recorded."""
-        settings, sizes = self.settings, self.metrics.get("sizes")
-        if settings.regions_atlas:
-            return bool(own_options(settings))
-        return bool(sizes and not settings.radius and min(sizes) < max(sizes))
 
     def has_table(self, name: str) -> bool:
         return (self.folder / f"{name}.tsv").exists()

@@ -66,13 +66,13 @@ class Samples(ABC):
     def net_input(self, cnn: str) -> tuple[Samples, Array]:
         """A net's inputs, averaged over slices, and each feature's flat place in one of them."""
         layouts, pooled = self.space.layouts(cnn), self.space.pooled(cnn)
-        numbers = pooled.layouts(cnn)[0].places.ravel()
-        places = np.argsort(numbers)[-pooled.n_features :]
+        whole = pooled.layouts(cnn)[0]
+        places = whole.flat_positions
         if len(layouts) == 1:
             return self, places
 
         def mean_slice(chunk: Array) -> Array:
-            total = np.zeros((len(chunk), len(numbers), self.n_times), np.float32)
+            total = np.zeros((len(chunk), whole.places.size, self.n_times), np.float32)
             for layout in layouts:
                 own = layout.places.ravel()
                 total[:, own > 0] += chunk[:, layout.columns][:, own[own > 0] - 1]

@@ -53,7 +53,7 @@ class MappedBySubject(Samples):
         """For whole blocks, and not for slices."""
         flow, (first, step) = self.original.flow(labelled, **options), options.get("shard", (0, 1))
         (layout,), subjects = self.space.layouts(options["cnn"]), self._subjects[first::step]
-        places = np.argsort(layout.places.ravel(), kind="stable")[-self.space.n_features :]
+        places = layout.flat_positions
 
         def adjust(x: Array, ids: Array) -> None:
             flat = x.reshape(len(x), -1, x.shape[-1])

@@ -9,11 +9,11 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from fmridecode._runtime.files import PLAIN_NUMBER
 from fmridecode.config.settings import Settings
 from fmridecode.errors import listed
 from fmridecode.records import REST, UNLABELLED, Run, Window
 
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _MOST_NUMBERED_CLASSES = 6
 _MERGE_HINT_GAP_S = 2.0
 # With more of a run in one class, too little is left to stand for its baseline.
@@ -26,7 +26,7 @@ def class_warnings(classes: Sequence[str], rest_is_added: bool) -> Iterator[str]
             f"There is only one class, '{classes[0]}', so nothing to tell apart. Add --rest to "
             "decode it against unlabelled time, or name another column with --label-column."
         )
-    if len(classes) > _MOST_NUMBERED_CLASSES and all(map(_NUMBER.fullmatch, classes)):
+    if len(classes) > _MOST_NUMBERED_CLASSES and all(map(PLAIN_NUMBER.fullmatch, classes)):
         yield (
             f"The labels are {len(classes)} numbers, and each is a class of its own. "
             "If they are amounts, predict their column with --target."
@@ -46,7 +46,7 @@ def look_alikes(classes: Sequence[str], rest_is_added: bool) -> Iterator[tuple[s
         spellings[re.sub(r"(?<!\d)[\W_]|[\W_](?!\d)", "", name.casefold())].append(name)
     for letters, names in spellings.items():
         for a, b in itertools.combinations(names, 2):
-            signed = a.replace("+", "-") == b.replace("+", "-") or _NUMBER.fullmatch(letters)
+            signed = a.replace("+", "-") == b.replace("+", "-") or PLAIN_NUMBER.fullmatch(letters)
             plain = b not in classes and a.casefold() == letters and not rest_is_added
             if letters and not (signed or plain or a == "na"):
                 yield a, b

@@ -15,15 +15,6 @@ if TYPE_CHECKING:
 _PREFIX = "regressed\t"
 
 
-def basis_of(columns: Array) -> Array:
-    """Orthonormal columns with the span of these, which may repeat each other."""
-    if not columns.size:
-        return columns
-    lengths = np.linalg.norm(columns, axis=0)
-    axes, sizes, _ = np.linalg.svd(columns / np.where(lengths, lengths, 1), full_matrices=False)
-    return np.asarray(axes[:, sizes > 1e-7 * sizes[0]])
-
-
 def with_nuisance(table: pd.DataFrame, regressors: Array) -> pd.DataFrame:
     return table.assign(**{f"{_PREFIX}{n}": column for n, column in enumerate(regressors.T)})
 

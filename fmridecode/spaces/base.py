@@ -38,7 +38,7 @@ def naming(source: object) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Layout:
+class InputLayout:
     """How a net's input holds the features `columns`.
 
     `places` has the input's shape without time. Each entry is a feature, counted from 1 within
@@ -47,6 +47,11 @@ class Layout:
 
     columns: slice
     places: Array
+
+    @property
+    def flat_positions(self) -> Array:
+        """The inverse of `places`: each feature's index in the flattened input."""
+        return np.argsort(self.places.ravel())[self.columns.start - self.columns.stop :]
 
 
 class Space(ABC):
@@ -193,7 +198,7 @@ class Space(ABC):
     def peak(self, feature: int, members: Array) -> dict[str, Any]:
         """The columns of clusters.tsv that place a cluster: its peak's position and its extent."""
 
-    def layouts(self, cnn: str) -> list[Layout]:
+    def layouts(self, cnn: str) -> list[InputLayout]:
         """The inputs that one sample gives a net, all of one shape: itself, or its slices.
 
         Without a grid, that is one input of (features, time).
@@ -202,7 +207,7 @@ class Space(ABC):
             raise InputError(
                 f"--cnn 2d cuts volumes into slices, and the study has {self}. Drop it."
             )
-        return [Layout(slice(0, self.n_features), np.arange(1, self.n_features + 1))]
+        return [InputLayout(slice(0, self.n_features), np.arange(1, self.n_features + 1))]
 
     def save_mask(self, folder: Path) -> None:
         """Write which places are features, where the space has a file format for that."""

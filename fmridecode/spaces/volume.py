@@ -17,7 +17,7 @@ from fmridecode.errors import InputError
 from fmridecode.records import Array, Axis, Grid
 from fmridecode.sources.images.volumes import read_volume
 from fmridecode.spaces import geometry, matching
-from fmridecode.spaces.base import Layout, MismatchError, Sampling, Space
+from fmridecode.spaces.base import InputLayout, MismatchError, Sampling, Space
 from fmridecode.spaces.resampling import FWHM_PER_SIGMA, Sampler, nearest_values
 from fmridecode.spaces.separable import SeparableFilter
 
@@ -201,15 +201,15 @@ class VolumeSpace(Space):
             "volume_mm3": round(len(members) * float(np.prod(self.grid.voxel_mm))),
         }
 
-    def layouts(self, cnn: str) -> list[Layout]:
+    def layouts(self, cnn: str) -> list[InputLayout]:
         places = self.unmask(np.arange(1, self.n_features + 1))
         if cnn == "3d":
-            return [Layout(slice(0, self.n_features), self.turned(places).copy())]
+            return [InputLayout(slice(0, self.n_features), self.turned(places).copy())]
         ends = np.cumsum(self.mask.sum(axis=(0, 1))).tolist()
         upward = next(index for index, code in enumerate(self.axes) if code in "SI")
         planes = [self.turned(places[:, :, [z]]).squeeze(upward) for z in range(len(ends))]
         return [
-            Layout(slice(low, high), np.ascontiguousarray(np.maximum(planes[z] - low, 0)))
+            InputLayout(slice(low, high), np.ascontiguousarray(np.maximum(planes[z] - low, 0)))
             for z, (low, high) in enumerate(zip([0, *ends], ends, strict=False))
             if high > low
         ]

@@ -15,7 +15,8 @@ from fmridecode._runtime.files import write_json
 from fmridecode._runtime.outputs import replacing, require_free
 from fmridecode._runtime.progress import progress
 from fmridecode._runtime.text import require_content
-from fmridecode.config.loading import flag, validated
+from fmridecode.config.loading import validated
+from fmridecode.config.panels import flag
 from fmridecode.config.settings import Settings, WindowSettings, names_of
 from fmridecode.errors import InputError
 from fmridecode.records import MODELLED_AS, UNLABELLED, Array, Event, MapRun, Run

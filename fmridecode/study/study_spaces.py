@@ -12,7 +12,7 @@ from itertools import compress
 import numpy as np
 
 from fmridecode._runtime import resources
-from fmridecode.config.loading import flag
+from fmridecode.config.panels import flag
 from fmridecode.config.settings import Settings
 from fmridecode.config.values import SUBJECT, is_own
 from fmridecode.errors import InputError, counted, listed

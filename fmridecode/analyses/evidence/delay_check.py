@@ -15,7 +15,7 @@ import numpy as np
 
 from fmridecode._runtime.progress import stage
 from fmridecode.analyses.evidence.hrf_delay import NEAR_PEAK, Alignment, averaging, evenly_spaced
-from fmridecode.config.settings import Settings, SplitSettings
+from fmridecode.config.settings import SplitSettings
 from fmridecode.errors import InputError
 from fmridecode.inference.folds import Fold, Split
 from fmridecode.records import Array, Event, Run
@@ -87,7 +87,7 @@ _ByPair = dict[tuple[str, str], _Agreement]
 def at_default_delay(study: Study, split_of: Callable[[Study], Split]) -> tuple[Study, Split]:
     """The study at the delay that its training runs allow, unless one is stated; and its split."""
     split = split_of(study)
-    if not _needs_a_delay(study.settings):
+    if not _needs_a_delay(study):
         return study, split
     shifted = at_delay(study, default_delay([(study, split)]))
     return shifted, split if shifted.plan is study.plan else split_of(shifted)
@@ -98,7 +98,7 @@ def subjects_at_default_delay(
 ) -> tuple[Study, Subjects]:
     """As `at_default_delay`, for subjects who are decoded alone. They all get one delay."""
     subjects = each_subject(whole, own_spaces, check)
-    if not _needs_a_delay(whole.settings):
+    if not _needs_a_delay(whole):
         return whole, subjects
     delay_s = default_delay([(own, subjects.splits[n]) for n, own in subjects.studies.items()])
     for name, own in subjects.studies.items():
@@ -112,7 +112,7 @@ def unfolded_at_default_delay(
     whole: Study, studies: dict[str, Study]
 ) -> tuple[Study, dict[str, Study]]:
     """As `subjects_at_default_delay`, for a question that has no test to hold out."""
-    if not _needs_a_delay(whole.settings):
+    if not _needs_a_delay(whole):
         return whole, studies
     parts, none = [], np.empty(0, int)
     for own in studies.values():
@@ -122,10 +122,11 @@ def unfolded_at_default_delay(
     return at_delay(whole, delay_s), {name: at_delay(own, delay_s) for name, own in studies.items()}
 
 
-def _needs_a_delay(settings: Settings) -> bool:
+def _needs_a_delay(study: Study) -> bool:
     """Whether the delay is only a default, which the data may yet contradict."""
+    settings = study.settings
     is_stated = "hrf_delay" in settings.model_fields_set or settings.tune.hrf_delay
-    return settings.samples == "windows" and settings.alignment and not is_stated
+    return study.plan.rule.has_delay and settings.alignment and not is_stated
 
 
 @stage("Checking the haemodynamic delay")

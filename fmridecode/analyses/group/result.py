@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from fmridecode.analyses.group.questions import AGAINST, QUESTIONS, Question, has_relatives
 from fmridecode.analyses.group.scores import REGION, TIME
 from fmridecode.errors import InputError, listed
-from fmridecode.inference.corrections import ALPHA, CORRECTIONS, Correction
+from fmridecode.inference.corrections import ALPHA
 from fmridecode.records import WHOLE_MASK
 from fmridecode.report import data_methods, statistics_methods
 from fmridecode.report.methods_section import Methods
@@ -176,10 +176,6 @@ class GroupResult(ReportedResult):
     @property
     def question(self) -> Question:
         return QUESTIONS[self.metrics["question"]]
-
-    @property
-    def correction(self) -> type[Correction]:
-        return CORRECTIONS[self.settings.correction]
 
     @property
     def _noun(self) -> str:

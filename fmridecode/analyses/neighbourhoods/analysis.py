@@ -31,9 +31,10 @@ from fmridecode.analyses.evidence.own_samples import (
     check_options,
     without_alignment_samples,
 )
-from fmridecode.analyses.neighbourhoods import USUAL_CONTROLS, is_batched_ridge
+from fmridecode.analyses.neighbourhoods import USUAL_CONTROLS, can_batch, is_batched_ridge
 from fmridecode.analyses.neighbourhoods.engine import BlockDecoder, BlockRecord, EachAlone, Fitter
 from fmridecode.analyses.neighbourhoods.labellings import DESIGN_CHANCE, FoldedLabels
+from fmridecode.analyses.neighbourhoods.lda import BatchedLda
 from fmridecode.analyses.neighbourhoods.permutation_tasks import (
     draws_from,
     mean_null,
@@ -66,7 +67,7 @@ from fmridecode.results.tables import splits_table
 from fmridecode.runner.analysis import Analysis, Answer, OwnCode
 from fmridecode.runner.tasks import Records, Task
 from fmridecode.study.study import Study
-from fmridecode.study.subjects import Subjects, folding_of
+from fmridecode.study.subjects import folding_of
 from fmridecode.targets.base import Target
 from fmridecode.transforms.alignment.shared import SharedSamples
 from fmridecode.transforms.catalogue import check_transforms, transforms_for
@@ -93,14 +94,15 @@ class NeighbourhoodAnalysis(Analysis):
         doubts: list[str] = []
         self._families, self._shares_stimuli, can_permute = np.zeros(1, int), False, True
         if settings.within:
-            study, subjects = self._divided(study)
+            study, subjects = subjects_at_default_delay(study, places.has_own_spaces, places.survey)
             super().__init__(study, code)
             self.studies, self.splits = subjects.studies, subjects.splits
             self.skipped, doubts = subjects.skipped, subjects.warnings
             self._families, self._shares_stimuli = subjects.families, subjects.design.shares_stimuli
             can_permute = subjects.allow_permutations
         else:
-            study, self.splits[None] = self._folded(study)
+            folding = folding_of(settings)
+            study, self.splits[None] = at_default_delay(study, lambda cut: cut.make_split(folding))
             super().__init__(study, code)
             places.survey(study)
         places.settle(self.studies)
@@ -130,15 +132,6 @@ class NeighbourhoodAnalysis(Analysis):
         for labels in self.labels.values():
             notes += labels.held_out.doubts(settings.permutations - self.n_permutations)
         self.warnings = list(dict.fromkeys([*places.warnings, *doubts, *notes]))
-
-    def _divided(self, study: Study) -> tuple[Study, Subjects]:
-        """For `--within subject`: the study as it is to be cut, and each subject's part of it."""
-        return subjects_at_default_delay(study, self.places.has_own_spaces, self.places.survey)
-
-    def _folded(self, study: Study) -> tuple[Study, Split]:
-        """For one decoder of all subjects: the study as it is to be cut, and its folds."""
-        folding = folding_of(study.settings)
-        return at_default_delay(study, lambda cut: cut.make_split(folding))
 
     def _adjacency(self) -> Any:
         """Which of the tested places are neighbours, for clusters."""
@@ -357,6 +350,8 @@ class NeighbourhoodAnalysis(Analysis):
     ) -> Fitter:
         if is_batched_ridge(self.settings):
             return BatchedRidge(labels, self.settings.alpha)
+        if (shrinkage := self.settings.untuned_shrinkage) is not None and can_batch(self.settings):
+            return BatchedLda(labels, shrinkage)
 
         def behind_transforms(shared: SharedSamples | None) -> Any:
             transforms = [transform.given(shared) for transform in self.transforms[subject]]

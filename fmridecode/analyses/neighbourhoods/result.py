@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from fmridecode.analyses.evidence.own_samples_methods import audit_tables
 from fmridecode.analyses.variations.catalogue import VariedResult
 from fmridecode.errors import InputError
-from fmridecode.inference.corrections import ALPHA, CORRECTIONS, Correction
+from fmridecode.inference.corrections import ALPHA
 from fmridecode.records import Array
 from fmridecode.report.data_methods import run_noun
 from fmridecode.report.statistics_methods import legacy_scheme, scheme
@@ -120,10 +120,6 @@ class LocalResult(VariedResult):
     def maps(self) -> dict[str, Path]:
         """The files of a searchlight's maps, by names such as `group_accuracy`."""
         return {name: self.folder / "maps" / file for name, file in self.metrics["maps"].items()}
-
-    @property
-    def correction(self) -> type[Correction]:
-        return CORRECTIONS[self.settings.correction]
 
     @property
     def has_group_scores(self) -> bool:

@@ -14,7 +14,7 @@ from fmridecode.analyses.rsa.measurements import pairs_of
 from fmridecode.analyses.rsa.records import RsaMetrics
 from fmridecode.analyses.rsa.similarities import SIMILARITIES
 from fmridecode.errors import InputError, listed
-from fmridecode.inference.corrections import ALPHA, CORRECTIONS, Correction
+from fmridecode.inference.corrections import ALPHA
 from fmridecode.records import WHOLE_MASK
 from fmridecode.report.methods_section import Methods
 from fmridecode.report.result import ReportedResult
@@ -98,10 +98,6 @@ class RsaResult(ReportedResult):
             return pd.DataFrame(values, columns=pd.MultiIndex.from_arrays(pairs, names=["a", "b"]))
         except (OSError, ValueError, EOFError) as error:
             raise InputError(f"{path} is damaged ({error}). Copy it again.") from None
-
-    @property
-    def correction(self) -> type[Correction]:
-        return CORRECTIONS[self.settings.correction]
 
     @property
     def noun(self) -> str:

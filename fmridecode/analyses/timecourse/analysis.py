@@ -22,13 +22,11 @@ from fmridecode.config.settings import Settings
 from fmridecode.errors import InputError, counted
 from fmridecode.inference.clusters import chain, connected
 from fmridecode.inference.corrections import ALPHA
-from fmridecode.inference.folds import Split
 from fmridecode.inference.ranking import defined_mean
 from fmridecode.results.tables import crossed
 from fmridecode.runner.analysis import Answer, OwnCode
 from fmridecode.runner.tasks import Records, Task
 from fmridecode.study.study import Study
-from fmridecode.study.subjects import Subjects, each_subject, folding_of
 
 USUAL_LAGS_S = (-4.0, 16.0)
 # How a task's variant starts: of a lag that is decoded, and of one that is generalised from.
@@ -61,13 +59,6 @@ class TimecourseAnalysis(NeighbourhoodAnalysis):
         self._rule = LagRule.of(study)
         study = study.recut(self._rule)
         super().__init__(study, code, regions_or_mask(study))
-
-    def _divided(self, study: Study) -> tuple[Study, Subjects]:
-        """There is no delay to check, since all are tried."""
-        return study, each_subject(study, self.places.has_own_spaces, self.places.survey)
-
-    def _folded(self, study: Study) -> tuple[Study, Split]:
-        return study, study.make_split(folding_of(study.settings))
 
     @property
     def place_names(self) -> pd.DataFrame:
