@@ -17,6 +17,7 @@ class Need:
 
 NET = Need("a net", lambda _, is_net: is_net)
 RIDGE = Need("--model ridge", lambda job, _: job.model == "ridge")
+LDA = Need("--model lda", lambda job, _: job.model == "lda")
 CLASSES = Need("classes, and no --target", lambda job, _: job.target is None)
 NET_OF_CLASSES = Need("a net and classes", lambda job, is_net: is_net and job.target is None)
 EARLY_STOPPING = Need(

@@ -55,6 +55,8 @@ from fmridecode.config.values import (
     Renames,
     Shard,
     Share,
+    Shrinkage,
+    ShrinkageOrTuned,
     Unit,
     split_names,
 )
@@ -581,6 +583,15 @@ class NetSettings(Group):
         needs=needs.RIDGE,
         essential=True,
     )
+    shrinkage: ShrinkageOrTuned | None = MODEL(
+        None,
+        "auto|tuned|A",
+        "LDA's shrinkage. auto is Ledoit and Wolf's, and A a fixed share from 0 to 1, both as in "
+        "scikit-learn; then nothing is tuned. tuned chooses it inside the training runs.",
+        "tuned; auto in a searchlight",
+        needs=needs.LDA,
+        essential=True,
+    )
     width: PositiveInt | None = OF_NETS(None, "N", "Filters in the first layer.", _MODELS_OWN)
     depth: PositiveInt | None = OF_NETS(
         None, "N", "Layers, stages or modules, by the model.", _MODELS_OWN
@@ -589,6 +600,11 @@ class NetSettings(Group):
     time_filters: PositiveInt | None = OF_NETS(
         None, "N", "Filters over time.", _MODELS_OWN, flag=""
     )
+
+    @property
+    def untuned_shrinkage(self) -> Shrinkage | None:
+        """`None` unless the decoder is LDA with nothing to tune."""
+        return self.shrinkage if self.model == "lda" and self.shrinkage != "tuned" else None
 
 
 class FitSettings(Group):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import unquote_to_bytes
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PositiveInt
@@ -153,6 +154,16 @@ def _model(text: str) -> str:
     return str(ModelFile(_absolute(file.path), file.function)) if file else text.lower()
 
 
+def _shrinkage(value: Any) -> Any:
+    """One message, where each member of the union would give its own."""
+    if _lower(value) in ("auto", "tuned"):
+        return value.lower()
+    with suppress(TypeError, ValueError):
+        if 0 <= float(value) <= 1 and not isinstance(value, bool):
+            return float(value)
+    raise ValueError("it should be auto, tuned, or a share from 0 to 1")
+
+
 def _unit(name: str) -> str:
     """Our own units are known in any case, and a column keeps the user's spelling."""
     if not name.strip():
@@ -182,6 +193,8 @@ Unit = Annotated[str, AfterValidator(_unit)]
 ModelName = Annotated[str, AfterValidator(_model)]
 Shard = Annotated[str, AfterValidator(_shard)]
 Share = Annotated[float, Field(ge=0, lt=1)]
+Shrinkage = float | Literal["auto"]
+ShrinkageOrTuned = Annotated[Shrinkage | Literal["tuned"], BeforeValidator(_shrinkage)]
 Delay = Annotated[float, Field(ge=-60, le=60)]
 Fwhm = Annotated[float, Field(ge=0, le=100)]
 AnyCase = BeforeValidator(_lower)

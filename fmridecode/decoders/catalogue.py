@@ -20,6 +20,7 @@ from fmridecode.targets.base import Target
 
 _CLASSES = {
     "linear": ("linear.decoder", "LinearDecoder"),
+    "shrinkage": ("shrinkage_decoder", "ShrinkageDecoder"),
     "class_means": ("class_means", "ClassMeansDecoder"),
     "connectivity": ("connectivity", "ConnectivityDecoder"),
     "estimator": ("estimator", "EstimatorDecoder"),
@@ -54,6 +55,8 @@ def decoder_for(settings: Settings, target: Target, given: Any = None) -> Decode
             "`model` is a name, an instance of a scikit-learn estimator, or a function "
             f"f(sample_shape, n_classes) that builds a new Keras model; not {given!r}."
         )
+    if (shrinkage := settings.untuned_shrinkage) is not None:
+        return decoder_class("shrinkage").checked(shrinkage, target, settings.class_weights)
     if settings.model in CLASSICAL:
         return classical_decoder(settings.model, target, settings.class_weights, settings.alpha)
     if (file := ModelFile.parse(settings.model)) is not None:

@@ -71,8 +71,9 @@ class DecoderEstimator(BaseEstimator):
             )
         options = self.get_params(deep=False) | {"target": getattr(target, "column", None)}
         del options["study"]
-        if self.model != "ridge" and options.pop("alpha") is not None:  # as a grid may pair them
-            log.warning("The parameter alpha has no effect: it needs model='ridge'.")
+        for name, model in {"alpha": "ridge", "shrinkage": "lda"}.items():  # a grid may mix them
+            if self.model != model and options.pop(name, None) is not None:
+                log.warning("The parameter %s has no effect: it needs model=%r.", name, model)
         settings, code = stated_in_call(None, options)
         settings = settings.or_else(**own_defaults(settings.model))
         decoder: Any = decoder_for(settings, target, code.model)

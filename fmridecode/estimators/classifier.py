@@ -39,6 +39,8 @@ class Classifier(ClassifierMixin, DecoderEstimator):
         loss: A Keras loss, or its name.
         optimizer: A Keras optimizer, or its name.
         callbacks: Keras callbacks.
+        shrinkage: LDA's, as in scikit-learn: "auto" for Ledoit and Wolf's, or a share from 0 to 1.
+            By default it is tuned.
 
     Example:
         >>> from sklearn.model_selection import cross_val_score
@@ -48,6 +50,7 @@ class Classifier(ClassifierMixin, DecoderEstimator):
     """
 
     model: Any = "lda"
+    shrinkage: float | str | None = None
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Fit the decoder, which tunes itself in inner folds of these rows.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from fmridecode.config.settings import Settings
 from fmridecode.report.data_methods import run_noun
 from fmridecode.report.wording import joined, number, plural
 from fmridecode.results.folder import SavedResult
@@ -125,6 +126,23 @@ def adjacency(space: Space) -> str:
     if space.feature_noun == "voxel":
         return "Voxels were adjacent if they shared a face."
     return "Vertices were adjacent if an edge of the mesh joined them, and voxels by their faces."
+
+
+def shrinkage_text(settings: Settings) -> Iterator[str]:
+    """Of LDA that was not tuned."""
+    if (shrinkage := settings.untuned_shrinkage) is None:
+        return
+    how = (
+        "towards its diagonal, by the amount that the Ledoit–Wolf estimator gave for its "
+        "standardised training samples (Ledoit and Wolf, 2004)"
+        if shrinkage == "auto"
+        else f"towards a multiple of the identity, by a fixed share of {shrinkage:g}"
+    )
+    priors = "equal" if settings.class_weights else "their shares of the training samples"
+    yield (
+        f"Each class's covariance was shrunk {how}, and no hyperparameter was tuned. The "
+        f"covariances were pooled by the classes' priors, which were {priors}."
+    )
 
 
 def covariates(columns: str | None) -> Iterator[str]:

@@ -7,7 +7,7 @@ from sklearn.neighbors import NearestCentroid
 
 import fmridecode as fd
 from fmridecode.analyses.neighbourhoods.lda import BatchedLda
-from fmridecode.analyses.neighbourhoods.shrinkage import shrinkage_lda
+from fmridecode.decoders.shrinkage import shrinkage_lda
 from tests.questions.test_local import labels_of, write_maps
 
 

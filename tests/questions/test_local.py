@@ -317,7 +317,7 @@ def test_another_decoder_says_how_long_it_takes_and_needs_no_keras(maps):
     code = f"""
 import sys, fmridecode as fd
 sys.stderr = sys.stdout
-fd.searchlight({str(maps)!r}, radius=3, model="lda", mask="mask.nii", folds=2, report=False)
+fd.searchlight({str(maps)!r}, radius=3, model="svm", mask="mask.nii", folds=2, report=False)
 assert not {{"keras", "tensorflow"}} & set(sys.modules)
 """
     assert "will take about 0:00" in succeed(sys.executable, "-c", code)

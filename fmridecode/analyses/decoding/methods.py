@@ -24,6 +24,7 @@ from fmridecode.report.statistics_methods import (
     measures,
     scheme,
     scheme_sentences,
+    shrinkage_text,
 )
 from fmridecode.report.wording import (
     LINEAR_DECODERS,
@@ -51,7 +52,7 @@ _SAME_SCORE = 0.002
 
 def training_methods(result: Result) -> Methods:
     describe = {"neural": net_text, "linear": _linear, "estimator": _estimator}
-    describe |= {"class_means": _class_means, "connectivity": _connectivity}
+    describe |= {"class_means": _class_means, "connectivity": _connectivity, "shrinkage": _untuned}
     decoder = describe[kind := result.record["decoder"]["kind"]](result)
     validation = data.validation_text(result, result.splits, result.record["split_by"])
     if result.record["decoder"]["supplied"]:
@@ -103,6 +104,12 @@ def _linear(result: Result) -> Iterator[str]:
         )
     if any(fold.get("as_ridge") for fold in result.record["folds"]):
         yield "Where there was only one sample of each class, a ridge classifier replaced LDA."
+
+
+def _untuned(result: Result) -> Iterator[str]:
+    yield f"The decoder was {LINEAR_DECODERS['classes']['lda']}."
+    yield from shrinkage_text(result.settings)
+    yield from _averaged(result)
 
 
 def _class_means(result: Result) -> Iterator[str]:

@@ -60,7 +60,8 @@ def baseline_names(
         )
     for name in set(names) - {UNTRAINED}:
         classical_decoder(name, target, settings.class_weights)  # refuses another kind of target
-    return [name for name in names if name != settings.model or settings.alpha is not None]
+    is_tuned = settings.alpha is None and settings.untuned_shrinkage is None
+    return [name for name in names if name != settings.model or not is_tuned]
 
 
 def are_usual(settings: Settings) -> bool:

@@ -15,7 +15,7 @@ from fmridecode.config.settings import (
 
 # A decoder of the voxels outside the brain would take longer than all of the regions.
 USUAL_CONTROLS = ["motion", "time"]
-_MODELS = "ridge, which is fast, or lda, svm, logistic, correlation or gnb."
+_MODELS = "ridge, lda, svm, logistic, correlation or gnb. Only ridge and untuned lda are fast."
 # Of the decoders and their test. A question adds those of its study.
 DECODING_OPTIONS = (
     ("split", "folds", "train_on", "test_on", "both_ways", "within", "seed", "class_weights"),
@@ -29,6 +29,7 @@ DECODING_OPTIONS = (
         "from the data's scale, without labels",
         MODEL.title,
     ),
+    "shrinkage",
     TransformSettings,
     RUNNING,
 )
@@ -40,6 +41,10 @@ def permutations_option(default: str) -> Option:
     return Option("permutations", "N", text, default, EVIDENCE.title)
 
 
+def can_batch(settings: Settings) -> bool:
+    """Whether neighbourhoods can be fitted together, as they cannot with a step for each person."""
+    return not (settings.calibrate or settings.hyperalign)
+
+
 def is_batched_ridge(settings: Settings) -> bool:
-    """Whether `BatchedRidge` can serve, as it cannot where each person has their own decoder."""
-    return settings.model == "ridge" and not (settings.calibrate or settings.hyperalign)
+    return settings.model == "ridge" and can_batch(settings)

@@ -12,8 +12,9 @@ from typing import ClassVar
 import numpy as np
 
 from fmridecode.analyses.neighbourhoods.labellings import FoldedLabels
-from fmridecode.analyses.neighbourhoods.shrinkage import Shrinkage, check_memory, shrinkage_lda
+from fmridecode.config.values import Shrinkage
 from fmridecode.decoders.base import Retrainer
+from fmridecode.decoders.shrinkage import check_memory, shrinkage_lda
 from fmridecode.inference.folds import Fold
 from fmridecode.inference.permutations import retrained_scores
 from fmridecode.records import Array

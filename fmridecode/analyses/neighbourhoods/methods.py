@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from fmridecode.analyses.evidence.control_methods import controls_text
 from fmridecode.analyses.neighbourhoods import is_batched_ridge
 from fmridecode.analyses.neighbourhoods.result import LocalResult
-from fmridecode.config.models import OF_CLASS_MEANS
+from fmridecode.config.settings import Settings
 from fmridecode.config.values import is_own
 from fmridecode.report import data_methods as data, statistics_methods as statistics
 from fmridecode.report.methods_section import Methods
@@ -74,15 +74,22 @@ def _decoders(result: LocalResult) -> Iterator[str]:
             "Its regularisation strength was the samples' mean squared distance from their mean, "
             "which does not depend on the labels."
         )
-    elif settings.model in known.keys() - OF_CLASS_MEANS.keys():
+    elif _is_tuned(settings):
         yield (
             "Its hyperparameters were chosen by nested cross-validation within the training data "
             "(Varoquaux et al., 2017)."
         )
+    yield from statistics.shrinkage_text(settings)
     if metrics["classes"] and is_batched_ridge(settings) and settings.class_weights:
         by_share = ", by dividing each one's score by its share of the training samples"
         weights_samples = settings.alpha and Legacy.GUESSED_DESIGN not in result.legacy
         yield f"The classes were weighted equally{'' if weights_samples else by_share}."
+
+
+def _is_tuned(settings: Settings) -> bool:
+    is_stated = settings.alpha is not None or settings.untuned_shrinkage is not None
+    is_linear = settings.model in ("lda", "svm", "logistic", "ridge")
+    return is_linear and not is_stated and not is_batched_ridge(settings)
 
 
 def _measures(result: LocalResult) -> Iterator[str]:
@@ -114,9 +121,7 @@ def _statistics(result: LocalResult, on_group: list[str]) -> Iterator[str]:
             f"{statistics.scheme(result, test['permuted'])}, for each of which every decoder was "
             "retrained"
         )
-        if settings.model in ("lda", "svm", "logistic", "ridge") and not (
-            is_batched_ridge(settings) or settings.alpha
-        ):
+        if _is_tuned(settings):
             how += " with the hyperparameters that the true labels had chosen"
     else:
         how = f"a one-sample t statistic over subjects and {test['n']:,} sign flips"

@@ -14,6 +14,7 @@ import pandas as pd
 from fmridecode._runtime.progress import log
 from fmridecode.analyses.neighbourhoods.engine import BlockDecoder, EachAlone, Fitter
 from fmridecode.analyses.neighbourhoods.labellings import FOLD_ACCURACY
+from fmridecode.analyses.neighbourhoods.lda import BatchedLda
 from fmridecode.analyses.neighbourhoods.scores import GroupScores
 from fmridecode.analyses.neighbourhoods.spheres import Spheres
 from fmridecode.analyses.neighbourhoods.varied import VariedAnalysis
@@ -45,6 +46,8 @@ class SearchlightAnalysis(VariedAnalysis):
     def with_defaults(cls, settings: Settings) -> Settings:
         if settings.radius is None:
             raise InputError("`searchlight` needs --radius.")
+        if settings.model == "lda":  # tuning in every sphere and fold would take days
+            settings = settings.or_else(shrinkage="auto")
         return super().with_defaults(settings)
 
     def __init__(self, study: Study, code: OwnCode) -> None:
@@ -57,11 +60,19 @@ class SearchlightAnalysis(VariedAnalysis):
 
     def introduce(self) -> None:
         super().introduce()
-        if isinstance(self.fitter_for(self.labels[self.first], self.first), EachAlone):
+        fitter = self.fitter_for(self.labels[self.first], self.first)
+        if isinstance(fitter, EachAlone):
             log.warning(
                 "%s is fitted to one searchlight at a time, which will take about %s (h:mm:ss). "
-                "--model ridge is hundreds of times as fast, without --calibrate or --hyperalign.",
+                "--model ridge, and lda with --shrinkage auto, are far faster, without "
+                "--calibrate or --hyperalign.",
                 *(self.decoder.name, self._estimated_time()),
+            )
+        elif isinstance(fitter, BatchedLda) and self.n_permutations:
+            log.warning(
+                "lda is fitted again for each permutation, which will take about %s (h:mm:ss). "
+                "With --model ridge, permutations cost far less.",
+                self._estimated_time(),
             )
 
     def _outputs(self, scores: GroupScores, records: Records, folder: Path) -> Answer:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +16,8 @@ from fmridecode.analyses.decoding.result import Result
 from fmridecode.config.settings import SplitSettings
 from fmridecode.decoders.base import REFIT, Training
 from fmridecode.decoders.linear.decoder import LinearDecoder
-from fmridecode.decoders.linear.resampling import resampled_weights
+from fmridecode.decoders.linear.resampling import ResampledWeights, resampled_weights
+from fmridecode.decoders.shrinkage_decoder import ShrinkageDecoder
 from fmridecode.errors import InputError
 from fmridecode.inference.bootstrap import HalfSamples
 from fmridecode.inference.corrections import ALPHA, benjamini_hochberg
@@ -33,7 +36,7 @@ def check_bootstrap(result: Result, count: object) -> int:
             f"not {count!r}. 1000 is usual."
         )
     about = result.record["decoder"]
-    if about["kind"] != LinearDecoder.kind or about["loader"]:
+    if about["kind"] not in (LinearDecoder.kind, ShrinkageDecoder.kind) or about["loader"]:
         why = "has a loader" if about["loader"] else f"is of {about['name']}"
         raise InputError(
             f"--bootstrap refits a weight for each feature, and {result.folder} {why}. Train with "
@@ -63,9 +66,9 @@ def stable_weights(result: Result, study: Study, count: int) -> StableWeights:
     halves = HalfSamples.of(study.exchangeability(SplitSettings(split="run")))
     transforms = transforms_for(result.settings, study.samples, [])
     training = through(transforms, Training.on(study.samples))
-    decoder, draws = _usual_decoder(result, folds), halves.draws(count, result.settings.seed)
+    resample, draws = _resampler(result, folds), halves.draws(count, result.settings.seed)
     with progress("Bootstrap", count) as advance:
-        weights = resampled_weights(decoder, training.known, draws, advance)
+        weights = resample(training.known, draws, advance)
     z, p = halves.z_and_p(weights.mean, weights.spread, count)
     p_fdr = np.column_stack([benjamini_hochberg(own) for own in p.T])
     counts = dict(zip(result.target.outputs, (p_fdr <= ALPHA).sum(axis=0).tolist(), strict=True))
@@ -75,10 +78,12 @@ def stable_weights(result: Result, study: Study, count: int) -> StableWeights:
     return StableWeights(weights.whole, z, p_fdr, about)
 
 
-def _usual_decoder(result: Result, folds: list[int]) -> LinearDecoder:
-    """With the view that most folds chose, and the median of those folds' penalties."""
+def _resampler(result: Result, folds: list[int]) -> Callable[..., ResampledWeights]:
+    """A tuned decoder gets the view that most folds chose, and the median of their penalties."""
     each = [result.decoder(fold, 1).core for fold in folds]
+    if isinstance(each[0], ShrinkageDecoder):
+        return each[0].resampled_weights
     linear = [own for own in each if isinstance(own, LinearDecoder)]
     ((view, _),) = Counter(own.view for own in linear).most_common(1)
     alpha = float(np.median([own.alpha or 0 for own in linear if own.view == view]))
-    return replace(linear[0], view=view, alpha=alpha, fitted=None)
+    return partial(resampled_weights, replace(linear[0], view=view, alpha=alpha, fitted=None))

@@ -58,6 +58,11 @@ class LinearModel:
         """The same model, for samples that have its features in this order."""
         return replace(self, weights=self.weights[order])
 
+    def shuffled_scores(self, samples: Array, seeds: range) -> list[Array]:
+        """With the features' weights shuffled by each seed."""
+        orders = (np.random.default_rng([seed, 30]).permutation(samples.shape[1]) for seed in seeds)
+        return [self.of_features(order)(samples) for order in orders]
+
 
 def solver_of(name: str, target: Target) -> Solver:
     if name not in (known := SOLVERS[target.kind]):
@@ -228,9 +233,7 @@ class LinearDecoder(Decoder):
     def shuffled_scores(self, samples: Samples, seeds: range) -> list[Array]:
         model = self._in_stored_order(samples.space)
         chunks = samples.means() if model.weights.shape[1] == 1 else samples.chunks()
-        values = stacked(chunks, len(samples))
-        orders = (np.random.default_rng([seed, 30]).permutation(values.shape[1]) for seed in seeds)
-        return [model.of_features(order)(values) for order in orders]
+        return model.shuffled_scores(stacked(chunks, len(samples)), seeds)
 
     def retrainer(self, train: Samples, test: Samples) -> Retrainer:
         """Refit with the chosen penalty and view. Features are selected anew each time."""

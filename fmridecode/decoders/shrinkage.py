@@ -7,15 +7,13 @@ of problems that share their labels, such as a batch of searchlights.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from fmridecode._runtime import resources
+from fmridecode.config.values import Shrinkage
 from fmridecode.errors import InputError
 from fmridecode.records import Array
-
-Shrinkage = float | Literal["auto"]
 
 # A smaller share of the variance is lost in rounding.
 _NEGLIGIBLE = 1e-10
@@ -42,8 +40,8 @@ def check_memory(n_samples: int, n_features: int) -> None:
     if count > _ALWAYS_FITS and _BYTES_PER_VALUE * count > resources.memory_bytes() / 2:
         raise InputError(
             f"--shrinkage needs all {n_samples:,} samples of {n_features:,} features in memory, "
-            f"which takes {_BYTES_PER_VALUE * count / 1e9:.3g} GB. Drop it, or use a mask or a "
-            "coarser --resolution."
+            f"which takes {_BYTES_PER_VALUE * count / 1e9:.3g} GB. Use --shrinkage tuned, a mask "
+            "or a coarser --resolution."
         )
 
 
