@@ -10,6 +10,7 @@ import numpy as np
 from fmridecode.config.settings import Augment
 from fmridecode.records import Array, Window
 
+# Keys that keep the random streams of one seed apart.
 _JITTER, _VALUES = 11, 12
 
 
@@ -38,9 +39,10 @@ def augment_in_place(x: Array, ids: Array, augment: Augment, seed: int, epoch: i
         if augment.noise:  # the background stays zero, as it is in test samples
             brain = sample != 0
             sample[brain] += augment.noise * random.standard_normal(brain.sum(), np.float32)
-        for axis in range(sample.ndim - 1 if augment.shift_voxels else 0):
-            most = min(augment.shift_voxels, sample.shape[axis] - 1)
-            _shift(np.moveaxis(sample, axis, 0), int(random.integers(-most, most + 1)))
+        if augment.shift_voxels:
+            for axis in range(sample.ndim - 1):
+                most = min(augment.shift_voxels, sample.shape[axis] - 1)
+                _shift(np.moveaxis(sample, axis, 0), int(random.integers(-most, most + 1)))
 
 
 def _shift(rows: Array, step: int) -> None:

@@ -25,6 +25,7 @@ from fmridecode.records import Array, Window
 
 Batch = tuple[Array, Array]
 _PREFETCH_SHARE_OF_MEMORY = 0.1
+# Keeps the shuffle's random stream apart from those of augmentation.
 _ORDER = 10
 
 
@@ -173,7 +174,9 @@ class Flow(DataFlow):
         """An epoch's batches as `(augmentation's key, sample numbers)`, with nothing loaded."""
         order, size = self._order(epoch), self.batch_size
         starts = range(0, len(order), size)
-        return ((self._draw(epoch, start), order[start : start + size]) for start in starts)
+        return (
+            (self._augmentation_key(epoch, start), order[start : start + size]) for start in starts
+        )
 
     def batch(self, index: int, epoch: int = 0) -> Batch:
         """Load any one batch.
@@ -192,7 +195,7 @@ class Flow(DataFlow):
             raise IndexError(f"The flow has {len(self)} batches, and none numbered {index}.")
         start = index * self.batch_size
         ids = self._order(epoch)[start : start + self.batch_size]
-        (batch,) = self.stream([(self._draw(epoch, start), ids)])
+        (batch,) = self.stream([(self._augmentation_key(epoch, start), ids)])
         return batch
 
     def stream(
@@ -222,8 +225,8 @@ class Flow(DataFlow):
             f"Flow({self.n_samples} samples in {len(self)} batches of {self.batch_size}, {order})"
         )
 
-    def _draw(self, epoch: int, start: int) -> int:
-        """The key of a batch's augmentation: its epoch or, if that has several passes, its pass."""
+    def _augmentation_key(self, epoch: int, start: int) -> int:
+        """The number of the batch's epoch or, if `repeat` makes several passes, of its pass."""
         passes = 1 if self._options.augment == Augment() else self._options.repeat
         return epoch * passes + start * passes // self.n_samples
 
@@ -278,7 +281,7 @@ def _epoch_order(
 
 
 def _balanced(labels: Array, random: np.random.Generator) -> Array:
-    """Every sample at least once, and rarer classes repeated evenly up to the commonest."""
+    """Random oversampling: rarer classes' samples are repeated evenly, up to the commonest."""
     members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
     most = max(map(len, members), default=0)
     repeated = [np.resize(random.permutation(ids), most) for ids in members]

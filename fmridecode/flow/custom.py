@@ -21,7 +21,7 @@ from fmridecode.flow.options import FlowOptions
 from fmridecode.flow.readers import Reader
 from fmridecode.records import Array, Run, Window
 
-RUNS_AT_ONCE = 8
+_RUNS_AT_ONCE = 8
 
 
 class CustomReader(Reader):
@@ -36,7 +36,7 @@ class CustomReader(Reader):
     ) -> None:
         super().__init__(windows, options)
         self._runs, self._loader = runs, loader
-        self.runs_at_once = None if options.cache else RUNS_AT_ONCE
+        self.runs_at_once = None if options.cache else _RUNS_AT_ONCE
         self._members: dict[str, list[int]] = defaultdict(list)
         self._position = []
         for index, window in enumerate(windows):
@@ -87,7 +87,7 @@ class CustomReader(Reader):
                 self._held.move_to_end(key)
                 return self._held[key]
             future = self._held[key] = Future()
-            room = 2 * RUNS_AT_ONCE + (self._options.threads or 0)
+            room = 2 * _RUNS_AT_ONCE + (self._options.threads or 0)
             if not self._options.cache and len(self._held) > room:
                 self._held.popitem(last=False)
         try:

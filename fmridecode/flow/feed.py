@@ -71,7 +71,7 @@ class Feed(DataFlow):
         """Keras calls this. The batches' numbers already tell the epoch."""
 
     def on_epoch_end(self) -> None:
-        """Likewise."""
+        """Keras calls this, and nothing is left to do."""
 
     @property
     def num_batches(self) -> int | None:

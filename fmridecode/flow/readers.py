@@ -166,7 +166,7 @@ class ArrayReader(Reader):
         return x
 
     def close(self) -> None:
-        """Nor anything to release."""
+        """There is nothing to release."""
 
 
 class Scatter:

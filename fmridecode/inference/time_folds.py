@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fmridecode.records import Array
+from fmridecode.samples import hrf
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# The length of SPM's canonical HRF, undershoot included.
-RESPONSE_S = 32.0
+# How long a response lasts beyond its event, undershoot included.
+RESPONSE_S = hrf.LENGTH_S
 
 
 def event_spans(table: pd.DataFrame, windows_s: Array | None = None) -> Array:

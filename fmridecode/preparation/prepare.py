@@ -33,6 +33,7 @@ def serve(settings: Settings, address: str, on_ready: Callable[[Study, str], Non
     try:
         study.make_split(study.settings)
     except InputError:  # a study that cannot be split can still be evaluated
+        # The default then counts as stated.
         study = study.under(study.settings.replace(hrf_delay=study.settings.hrf_delay))
     else:
         study, _ = at_default_delay(study, lambda cut: cut.make_split(cut.settings))

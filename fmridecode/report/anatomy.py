@@ -41,8 +41,12 @@ class Anatomy:
         if not (grid.oriented and (values > 0).any()):
             cause = "no value above 0" if grid.oriented else "no orientation"
             raise InputError(f"The anatomy {path} has {cause}. Give a T1 image in the maps' space.")
-        values /= np.percentile(values[values > 0], 99)
-        return cls(values.reshape(grid.shape, order="F"), grid.affine, name)
+        return cls.scaled(values.reshape(grid.shape, order="F"), grid.affine, name)
+
+    @classmethod
+    def scaled(cls, values: Array, affine: Array, name: str) -> Anatomy:
+        """White is the 99th percentile of the positive values."""
+        return cls(values / np.percentile(values[values > 0], 99), affine, name)
 
     @cached_property
     def outline_mm(self) -> Array:
@@ -67,9 +71,7 @@ def template() -> Anatomy:
 
     image = load_mni152_template()
     values = np.asarray(image.dataobj, np.float32)
-    return Anatomy(
-        values / np.percentile(values[values > 0], 99), image.affine, "the MNI152 template"
-    )
+    return Anatomy.scaled(values, image.affine, "the MNI152 template")
 
 
 def given_anatomy(path: Path, space: Space) -> Anatomy:
@@ -88,7 +90,7 @@ def given_anatomy(path: Path, space: Space) -> Anatomy:
 
 
 def anatomy_of(result: SavedResult) -> Anatomy | None:
-    """`None` leaves the mask's own shape. The user's image is not copied, since it shows a face."""
+    """The underlay, or `None` for the bare mask. A result never copies a T1, which has a face."""
     dense, recorded = getattr(result.space, "dense", result.space), result.record["underlay"]
     if (grid := _grid_of(dense)) is None:
         return None
@@ -98,7 +100,7 @@ def anatomy_of(result: SavedResult) -> Anatomy | None:
         log.warning("The anatomy %s is gone. Give it to `report` as --anatomy.", path)
     if recorded == "mean" and (result.folder / MEAN_IMAGE).exists():
         return Anatomy.read(result.folder / MEAN_IMAGE, "the first run's mean image")
-    # A store has no images to record it from, and an earlier release did not.
+    # Results from a store, and those of formats 1 and 2, record no underlay.
     is_mni = recorded == "template" or is_named_mni(run["name"] for run in result.record["runs"])
     if isinstance(dense, SurfaceSpace):
         is_mni = is_mni or grid.shape == _GRAYORDINATE_GRID

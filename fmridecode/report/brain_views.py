@@ -140,7 +140,7 @@ def _subcortex(
 
 @lru_cache(2)
 def _is_in_sulcus(mesh: Mesh) -> Array:
-    """For each triangle: whether inflating moved it outwards, by more than the median."""
+    """Sulcal depth, binarised: whether inflation moved a triangle outwards more than the median."""
     folded, inflated = (points[mesh.triangles] for points in (mesh.vertices, mesh.inflated))
     normals = np.cross(inflated[:, 1] - inflated[:, 0], inflated[:, 2] - inflated[:, 0])
     # Files differ in the order of a triangle's corners, which the enclosed volume tells.
@@ -154,7 +154,8 @@ def _is_in_sulcus(mesh: Mesh) -> Array:
 def _seen_from(side: int, mesh: Mesh) -> tuple[Array, Array, tuple[float, float]]:
     """From the left (-1) or the right (1): each pixel's triangle, each triangle's light, the size.
 
-    The mesh is painted once with its triangles' numbers, from 1, and every map is then a look-up.
+    The mesh is rendered once into an ID buffer of triangle numbers, from 1, by the painter's
+    algorithm. Every map is then a look-up.
     """
     corners = mesh.inflated[mesh.triangles]
     normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from natsort import natsorted
 
-from fmridecode.report.score_charts import MOST_NAMED
+from fmridecode.report.score_charts import MOST_NAMED, MOST_VECTOR_POINTS
 from fmridecode.report.style import (
     BLUE,
     GREY,
@@ -24,7 +24,8 @@ from fmridecode.report.style import (
 )
 
 _LONGEST_NAME = 24
-_MOST_COUNTED, _MOST_CELLS, _MOST_VECTOR_POINTS = 21, 100, 2000
+# Up to so many classes, a confusion matrix shows its counts, and is drawn as cells.
+_MOST_COUNTED, _MOST_CELLS = 21, 100
 
 
 def confusion_figure(counts: pd.DataFrame, classes: Sequence[str]) -> Figure:
@@ -56,10 +57,10 @@ def confusion_figure(counts: pd.DataFrame, classes: Sequence[str]) -> Figure:
         axes.set_xticks(range(len(names)), names, size=size, **turn)
         axes.set_yticks(range(len(names)), names, size=size)
     axes.set(xlabel="Predicted class", ylabel="True class")
-    cells = zip(columns, rows, counts["count"], counts["share"], strict=True)
-    for x, y, count, share in cells if len(classes) <= _MOST_COUNTED else ():
-        ink = "white" if share > 0.55 else "black"
-        axes.text(x, y, count, ha="center", va="center", color=ink, size=size - (count > 999))
+    if len(classes) <= _MOST_COUNTED:
+        for x, y, count, share in zip(columns, rows, counts["count"], counts["share"], strict=True):
+            ink, own_size = "white" if share > 0.55 else "black", size - 1 if count > 999 else size
+            axes.text(x, y, count, ha="center", va="center", color=ink, size=own_size)
     return figure
 
 
@@ -82,7 +83,7 @@ def roc_figure(curves: pd.DataFrame, classes: Sequence[str]) -> Figure:
 def scatter_figure(predictions: pd.DataFrame, column: str) -> Figure:
     figure, axes = chart(5.2, 4.2, left=0.85, right=0.8, top=0.3)
     opacity = float(np.clip(300 / len(predictions), 0.05, 0.6))
-    true, many = predictions["true"], len(predictions) > _MOST_VECTOR_POINTS
+    true, many = predictions["true"], len(predictions) > MOST_VECTOR_POINTS
     axes.plot(
         true, predictions["predicted"], ".", color=BLUE, alpha=opacity, mew=0, rasterized=many
     )
@@ -93,6 +94,7 @@ def scatter_figure(predictions: pd.DataFrame, column: str) -> Figure:
 
 
 def curves_figure(history: pd.DataFrame) -> Figure:
+    """Each fold's loss and accuracy by epoch, in training and in validation."""
     names = [name for name in ("loss", "accuracy") if history[name].notna().any()]
     figure, both = panels(5.2, 1 + 1.5 * len(names), rows=len(names), sharex=True)
     for axes, name in zip(both, names, strict=True):
@@ -101,7 +103,7 @@ def curves_figure(history: pd.DataFrame) -> Figure:
             if (held_out := fold[f"validation_{name}"]).notna().any():
                 axes.plot(fold["epoch"], held_out, ".--", color=ORANGE, label="Validation")
         axes.set(ylabel=name.capitalize(), ylim=(0, 1.03) if name == "accuracy" else None)
-    lines = {line.get_label(): line for line in both[0].lines}  # one of each kind
+    lines = {curve.get_label(): curve for curve in both[0].lines}  # one of each kind
     both[0].legend(handles=lines.values(), frameon=False, fontsize=9)
     both[-1].set_xlabel("Epoch")
     both[-1].locator_params("x", integer=True, min_n_ticks=1)
@@ -109,6 +111,7 @@ def curves_figure(history: pd.DataFrame) -> Figure:
 
 
 def alignment_figure(curve: pd.DataFrame, used_s: Sequence[float]) -> Figure:
+    """The between-run pattern similarity by haemodynamic delay, and the delays used."""
     figure, axes = chart(5.2, 3.15, left=0.85, top=0.3)
     axes.plot(curve["delay_s"], curve["agreement"], ".-", color=BLUE)
     lines = [axes.axvline(delay_s, color=ORANGE, linestyle="--") for delay_s in used_s]

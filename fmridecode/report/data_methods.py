@@ -72,8 +72,10 @@ def _mask(result: SavedResult) -> str | None:
         return "a mask of finite, non-zero values (majority vote of up to 16 maps)"
     if is_own(settings.mask):
         return "each subject's own mask"
-    if settings.mask or origin not in ("supplied", "computed"):
-        return f"the mask {settings.mask.name}" if settings.mask else _MASKS.get(origin)
+    if settings.mask:
+        return f"the mask {settings.mask.name}"
+    if origin not in ("supplied", "computed"):
+        return _MASKS.get(origin)
     vote = " (majority vote of up to 16 runs)" if len(result.record["runs"]) > 1 else ""
     return _MASKS[origin] + vote
 
@@ -225,8 +227,8 @@ def samples_text(result: SavedResult, windows: Iterable[str] | None = None) -> I
     if settings.samples == "windows":
         yield from _windows(result) if windows is None else windows
     elif glm := _GLMS.get(settings.samples):
-        others = "the other events of each condition"
-        others = others if settings.keeps_runs_whole else "all other events"
+        uses_labels = settings.keeps_runs_whole
+        others = "the other events of each condition" if uses_labels else "all other events"
         yield (
             f"A general linear model gave {glm.format(others=others)}. "
             "Every event was modelled, whether or not it was decoded. Regressors were convolved "

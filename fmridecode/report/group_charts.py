@@ -5,7 +5,6 @@ Their tables have the columns `name`, `family`, `against` and `score`.
 
 from __future__ import annotations
 
-import math
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -16,13 +15,13 @@ from matplotlib.figure import Figure
 
 from fmridecode.inference.group_tests import mean_interval
 from fmridecode.report.score_charts import MOST_VECTOR_POINTS, offsets
-from fmridecode.report.style import BLUE, COLOURS, GREY, literal, panels, widest
+from fmridecode.report.style import BLUE, COLOURS, GREY, grid_shape, literal, panels, widest
 
 
 def means_figure(
     table: pd.DataFrame, label: str, reference: tuple[float, str] | None, groups: Sequence[str]
 ) -> Figure:
-    """Each group's subjects, beside its mean and that one's 95% interval."""
+    """Each group's subjects, beside its mean with a 95% confidence interval."""
     names = [literal(name, 20) for name in groups]
     figure, cells = _panels(table, max(1.5, len(groups) * (widest(names, 9) + 0.25)), 6, label)
     for axes, own in cells:
@@ -47,6 +46,7 @@ def means_figure(
 
 
 def correlations_figure(table: pd.DataFrame, label: str, column: str) -> Figure:
+    """Scores against a column of the subjects, with the least-squares line."""
     figure, cells = _panels(table, 2.2, 4, label)
     for axes, own in cells:
         x, y = own["against"].to_numpy(float), own["score"].to_numpy(float)
@@ -63,8 +63,7 @@ def _panels(
     table: pd.DataFrame, width: float, most_columns: int, label: str
 ) -> tuple[Figure, Iterator[tuple[Any, pd.DataFrame]]]:
     places = dict(list(table.groupby("name", sort=False)))
-    rows = math.ceil(len(places) / most_columns)
-    columns = math.ceil(len(places) / rows)
+    rows, columns = grid_shape(len(places), most_columns)
     size = max(3.2, 0.8 + width * columns), 0.9 + 2.3 * rows
     figure, each = panels(*size, rows, columns, sharey=True)
     figure.set_layout_engine("constrained", rect=(0, 0.15 / size[1], 1, 1 - 0.2 / size[1]))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,7 +12,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from fmridecode.records import Array
-from fmridecode.report.style import BLUE, GREY, literal, panels, stand_ins, widest
+from fmridecode.report.style import BLUE, GREY, grid_shape, literal, panels, stand_ins, widest
 
 _MOST_NAMED, _MOST_NUMBERED, _MOST_COLUMNS = 40, 10, 3
 _NO_VALUE = "#e8e8e8"
@@ -51,16 +50,15 @@ def pairs_figure(
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
         _colour_bar(figure, axes, image, label)
-        for row, column in np.argwhere(
-            np.isfinite(square) & bool(limits) & (count <= _MOST_NUMBERED)
-        ):
-            ink = "black" if image.norm(value := square[row, column]) > 0.55 else "white"
-            axes.text(column, row, f"{value:.2f}", ha="center", va="center", color=ink, size=7)
+        if limits and count <= _MOST_NUMBERED:
+            for row, column in np.argwhere(np.isfinite(square)):
+                ink = "black" if image.norm(value := square[row, column]) > 0.55 else "white"
+                axes.text(column, row, f"{value:.2f}", ha="center", va="center", color=ink, size=7)
     return figure
 
 
 def mds_figure(table: pd.DataFrame) -> Figure:
-    """From `panel`, `condition`, `x` and `y`. Both axes have one scale, so lengths compare."""
+    """Multidimensional scaling, from `panel`, `condition`, `x` and `y`, on equal axes."""
     count = table["condition"].nunique()
     side = min(2.8 + 0.08 * count, 5.2)
     figure, cells = _grid(table, side, side + 0.1)
@@ -68,7 +66,7 @@ def mds_figure(table: pd.DataFrame) -> Figure:
         axes.plot(own["x"], own["y"], "o", color=BLUE, ms=5 if count <= _MOST_NAMED else 3, mew=0)
         reach = 1.3 * max(np.ptp(own["x"]), np.ptp(own["y"])) or 1
         x, y = (
-            (own[side].min() + own[side].max()) / 2 + reach * np.array([-0.5, 0.5]) for side in "xy"
+            (own[axis].min() + own[axis].max()) / 2 + reach * np.array([-0.5, 0.5]) for axis in "xy"
         )
         axes.set(xlim=x, ylim=y, xticks=[], yticks=[], xlabel="Dimension 1", ylabel="Dimension 2")
         if count <= _MOST_NAMED:
@@ -92,9 +90,9 @@ def _name_points(axes: Any, points: pd.DataFrame, scale: float, size: float) -> 
 
 
 def lags_figure(table: pd.DataFrame, label: str, chance: float) -> Figure:
-    """From `panel`, `train_lag_s`, `test_lag_s` and `value`. Chance is white."""
+    """Temporal generalisation, from `panel`, `train_lag_s`, `test_lag_s` and `value`."""
     figure, cells = _grid(table, 4.4, 3.6)
-    reach = max(float((table["value"] - chance).abs().max()), 0.01)
+    reach = max(float((table["value"] - chance).abs().max()), 0.01)  # so that chance is white
     for axes, own in cells:
         square = own.pivot(index="train_lag_s", columns="test_lag_s", values="value")
         lags = square.index.to_numpy(float)
@@ -122,8 +120,7 @@ def _grid(
 ) -> tuple[Figure, Iterator[tuple[Any, pd.DataFrame]]]:
     """Panels of this size in inches, in as many columns as a page has room for."""
     parts = dict(list(table.groupby("panel", sort=False)))
-    rows = math.ceil(len(parts) / np.clip(_WIDEST // width, 1, _MOST_COLUMNS))
-    columns = math.ceil(len(parts) / rows)
+    rows, columns = grid_shape(len(parts), int(np.clip(_WIDEST // width, 1, _MOST_COLUMNS)))
     figure, each = panels(width * columns, height * rows + 0.15, rows, columns)
     for axes in each[len(parts) :]:
         axes.set_axis_off()

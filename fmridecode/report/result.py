@@ -27,9 +27,9 @@ if TYPE_CHECKING:
 
 
 class ReportedResult(SavedResult):
-    """A question overrides the parts that it has more to say in.
+    """Each question's result overrides the parts of the report that it needs.
 
-    As it stands, it shows scores.tsv, and the sentences under `verdict` and `methods` in the
+    By default, it shows scores.tsv, and the sentences under `verdict` and `methods` in the
     metrics. matplotlib is slow to import, so only `exhibits` and `write_report` may do that.
     """
 
@@ -145,7 +145,7 @@ class ReportedResult(SavedResult):
                 f"It has: {listed(exhibits)}."
             )
         figure = exhibits[name].figure(self.metrics["simulated"])
-        # A notebook shows figures by itself only once pyplot has drawn one, and this is not its.
+        # A notebook has no formatter for figures until pyplot is used, which we never import.
         figure._repr_png_ = partial(_png, figure)  # type: ignore[attr-defined]
         return figure
 

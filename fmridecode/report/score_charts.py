@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from fmridecode.records import Array
 from fmridecode.report.style import BLUE, GREY, ORANGE, chart, literal, widest
 
-# The `unit` of a row that is of all units together.
+# The value of `over` in the row that is of all units together.
 WHOLE = "all"
 TIES = "A larger dot is several with the same score."
 MOST_NAMED = 30
@@ -24,7 +24,7 @@ _GOLDEN = (5**0.5 - 1) / 2
 
 
 def offsets(ranks: Array) -> Array:
-    """From -0.5 to 0.5. Neighbours in rank lie far apart, so equal scores all show."""
+    """Jitter from -0.5 to 0.5, by the golden-ratio sequence, so that similar scores lie apart."""
     return np.asarray((0.5 + _GOLDEN * ranks) % 1 - 0.5)
 
 
@@ -99,7 +99,7 @@ def ranked_figure(table: pd.DataFrame, label: str, chance: float, plural: str) -
 
 
 def null_figure(table: pd.DataFrame, label: str, observed: float, p: float) -> Figure:
-    """The scores of the first column, under permuted labels."""
+    """A histogram of the permutation null in the first column, and the observed score."""
     null = table.iloc[:, 0].to_numpy(float)
     figure, axes = chart(5.2, 3.15, top=0.3)
     # Accuracies take few values, and bins that split those unevenly would look like a comb.

@@ -39,7 +39,8 @@ def series_figure(
         marks[name] = axes.axvspan(start, stop, color=colour, lw=0, zorder=0)
     margin = 0.03 * np.ptp(table["x"].to_numpy(float)) or 1
     axes.set_xlim(table["x"].min() - margin, table["x"].max() + margin)
-    axes.set_ylim(bottom - step * (1 + len(curves) * ("significant" in table)), top + step)
+    n_bars = len(curves) if "significant" in table else 0
+    axes.set_ylim(bottom - step * (1 + n_bars), top + step)
     axes.set(xlabel=across, ylabel=label)
     axes.locator_params("x", steps=[1, 2, 4, 5, 10], integer=bool((table["x"] % 1 == 0).all()))
     handles, names = [*keys.values(), *marks.values()], [*keys, *marks]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,7 +41,7 @@ def patch(index: int) -> dict[str, Any]:
 
 
 def literal(text: object, most: int = 40) -> str:
-    """Users' text, which matplotlib must not read as mathematics."""
+    """The last `most` characters of a user's text, escaped so that it is not read as mathtext."""
     shown = printable(str(text))
     return (shown if len(shown) <= most else "…" + shown[1 - most :]).replace("$", r"\$")
 
@@ -56,7 +57,7 @@ def stand_ins(names: Sequence[str]) -> dict[str, str]:
 
 
 def class_legend(figure: Figure, handles: Sequence[Any], classes: Sequence[str]) -> None:
-    """A legend in natural order. The stand-in numbers follow it, since it has no key to them."""
+    """A legend in natural order, which is also the order of any stand-in numbers."""
     order, shown = index_natsorted(classes), stand_ins(classes)
     labels = [literal(shown.get(classes[k], classes[k])) for k in order]
     figure.legend([handles[k] for k in order], labels, loc="outside right upper", frameon=False)
@@ -70,6 +71,12 @@ def panels(
     for one in axes:
         one.spines[["top", "right"]].set_visible(False)
     return figure, axes
+
+
+def grid_shape(n_panels: int, most_columns: int) -> tuple[int, int]:
+    """The fewest rows that hold the panels, and the fewest columns that then do."""
+    rows = math.ceil(n_panels / most_columns)
+    return rows, math.ceil(n_panels / rows)
 
 
 def check_picture(path: Path) -> None:
@@ -139,13 +146,10 @@ class Scale:
     # Whether weak values fade into what is behind them, so that a whole map leaves anatomy to see.
     fades: bool = False
 
-    def shows(self, values: Array) -> Array:
-        return np.asarray(np.abs(values) >= self.threshold)
-
     def __call__(self, values: Array, behind: Any = _NO_VALUE) -> Array:
         values = np.asarray(values)
         shares = (np.nan_to_num(values) - self.low) / (self.high - self.low)
-        opacity = self.shows(values)[..., None].astype(float)
+        opacity = (np.abs(values) >= self.threshold)[..., None].astype(float)
         if self.fades:
             strength = np.abs(2 * shares - 1) if self.peaks_either_way else shares
             opacity *= np.clip(1.5 * strength, 0, 1)[..., None] ** 2

@@ -14,13 +14,13 @@ from fmridecode.records import Event, Run
 from fmridecode.report.style import GREY, class_legend, line, literal, panels, patch
 from fmridecode.study.study import Study
 
-MOST_RUNS = 40
+_MOST_RUNS = 40
 _NO_CLASS, _UNKNOWN = "#e3e3e3", "#777777"
 
 
 def runs_figure(study: Study) -> Figure:
     """Each run's events, windows and motion. A long study is shown by evenly spaced runs."""
-    picks = np.unique(np.linspace(0, len(study.runs) - 1, MOST_RUNS).astype(int))
+    picks = np.unique(np.linspace(0, len(study.runs) - 1, _MOST_RUNS).astype(int))
     figure, rows = panels(11, 1.2 + 1.05 * len(picks), rows=len(picks), sharex=True)
     for axes, index in zip(rows, picks, strict=True):
         _draw_run(axes, study.runs[index], study)

@@ -47,8 +47,11 @@ LINEAR_DECODERS = {
     },
 }
 # What a split keeps whole, and what an interval is taken over.
-_UNITS = {"group": ("family", "families"), "time": ("stretch of time", "stretches of time")}
-_UNITS["stimulus"] = ("stimulus", "stimuli")
+_UNITS = {
+    "group": ("family", "families"),
+    "time": ("stretch of time", "stretches of time"),
+    "stimulus": ("stimulus", "stimuli"),
+}
 _HEADINGS = {f"{axis}_mm": f"{axis} (mm)" for axis in "xyz"} | {
     "n_voxels": "Voxels",
     "volume_mm3": "Volume (mm³)",
@@ -66,6 +69,8 @@ _HEADINGS = {f"{axis}_mm": f"{axis} (mm)" for axis in "xyz"} | {
     "within_subject_r": "r within subjects",
     "between_subject_r": "r between subjects",
 }
+# These get their decimals even if every value is whole, and so was read as an integer.
+_SCORE_COLUMNS = (*MEASURES, "effect", "similarity", "low", "high", "forward", "reverse")
 # By the reason for leaving something out: what it was, and why.
 _DROPPED = {
     "outside_run": ("window", "that extended beyond the run"),
@@ -85,11 +90,13 @@ _SMALL = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", 
 
 
 def plural(unit: str) -> str:
-    return _UNITS.get(unit, ("", f"{unit}{'e' if unit.endswith('s') else ''}s"))[1]
+    if unit in _UNITS:
+        return _UNITS[unit][1]
+    return f"{unit}es" if unit.endswith("s") else f"{unit}s"
 
 
 def singular(unit: str) -> str:
-    return _UNITS.get(unit, (unit,))[0]
+    return _UNITS[unit][0] if unit in _UNITS else unit
 
 
 def number(count: int, noun: str) -> str:
@@ -115,7 +122,7 @@ def span(interval: Sequence[float] | None, sign: str = "") -> str:
 
 
 def chance_level(metrics: Mapping[str, Any], measure: str) -> float:
-    """An accuracy's depends on the number of classes that were tested."""
+    """A measure's chance level. For an accuracy, it is 1 over the number of classes tested."""
     if (chance := MEASURES[measure].chance) is not None:
         return chance
     if metrics["metric"] == "balanced_accuracy":
@@ -229,16 +236,10 @@ def _cell(column: str, value: object) -> str:
         return "n/a"
     if isinstance(value, bool):
         return "yes" if value else "no"
-    is_measured = "_mm" in column or column.endswith("_s")
-    digits = "g" if is_measured else ".3g" if column.startswith("p") else ".3f"
-    digits = ".3g" if column in ("distance", "value") else digits
-    is_score = column in (
-        *MEASURES,
-        "effect",
-        "similarity",
-        "low",
-        "high",
-        "forward",
-        "reverse",
-    )  # a column of ones is read as integers
-    return f"{value:{digits}}" if is_score or isinstance(value, float) else str(value)
+    if not isinstance(value, float) and column not in _SCORE_COLUMNS:
+        return str(value)
+    if "_mm" in column or column.endswith("_s"):
+        return f"{value:g}"
+    if column.startswith("p") or column in ("distance", "value"):
+        return f"{value:.3g}"
+    return f"{value:.3f}"

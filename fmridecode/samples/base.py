@@ -82,7 +82,7 @@ class Samples(ABC):
 
     @property
     def memo(self) -> dict[Any, Any]:
-        """Where a fit may leave what it has worked out, for the next fit to these very samples."""
+        """A cache for what a fit computes from these samples, which later fits can use."""
         return {}
 
     def read(self, rows: Array) -> Array:

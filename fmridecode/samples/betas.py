@@ -33,7 +33,7 @@ Estimates = Iterator[tuple[Array, Array]]
 
 @dataclass(frozen=True)
 class DesignMatrix:
-    """All of a run's events, and for each beta the numbers of those that it is of."""
+    """A regressor for each of a run's events. `betas` has the events' numbers for each beta."""
 
     events: list[Event]
     # Sparse, of (volumes, events).
@@ -89,15 +89,13 @@ class BetaRule(Rule):
         heights = self.heights(events)
         values.data *= heights[entries.col]
         usable = {number for number in usable if heights[number]}
-        dropped = Counter(
-            "weightless_event"
-            if not heights[i]
-            else "response_censored"
-            if i in scanned
-            else "response_outside_run"
-            for i in chosen
-            if i not in usable
-        )
+
+        def why_dropped(number: int) -> str:
+            if not heights[number]:
+                return "weightless_event"
+            return "response_censored" if number in scanned else "response_outside_run"
+
+        dropped = Counter(why_dropped(i) for i in chosen if i not in usable)
         return DesignMatrix(events, values, [[i] for i in chosen if i in usable], dropped)
 
     def heights(self, events: Sequence[Event]) -> Array:
@@ -116,7 +114,11 @@ class BetaRule(Rule):
         raise NotImplementedError
 
     def _solved(self, run: Run) -> Iterator[tuple[Array, Array]]:
-        """Some betas' weights, and each one's variance inflation factor (VIF)."""
+        """Some betas' weights, and each one's variance inflation factor (VIF).
+
+        The regressors are cleaned as the run was, which by the Frisch-Waugh-Lovell theorem gives
+        the betas of a GLM that includes the nuisance regressors.
+        """
         if run.confounds.columns and run.confounds.values is None:
             raise InputError(
                 f"Betas need the confounds that were removed from {run.name}, which a store of "
@@ -181,6 +183,7 @@ class LeastSquaresAll(BetaRule):
     _remedy = "--samples lss suits close events better."
 
     def estimate(self, design: DesignMatrix, cleaned: Cleaned) -> Estimates:
+        """Least squares all (LSA): one model, with a regressor for every event."""
         weights, determined = _least_squares(cleaned([[i] for i in range(len(design.events))]))
         own = [number for (number,) in design.betas]
         yield weights[own], determined[own]
@@ -235,7 +238,7 @@ BETA_RULES = {"lss": LeastSquaresSeparate, "lsa": LeastSquaresAll, "runwise": Ru
 
 
 def _least_squares(design: Array) -> tuple[Array, Array]:
-    """The pseudo-inverse, and which coefficients the design determines."""
+    """The pseudo-inverse, and which coefficients are estimable."""
     sizes = np.linalg.norm(design, axis=0)
     sizes[sizes == 0] = 1
     inverse = np.linalg.pinv(design / sizes, _ROUNDING) / sizes[:, None]

@@ -128,8 +128,8 @@ class _Regression:
     def _explained(self, change: Array, moved: Array, share: float) -> Array:
         """The confounds' part of a change from the mean, by earlier volumes. Then they are updated.
 
-        It is shrunk by each column's F so far, as by James and Stein. Head motion is slow, and so
-        would otherwise fit the response by chance.
+        The prediction gets positive-part James-Stein shrinkage, by each column's F so far. Head
+        motion is slow, and so would otherwise fit the response by chance.
         """
         scatter = self._scatter + share * np.outer(moved, moved)
         # In units of each confound's deviation, so that millimetres and radians count alike.

@@ -61,13 +61,15 @@ def overlap_warning(windows: Sequence[Window], block: int) -> str | None:
         if a.run == b.run and b.first_volume < a.first_volume + a.n_volumes:
             overlapping |= {i, j}
             pairs[" with ".join(sorted((a.condition, b.condition)))] += 1
-    fix = "--conditions or --where can choose among them"
     if not overlapping:
         return None
+    fix = "--conditions or --where can choose among them"
+    if block > 1:
+        fix = "a smaller --block overlaps less"
     return (
         f"{len(overlapping)} windows overlap a window of another event "
         f"({listed((pair for pair, _ in pairs.most_common()), 4)}). They are kept; "
-        f"{'a smaller --block overlaps less' if block > 1 else fix}. For events this close, "
+        f"{fix}. For events this close, "
         "GLM betas separate the responses better: try --samples lss."
     )
 

@@ -32,7 +32,7 @@ def regressors(events: Sequence[Event], times_s: Array) -> Any:
 
 
 def peaks(events: Sequence[Event], timing: Timing) -> Array:
-    """The peak of each response that a scan without ends would have seen."""
+    """Each response's highest value at the volumes' times, were the run endless both ways."""
     onsets_s, durations_s = _times(events)
     firsts = np.floor((onsets_s - timing.start_s) / timing.tr_s)
     volumes = firsts + np.arange(2 + LENGTH_S // 2 // timing.tr_s)[:, None]

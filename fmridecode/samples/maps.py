@@ -32,8 +32,10 @@ class MapRule(Rule):
     def check_folds(self, runs: Sequence[Run], folds: Iterable[Mapping[str, list[str]]]) -> None:
         """A map that names no run may be of any scan of its subject, session and task."""
         unknown = {run.name for run in runs if run.run_label is None}
+        if not unknown:
+            return
         scans = {run.name: (run.subject, run.session, run.task) for run in runs}
-        for fold in folds if unknown else ():
+        for fold in folds:
             known, tested = fold["train"] + fold["validation"], fold["test"]
             for one_side, other_side in ((known, tested), (tested, known)):
                 opposite = {scans[name] for name in other_side}

@@ -39,7 +39,7 @@ def regressed(rows: Array, regressors: Array | None, known: Array) -> Array:
 
 
 def solver_of(centred: Array) -> Array:
-    """From rows to least-squares coefficients. The regressors have about unit variance, or none."""
+    """The pseudo-inverse by truncated SVD, for regressors whose variance is about 1, or 0."""
     axes, sizes, turn = np.linalg.svd(centred, full_matrices=False)
     is_real = sizes > 1e-5 * np.sqrt(len(centred))
     return np.asarray(turn[is_real].T / sizes[is_real] @ axes[:, is_real].T)

@@ -15,7 +15,7 @@ _MOST_COLUMNS, _FEWEST_COLUMNS = 2048, 2
 _MOST_AT_AN_END, _FEWEST_VOLUMES = 20, 16
 # An odd volume's mean is this far from the run's: in the others' deviations, and as a share.
 _FAR, _LEAST_SHARE = 5, 0.02
-# An entry's header has no room for more.
+# The header of a cache entry, which lists them, has no room for more.
 _MOST_UNUSABLE = 400
 
 
@@ -52,7 +52,7 @@ def unusable_error(run: Run, volumes: list[int]) -> InputError:
 
 
 def _odd_ends(levels: Array) -> Array:
-    """The volumes, from either end inwards, whose mean intensity is unlike any in between."""
+    """The consecutive volumes at either end whose mean intensity is an outlier of the middle."""
     reach = min(_MOST_AT_AN_END, len(levels) // 4)
     usual = np.median(levels[reach:-reach])
     deviations = np.abs(levels - usual)

@@ -144,7 +144,7 @@ class Cut:
 
 
 def covered(event: Event, timing: Timing, delay_s: float) -> range:
-    """The volumes with `onset + delay <= t < end + delay`, on a grid that has no ends."""
+    """The volumes with `onset + delay <= t < end + delay`, which may lie outside the run."""
 
     def first_at_or_after(time_s: float) -> int:
         return math.ceil((time_s + delay_s - timing.start_s - TOLERANCE_S) / timing.tr_s)
@@ -197,6 +197,7 @@ def _rest(labelled: Sequence[Event], timing: Timing, rule: Rule) -> list[Event]:
 
 
 def _leeway(first: int, block: int, span: range, run: Run) -> range:
+    """The first volumes to which jitter may move a window: in its event, and not censored."""
     censored = run.confounds.censored
     low = max(span.start, 0, *(volume + 1 for volume in censored if volume < first))
     high = min(span.stop, run.n_volumes, *(volume for volume in censored if volume > first))
