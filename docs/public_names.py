@@ -16,7 +16,7 @@ INTERNAL = {
     "Classifier": _ROUTING,
     "Regressor": _ROUTING,
     "Decoding": {"has_episodes"},
-    "Flow": {"batch_ids", "endless", "stream"},
+    "Flow": {"augmentation_key", "batch_ids", "endless", "stream"},
     "LoadedRun": {"of", "voxel_source", "series"},
     "LocalResult": _OF_RESULTS - {"space"}
     | {"noun", "has_group_scores", "is_of_group", "is_significant", "adjacency_text"},

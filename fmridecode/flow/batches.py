@@ -175,8 +175,14 @@ class Flow(DataFlow):
         order, size = self._order(epoch), self.batch_size
         starts = range(0, len(order), size)
         return (
-            (self._augmentation_key(epoch, start), order[start : start + size]) for start in starts
+            (self.augmentation_key(epoch, start), order[start : start + size]) for start in starts
         )
+
+    def augmentation_key(self, epoch: int, place: int) -> int:
+        """For a place in an epoch's order: the epoch or, with `repeat`, the pass of its batch."""
+        passes = 1 if self._options.augment == Augment() else self._options.repeat
+        start = place - place % self.batch_size
+        return epoch * passes + start * passes // self.n_samples
 
     def batch(self, index: int, epoch: int = 0) -> Batch:
         """Load any one batch.
@@ -195,7 +201,7 @@ class Flow(DataFlow):
             raise IndexError(f"The flow has {len(self)} batches, and none numbered {index}.")
         start = index * self.batch_size
         ids = self._order(epoch)[start : start + self.batch_size]
-        (batch,) = self.stream([(self._augmentation_key(epoch, start), ids)])
+        (batch,) = self.stream([(self.augmentation_key(epoch, start), ids)])
         return batch
 
     def stream(
@@ -224,11 +230,6 @@ class Flow(DataFlow):
         return (
             f"Flow({self.n_samples} samples in {len(self)} batches of {self.batch_size}, {order})"
         )
-
-    def _augmentation_key(self, epoch: int, start: int) -> int:
-        """The number of the batch's epoch or, if `repeat` makes several passes, of its pass."""
-        passes = 1 if self._options.augment == Augment() else self._options.repeat
-        return epoch * passes + start * passes // self.n_samples
 
     @property
     def _threads(self) -> int:

@@ -51,8 +51,15 @@ class TorchDataset:
     def __getitems__(self, indices: Sequence[int]) -> list[tuple[Array, Array]]:
         """`DataLoader` asks for a whole batch through this."""
         flow, epoch = self._flow, self._epoch.value
-        ((x, y),) = flow.stream([(epoch, flow.order(epoch)[list(map(int, indices))])])
-        return list(zip(np.moveaxis(x, -1, 1) if x.ndim > 1 else x[:, None], y, strict=True))
+        places = np.arange(self._length)[list(map(int, indices))]
+        ids, items = flow.order(epoch)[places], {}
+        # Each pass of `repeat` has an augmentation of its own.
+        keys = np.array([flow.augmentation_key(epoch, place) for place in places.tolist()])
+        for key in np.unique(keys).tolist():
+            ((x, y),) = flow.stream([(key, ids[keys == key])])
+            x = np.moveaxis(x, -1, 1) if x.ndim > 1 else x[:, None]
+            items.update(zip(places[keys == key], zip(x, y, strict=True), strict=True))
+        return [items[place] for place in places]
 
     def __getstate__(self) -> dict[str, Any]:
         """For a worker that is spawned rather than forked."""

@@ -64,6 +64,17 @@ def test_items_are_the_studys_windows_with_time_first(study):
         dataset.set_epoch(-1)
 
 
+def test_each_pass_of_an_epoch_is_augmented_anew_as_in_the_flow(study):
+    flow = study.flow(batch_size=4, repeat=2, augment=fd.Augment(noise=0.01))
+    dataset = flow.torch_dataset()
+    dataset.set_epoch(1)
+    backwards = range(len(dataset))[::-1]
+    items = values(dataset.__getitems__(backwards))[::-1]
+    assert not np.array_equal(*np.split(items, 2))
+    of_flow = np.concatenate([flow.batch(index, 1)[0] for index in range(len(flow))])
+    assert np.array_equal(np.moveaxis(items, 1, -1), of_flow)
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_worker_gives_each_sample_once_and_follows_the_epoch(study, method):
     def loader(run, windows):  # local, so pickle alone could not send it
