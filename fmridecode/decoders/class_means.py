@@ -132,8 +132,7 @@ class ClassMeansDecoder(Decoder):
 
 
 def _rows(samples: Samples) -> Iterator[Array]:
-    order = samples.space.public_order
-    return (chunk[:, order].astype(float) for chunk in samples.means())
+    return (chunk.astype(float) for chunk in samples.public_means())
 
 
 def _unit_rows(rows: Array) -> Array:

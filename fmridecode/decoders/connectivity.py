@@ -12,7 +12,7 @@ import numpy as np
 from fmridecode._runtime.threads import one_blas_thread
 from fmridecode.decoders.array_files import save_arrays, stored_arrays
 from fmridecode.decoders.base import Decoder, Patterns, Retrainer, Training
-from fmridecode.decoders.linear.decoder import LinearDecoder, LinearModel
+from fmridecode.decoders.linear.decoder import FLAT_CHOICES, LinearDecoder, LinearModel
 from fmridecode.decoders.linear.features import BUDGET_BYTES, stratified_rows
 from fmridecode.errors import InputError
 from fmridecode.records import Array
@@ -28,7 +28,6 @@ COMPONENTS = (4, 8, 16, 32)
 _SMOOTHING_VOXELS = 2.0
 _ITERATIONS, _SPARE_COMPONENTS = 4, 8
 _VALUES_FOR_COMPONENTS = 2**26
-_CHOICES = frozenset({"n_selected", "standardize"})
 
 
 def connectivity(series: Array) -> Array:
@@ -86,7 +85,7 @@ class ConnectivityDecoder(Decoder):
         else:
             axes, counts = _leading_components(samples, max(COMPONENTS)), list(COMPONENTS)
         series = _through(samples, partial(np.matmul, axes), len(axes), samples.n_times)
-        unfitted = LinearDecoder(samples.target.discriminant, self.balanced, tunes=_CHOICES)
+        unfitted = LinearDecoder(samples.target.discriminant, self.balanced, tunes=FLAT_CHOICES)
         weights = samples.target.weights(samples.y, self.balanced)
         fits = {
             count: unfitted.fit(Training.on(_features(series, np.eye(count, len(axes), dtype="f"))))
@@ -120,7 +119,7 @@ class ConnectivityDecoder(Decoder):
         return np.concatenate(list(map(self.model.linear, self._features_of(samples).chunks())))
 
     def retrainer(self, train: Samples, test: Samples) -> Retrainer:
-        """The components know no labels, so they stay."""
+        """The components were found without labels, so a permutation keeps them."""
         assert self.linear is not None
         return self.linear.retrainer(self._features_of(train), self._features_of(test))
 
@@ -157,11 +156,7 @@ def _features(samples: Samples, axes: Array) -> Samples:
 def _through(samples: Samples, function: Any, size: int, n_times: int) -> Samples:
     """The samples through a function: in memory if they are few, else computed on each reading."""
     mapped = MappedSamples(samples, function, flat_space(size), n_times)
-    if 4 * len(samples) * size * n_times > BUDGET_BYTES:
-        return mapped
-    return ArraySamples(
-        stacked(mapped.chunks(), len(mapped)), samples.table, mapped.space, samples.target
-    )
+    return mapped if 4 * len(samples) * size * n_times > BUDGET_BYTES else ArraySamples.of(mapped)
 
 
 def _leading_components(samples: Samples, count: int) -> Array:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -67,7 +66,8 @@ class EstimatorDecoder(Decoder):
         return self._fitted(_matrix(samples), samples.y, samples.target)
 
     def predict(self, samples: Samples) -> Array:
-        return np.concatenate([self._scores(chunk, samples.target) for chunk in _rows(samples)])
+        chunks = samples.public_means()
+        return np.concatenate([self._scores(chunk, samples.target) for chunk in chunks])
 
     def held_out_scores(self, training: Training) -> tuple[Samples, Array] | None:
         try:
@@ -203,9 +203,4 @@ def _matrix(samples: Samples) -> Array:
             f"scikit-learn needs all {len(samples):,} samples in memory, which takes "
             f"{size / 1e9:.3g} GB. Use a mask, a coarser resolution, or --model lda."
         )
-    return stacked(_rows(samples), len(samples))
-
-
-def _rows(samples: Samples) -> Iterator[Array]:
-    order = samples.space.public_order
-    return (chunk[:, order] for chunk in samples.means())
+    return stacked(samples.public_means(), len(samples))

@@ -63,12 +63,6 @@ def measures(metrics: Mapping[str, Any], names: Collection[str], pooled: bool) -
     else:
         used = joined(words for name, words in _OF_TARGETS.items() if name in names)
         yield f"Performance was measured by {used}{over}."
-    yield from further_measures(metrics, names, pooled)
-
-
-def further_measures(
-    metrics: Mapping[str, Any], names: Collection[str], pooled: bool
-) -> Iterator[str]:
     if "r" in names and pooled and metrics["format_version"] > 2:
         yield (
             "Before r was computed, each fold's training mean was subtracted from its predictions, "
@@ -102,7 +96,7 @@ def intervals(
     units = number(test["n_units"], test["interval_over"].replace("run", run))
     yield jackknife(f"the {units} that were tested", folded)
     if widened:
-        yield floor(bool(metrics["classes"]))
+        yield widening(bool(metrics["classes"]))
 
 
 def jackknife(units: str, folded: bool) -> str:
@@ -115,7 +109,7 @@ def jackknife(units: str, folded: bool) -> str:
     )
 
 
-def floor(classes: bool) -> str:
+def widening(classes: bool) -> str:
     wilson = " and the Wilson interval for that number of trials (Wilson, 1927)" if classes else ""
     return (
         f"Where necessary, they were widened to cover the jackknife interval over events{wilson}."

@@ -93,6 +93,11 @@ class Samples(ABC):
         """As `chunks`, averaged over time."""
         return map(over_time, self.chunks())
 
+    def public_means(self) -> Iterator[Array]:
+        """As `means`, with the features in the order of `Study.arrays`."""
+        order = self.space.public_order
+        return (chunk[:, order] for chunk in self.means())
+
     @cached_property
     def y(self) -> Array:
         return self.target.encode(self.target.values(self.table))
@@ -137,6 +142,12 @@ class ArraySamples(Samples):
     table: pd.DataFrame
     space: Space
     target: Target
+
+    @classmethod
+    def of(cls, samples: Samples) -> Self:
+        """Read any samples into memory."""
+        values = stacked(samples.chunks(), len(samples))
+        return cls(values, samples.table, samples.space, samples.target)
 
     @property
     def n_times(self) -> int:

@@ -23,7 +23,7 @@ _MOST_SUBSAMPLES = 6
 
 
 @dataclass(frozen=True)
-class Anatomy:
+class Head:
     """Flat volumes with x fastest, and the place of each voxel in millimetres."""
 
     grid: Grid
@@ -61,7 +61,7 @@ def _resampled(cube: Array, source: Grid, target: Grid) -> Array:
 
 
 @cache
-def anatomy(resolution_mm: float, orientation: str) -> Anatomy:
+def anatomy(resolution_mm: float, orientation: str) -> Head:
     grid = at_resolution(HCP_GRID, resolution_mm)
     grid = canonical(grid) if orientation == "ras" else grid
     points = voxels_of(np.ones(grid.shape, dtype=bool))
@@ -71,20 +71,17 @@ def anatomy(resolution_mm: float, orientation: str) -> Anatomy:
     slopes = np.gradient(mean.reshape(grid.shape, order="F"), *np.diag(grid.affine)[:3])
     gradient = np.column_stack([slope.ravel(order="F") for slope in slopes])
     motion_maps = -np.hstack([gradient, np.cross(places, gradient)]).T.astype(np.float32)
-    return Anatomy(grid, places, tissue > 0.4, mean, motion_maps)
-
-
-def blobs(places: Array, condition: str, voxel_mm: float, shift_mm: Array | float) -> Array:
-    """Gaussians of height 1, which widen on a coarse grid as partial volumes would make them."""
-    return blobs_at(places, np.array(REGIONS[condition]) + shift_mm, voxel_mm)
+    return Head(grid, places, tissue > 0.4, mean, motion_maps)
 
 
 def blobs_at(places: Array, centres: Array, voxel_mm: float) -> Array:
+    """Gaussians of height 1, which widen on a coarse grid as partial volumes would make them."""
     variance = _REGION_SIGMA_MM**2 + voxel_mm**2 / 6
     return np.max([np.exp(-((places - at) ** 2).sum(axis=1) / (2 * variance)) for at in centres], 0)
 
 
-def response_map(head: Anatomy, condition: str, shift_mm: Array | float = 0.0) -> Array:
+def response_map(head: Head, condition: str, shift_mm: Array | float = 0.0) -> Array:
     values, voxel_mm = np.zeros(len(head.brain), np.float32), float(head.grid.voxel_mm[0])
-    values[head.brain] = blobs(head.places[head.brain], condition, voxel_mm, shift_mm)
+    centres = np.array(REGIONS[condition]) + shift_mm
+    values[head.brain] = blobs_at(head.places[head.brain], centres, voxel_mm)
     return values

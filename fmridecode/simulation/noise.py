@@ -14,7 +14,7 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.special import ndtri
 
 from fmridecode.records import Array
-from fmridecode.simulation.anatomy import Anatomy
+from fmridecode.simulation.anatomy import Head
 from fmridecode.spaces.separable import SeparableFilter
 
 # Standard deviations in scanner units, in a brain whose brightness is about 1000.
@@ -29,7 +29,7 @@ _MEMORY = 0.6
 class Noise:
     """The noise of one run, volume after volume."""
 
-    def __init__(self, head: Anatomy, random: np.random.Generator) -> None:
+    def __init__(self, head: Head, random: np.random.Generator) -> None:
         self._bits = np.random.SFC64(random.integers(2**63))
         brain = head.brain.reshape(head.grid.shape[::-1])
         box = tuple(slice(along.min(), along.max() + 1) for along in np.nonzero(brain))

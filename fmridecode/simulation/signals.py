@@ -13,7 +13,7 @@ import numpy as np
 
 from fmridecode.config.presets import HCP_TR_S
 from fmridecode.records import Array, Event
-from fmridecode.simulation.anatomy import Anatomy, blobs_at, response_map
+from fmridecode.simulation.anatomy import Head, blobs_at, response_map
 from fmridecode.simulation.design import REGIONS, SimulatedStudy
 from fmridecode.simulation.noise import THERMAL_NOISE, TISSUE_NOISE
 
@@ -54,7 +54,7 @@ class Activity:
     """What a signal needs to know of one run, and the time courses that it can draw."""
 
     design: SimulatedStudy
-    head: Anatomy
+    head: Head
     person: Person
     n_volumes: int
     random: np.random.Generator
@@ -80,7 +80,7 @@ class Activity:
 
 class Signal(ABC):
     @abstractmethod
-    def truth(self, design: SimulatedStudy, head: Anatomy, condition: str) -> Array:
+    def truth(self, design: SimulatedStudy, head: Head, condition: str) -> Array:
         """The map that a simulated study gives as the condition's true one."""
 
     def evoked(
@@ -97,7 +97,7 @@ class Signal(ABC):
 class Amplitude(Signal):
     """Each condition raises the signal of its own regions."""
 
-    def truth(self, design: SimulatedStudy, head: Anatomy, condition: str) -> Array:
+    def truth(self, design: SimulatedStudy, head: Head, condition: str) -> Array:
         return response_map(head, condition)
 
     def evoked(
@@ -123,7 +123,7 @@ class Texture(Signal):
         key=np.count_nonzero,
     )
 
-    def truth(self, design: SimulatedStudy, head: Anatomy, condition: str) -> Array:
+    def truth(self, design: SimulatedStudy, head: Head, condition: str) -> Array:
         return self._gratings(design, head, condition, np.zeros(3))[0]
 
     def evoked(
@@ -139,7 +139,7 @@ class Texture(Signal):
         ]
 
     def _gratings(
-        self, design: SimulatedStudy, head: Anatomy, condition: str, shift: Array
+        self, design: SimulatedStudy, head: Head, condition: str, shift: Array
     ) -> list[Array]:
         """A cosine and a sine, of which a sum has any phase."""
         turn, index = divmod(design.conditions.index(condition), len(self._DIRECTIONS))
@@ -161,7 +161,7 @@ class Coupling(Signal):
     _REGIONS = ("t", "math", "relation", "0bk_body")
     _FLUCTUATION, _MEMORY, _CORRELATION = 25.0, 0.5, 0.6
 
-    def truth(self, design: SimulatedStudy, head: Anatomy, condition: str) -> Array:
+    def truth(self, design: SimulatedStudy, head: Head, condition: str) -> Array:
         """Each region's height is the number of its pair, from 1 to 4."""
         hubs, pairs = (
             self._hubs(head, dict.fromkeys(self._REGIONS, 0)),
@@ -184,7 +184,7 @@ class Coupling(Signal):
                 )
         return list(zip(hubs, self._FLUCTUATION * courses.T, strict=True))
 
-    def _hubs(self, head: Anatomy, shifts_mm: dict[str, Array] | dict[str, int]) -> list[Array]:
+    def _hubs(self, head: Head, shifts_mm: dict[str, Array] | dict[str, int]) -> list[Array]:
         centres = [
             np.add(place, shifts_mm[name]) for name in self._REGIONS for place in REGIONS[name]
         ]

@@ -56,7 +56,7 @@ def intervals_text(result: LocalResult, usual_unit: str = "run") -> list[str]:
     units = plural(metrics.get("interval_over") or usual_unit)
     return [
         statistics.jackknife(f"the {units} that were tested", metrics["n_folds"] > 1),
-        statistics.floor(bool(metrics["classes"])),
+        statistics.widening(bool(metrics["classes"])),
     ]
 
 

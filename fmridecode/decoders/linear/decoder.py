@@ -32,6 +32,8 @@ from fmridecode.spaces.regions import flat_space
 from fmridecode.targets.base import Target, weights_of
 
 EVERY_CHOICE = frozenset(entry.name for entry in fields(View))
+# For features that lie on no grid and have no time, such as a head's or correlations.
+FLAT_CHOICES = frozenset({"n_selected", "standardize"})
 # Up to this many samples or features, whichever are fewer, the fit is exact.
 _MOST_RANK = 3000
 _FEWEST_ROWS, _MOST_CALIBRATING = 200, 600
@@ -81,7 +83,7 @@ class LinearDecoder(Decoder):
     alpha: float | None = None
     view: View = field(default_factory=View)
     tunes: frozenset[str] = EVERY_CHOICE
-    # The rows whose held-out losses decide, where the features were learned from the others.
+    # The only rows whose held-out losses count in tuning, if the others trained the features.
     judges: tuple[int, ...] | None = None
     fitted: LinearModel | None = None
     tuned: Tuned | None = None

@@ -17,9 +17,9 @@ import numpy as np
 
 from fmridecode.config.settings import NeuralSettings
 from fmridecode.decoders.base import Training
-from fmridecode.decoders.linear.decoder import LinearDecoder, LinearModel
+from fmridecode.decoders.linear.decoder import FLAT_CHOICES, LinearDecoder, LinearModel
 from fmridecode.decoders.linear.features import View
-from fmridecode.decoders.neural.discriminants import HEAD_CHOICES, discriminant
+from fmridecode.decoders.neural.discriminants import discriminant
 from fmridecode.decoders.neural.inference import head_inputs
 from fmridecode.decoders.neural.linear_path import with_linear_path
 from fmridecode.decoders.neural.objectives import Objective
@@ -71,7 +71,7 @@ class Finishing:
         model, linear = with_linear_path(model, known, self.objective, settings, self.pretrained)
         inputs, (first, *others) = head_inputs(model, known, settings), feature_columns(model)
         earlier = self._pretrained_head(first)
-        response = discriminant(_part(inputs, first), settings, HEAD_CHOICES, earlier)
+        response = discriminant(_part(inputs, first), settings, FLAT_CHOICES, earlier)
         descended = np.vstack(model.get_layer(HEAD).get_weights())
 
         blend, second = np.array([0.5, 0.5]), _RESPONSE_ALONE
@@ -92,7 +92,7 @@ class Finishing:
             *self._power_heads(inputs, others, stacks),
         ]
         total, linear_share = sum(head.share for head in heads), shares["response"] * blend[0]
-        # A CNN that counts for nothing still gets a head, so that its own score can be told.
+        # A CNN that counts for nothing still gets a head, so that it can be scored alone.
         joined = heads[0].weights
         if total:
             joined = np.average([h.weights for h in heads], 0, [h.share for h in heads])
@@ -112,7 +112,7 @@ class Finishing:
     ) -> Choices:
         """Tune a head on each kind of feature, and weigh all parts, by the losses of these rows."""
         powers = [
-            discriminant(_part(inputs, kind), self.settings, HEAD_CHOICES, judges=tuple(rows))
+            discriminant(_part(inputs, kind), self.settings, FLAT_CHOICES, judges=tuple(rows))
             for kind in kinds
         ]
         kept, of_powers = self._held_out(powers, rows)
@@ -137,7 +137,7 @@ class Finishing:
         for stack in stacks:
             for kind, chosen in zip(kinds, stack["power_heads"], strict=False):  # it may have none
                 if chosen["share"]:
-                    view = View(**{key: chosen[key] for key in HEAD_CHOICES})
+                    view = View(**{key: chosen[key] for key in FLAT_CHOICES})
                     head = LinearDecoder(name, self.settings.class_weights, chosen["alpha"], view)
                     weights = self._weights(head.fit(Training.on(_part(inputs, kind))), kind, size)
                     yield _Head(chosen["temperature"] * weights, chosen["share"] / len(stacks))

@@ -14,9 +14,6 @@ from fmridecode.records import Array
 from fmridecode.samples.base import ArraySamples, Samples
 from fmridecode.spaces.regions import flat_space
 
-# What a head may tune: its features lie on no grid, and have no time.
-HEAD_CHOICES = frozenset({"n_selected", "standardize"})
-
 
 def discriminant(
     samples: Samples,
@@ -39,7 +36,7 @@ def over_times(weights: Array, n_times: int) -> Array:
 
 
 def _mixed(old: LinearModel, new: LinearDecoder, samples: Samples) -> LinearDecoder:
-    """The new discriminant and a pretrained one, weighed by their held-out scores."""
+    """Stack the new discriminant with a pretrained one, by their held-out scores."""
     if new.tuned is None:
         return new
     samples = samples.take(new.tuned.rows)

@@ -17,7 +17,7 @@ from fmridecode.flow.readers import Scatter
 from fmridecode.nets.heads import body_of
 from fmridecode.nets.outputs import class_scores, split_offset
 from fmridecode.records import Array
-from fmridecode.samples.base import VALUES_AT_ONCE, ArraySamples, MappedSamples, Samples, stacked
+from fmridecode.samples.base import VALUES_AT_ONCE, ArraySamples, MappedSamples, Samples
 from fmridecode.spaces.base import Space
 from fmridecode.spaces.regions import flat_space
 
@@ -46,9 +46,9 @@ def outputs_of(
 def shuffled_outputs(
     model: keras.Model, samples: Samples, settings: NeuralSettings, seeds: range
 ) -> list[Array]:
-    """With each layer's weights shuffled, which keeps their sizes and nothing that was learned.
+    """Model randomisation (Adebayo et al., 2018): the outputs with each layer's weights shuffled.
 
-    The weights are put back afterwards.
+    That keeps their sizes and nothing that was learned. The weights are put back afterwards.
     """
     forward, variables, outputs = backend().forward(model), model.weights, []
     trained = [keras.ops.convert_to_numpy(variable).copy() for variable in variables]
@@ -87,7 +87,7 @@ def head_inputs(model: keras.Model, samples: Samples, settings: NeuralSettings) 
     inputs = _Computed(samples, backend().forward(body), space, 1, settings)
     if 4 * len(samples) * space.n_features > BUDGET_BYTES:
         return inputs
-    return ArraySamples(stacked(inputs.chunks(), len(inputs)), samples.table, space, samples.target)
+    return ArraySamples.of(inputs)
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ import numpy as np
 
 from fmridecode._runtime.keras_import import import_keras
 from fmridecode.decoders.base import Training
-from fmridecode.decoders.linear.decoder import LinearDecoder
+from fmridecode.decoders.linear.decoder import FLAT_CHOICES, LinearDecoder
 from fmridecode.decoders.neural.decoder import NeuralDecoder
 from fmridecode.records import Array
 from fmridecode.samples.base import Samples
@@ -26,7 +26,7 @@ class UntrainedDecoder(NeuralDecoder):
     def fit(self, training: Training) -> Self:
         import_keras()
         from fmridecode.decoders.neural.closed_form import Finishing
-        from fmridecode.decoders.neural.discriminants import HEAD_CHOICES, discriminant
+        from fmridecode.decoders.neural.discriminants import discriminant
         from fmridecode.decoders.neural.engine import Engine
         from fmridecode.decoders.neural.inference import head_inputs
         from fmridecode.decoders.neural.linear_path import has_linear_path, trained_part
@@ -40,7 +40,7 @@ class UntrainedDecoder(NeuralDecoder):
             net = net if self.keeps_linear_path else trained_part(net)
             measure_statistics(trained_part(net), known, settings)
             if not has_linear_path(net):
-                head = discriminant(head_inputs(net, known, settings), settings, HEAD_CHOICES)
+                head = discriminant(head_inputs(net, known, settings), settings, FLAT_CHOICES)
                 return replace(self, net=net, head=head, chosen={"head": head.choices})
             objective = objective_for(known.target, known.y, settings)
             set_target_scale(net, objective.centre - objective.offset, objective.spread)
