@@ -22,7 +22,6 @@ from fmridecode.samples.plan import USUAL_DELAY_S
 _DESIGN = {"subjects": 8, "resolution": 24, "effect": 0, "order": "random"}
 _SETTINGS = {"permutations": 39, "baselines": "none", "alignment": False, "test_share": 0.5}
 
-
 _DELAY_DESIGNS: dict[str, dict[str, Any]] = {
     "Motor, four subjects, HCP's fixed order": {"subjects": 4},
     "Motor, four subjects, random orders": {"subjects": 4, "order": "random"},
@@ -61,7 +60,7 @@ def calibrate(n_studies: int, n_with_net: int) -> dict[str, pd.DataFrame]:
                 metrics = with_lda(merged, None, test_share=count / 8, controls="time")
                 rows_of[f"LDA, {count} test subjects, classes 4:1"].append(outcomes(metrics))
             if seed < n_with_net:
-                options = {"out": Path(work, "out"), "epochs": 3, "quiet": True}
+                options = {"out": Path(work, "out"), "epochs": 3, "report": False, "quiet": True}
                 result = fd.train(data, **options, **_SETTINGS, **shared)
                 rows_of["The default net, one split"].append(outcomes(result.metrics))
     return {name: pd.DataFrame(rows) for name, rows in rows_of.items()}

@@ -31,11 +31,13 @@ Draw = tuple[str, int, bool]
 class Row:
     """Where a design is printed: as the row `about` of the table `part`.
 
-    With `is_whole_table`, its tests are named "column, row" and fill the table alone.
+    It has `n_null` studies without an effect. With `is_whole_table`, its tests are named
+    "column, row" and fill the table alone.
     """
 
     about: str
     part: str
+    n_null: int = field(default=200, kw_only=True)
     is_whole_table: bool = field(default=False, kw_only=True)
 
 
@@ -54,6 +56,7 @@ def report_error_rates(
     cases: Mapping[str, Row],
     discoveries: Callable[[str, int, bool], Outcomes],
     description: str | None,
+    n_with_effect: int,
     uncounted: Collection[str] = (),
     alarms: Collection[str] = (),
 ) -> None:
@@ -62,29 +65,36 @@ def report_error_rates(
     `discoveries` is a function of the cases' own module, which other processes can import.
     `alarms` are negative controls, and so have no power.
     """
-    given, counts = _arguments(description, list(cases)), {}
+    given, counts = _arguments(description, list(cases), n_with_effect), {}
+    n_null = {name: given.studies or cases[name].n_null for name in given.only}
     tables: dict[str, list[dict[str, str]]] = defaultdict(list)
-    for name, outcomes in _simulated(discoveries, given):
-        case, null, planted = cases[name], outcomes[: given.studies], outcomes[given.studies :]
-        counts |= {(name, test): int(n) for test, n in null.sum().items() if test not in uncounted}
+    for name, outcomes in _simulated(discoveries, n_null, given):
+        case, null, planted = cases[name], outcomes[: n_null[name]], outcomes[n_null[name] :]
+        counted = [test for test in null if test not in uncounted]
+        counts |= {(name, test): (int(null[test].sum()), len(null)) for test in counted}
         cells = {
-            test: _cell(null[test], planted[test][: 0 if test in alarms else None]) for test in null
+            test: _rate(null[test]) + ("" if test in alarms else _power(planted[test]))
+            for test in null
         }
         tables[case.part] += _rows(case, cells)
         print(name, *cells.values(), sep=" | ", file=sys.stderr, flush=True)
-    print(f"False positives in % of {given.studies} simulated null studies (95% interval);")
+    sizes = " or ".join(map(str, sorted(set(n_null.values()))))
+    print(f"False positives in % of {sizes} simulated null studies (95% interval);")
     print(f"power in % of {given.with_effect} with an effect.")
     for rows in tables.values():
         shown = pd.DataFrame(rows).fillna("")
         table(list(shown.columns), shown.to_numpy())
-    if failed := too_high(counts, given.studies):
+    if failed := too_high(counts):
         raise SystemExit(f"Significantly above 5%: {failed}")
     print(f"None of {len(counts)} tests is significantly above 5%, by Holm's method.")
 
 
-def too_high(counts: dict[Any, int], n_studies: int) -> list[Any]:
-    """The tests whose false positives are significantly above 5%, by Holm's step-down method."""
-    p = {key: binomtest(k, n_studies, ALPHA, "greater").pvalue for key, k in counts.items()}
+def too_high(counts: Mapping[Any, tuple[int, int]]) -> list[Any]:
+    """The tests that are significantly above 5%, by Holm's step-down method.
+
+    `counts` has each test's false positives, and its number of null studies.
+    """
+    p = {key: binomtest(k, n, ALPHA, "greater").pvalue for key, (k, n) in counts.items()}
     rejected = []
     for rank, key in enumerate(sorted(p, key=p.__getitem__)):
         if p[key] > ALPHA / (len(p) - rank):
@@ -93,10 +103,14 @@ def too_high(counts: dict[Any, int], n_studies: int) -> list[Any]:
     return rejected
 
 
-def _arguments(description: str | None, designs: list[str]) -> argparse.Namespace:
+def _arguments(
+    description: str | None, designs: list[str], n_with_effect: int
+) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--studies", type=int, default=200, help="null studies of each design")
-    parser.add_argument("--with-effect", type=int, default=40, help="and those for its power")
+    parser.add_argument("--studies", type=int, help="null studies, in place of each design's own")
+    parser.add_argument(
+        "--with-effect", type=int, default=n_with_effect, help="studies for the power"
+    )
     parser.add_argument("--only", nargs="+", choices=designs, default=designs)
     parser.add_argument("--processes", type=int, default=2)
     parser.add_argument(
@@ -107,14 +121,16 @@ def _arguments(description: str | None, designs: list[str]) -> argparse.Namespac
 
 
 def _simulated(
-    discoveries: Callable[[str, int, bool], Outcomes], given: argparse.Namespace
+    discoveries: Callable[[str, int, bool], Outcomes],
+    n_null: dict[str, int],
+    given: argparse.Namespace,
 ) -> Iterator[tuple[str, pd.DataFrame]]:
     """Each design's outcomes, with the null studies first. A test without a p finds nothing."""
     lines = given.keep.read_text().splitlines() if given.keep and given.keep.exists() else []
     done = {tuple(draw): outcomes for draw, outcomes in map(json.loads, lines)}
     with multiprocessing.get_context("spawn").Pool(given.processes, quietly) as pool:
-        for name in given.only:
-            draws = [(name, number, False) for number in range(given.studies)]
+        for name, count in n_null.items():
+            draws = [(name, number, False) for number in range(count)]
             draws += [(name, number, True) for number in range(given.with_effect)]
             missing = [draw for draw in draws if draw not in done]
             for draw, outcomes in pool.imap(partial(_one_study, discoveries), missing):
@@ -131,11 +147,14 @@ def _one_study(
     return draw, {test: bool(own) for test, own in discoveries(*draw).items()}
 
 
-def _cell(null: pd.Series, planted: pd.Series) -> str:
-    """The false positives with their Clopper-Pearson interval, and the power."""
+def _rate(null: pd.Series) -> str:
+    """The false positives, with their Clopper-Pearson interval."""
     low, high = binomtest(int(null.sum()), len(null)).proportion_ci()
-    power = f"; {100 * planted.mean():.0f}" if len(planted) else ""
-    return f"{100 * null.mean():.1f} ({100 * low:.1f}–{100 * high:.1f}){power}"
+    return f"{100 * null.mean():.1f} ({100 * low:.1f}–{100 * high:.1f})"
+
+
+def _power(planted: pd.Series) -> str:
+    return f"; {100 * planted.mean():.0f}" if len(planted) else ""
 
 
 def _rows(case: Row, cells: dict[str, str]) -> list[dict[str, str]]:

@@ -16,12 +16,10 @@ from typing import Any
 import numpy as np
 
 import fmridecode as fd
-from benchmarks.error_rates import Outcomes, Row, report_error_rates, too_high
+from benchmarks.error_rates import Outcomes, Row, report_error_rates
 from benchmarks.null_studies import DESIGNS, SHARED_ORDER, Design, write
 from fmridecode.inference.corrections import ALPHA
 from fmridecode.targets.catalogue import MEASURES
-
-__all__ = ["FIXED", "INTERVAL", "REGIONS", "RETRAINED", "discoveries", "too_high"]
 
 RETRAINED, FIXED, INTERVAL = "`train`, retrained", "`train`, fixed", "`train`, interval"
 T_TEST, FLIPS, REGIONS = "`train`, t-test", "`searchlight`, sign flips", "`rois`"
@@ -100,6 +98,11 @@ def _table_of(design: Design) -> str:
     return "One subject" if subjects.nunique() == 1 else "Tested on new people"
 
 
+def _row_of(design: Design) -> Row:
+    n_null = 200 if "covariates" in design.options else 400
+    return Row(design.about, _table_of(design), n_null=n_null)
+
+
 if __name__ == "__main__":
-    cases = {name: Row(own.about, _table_of(own)) for name, own in DESIGNS.items()}
-    report_error_rates(cases, _with_own_effect, __doc__, alarms=[CONTROL])
+    cases = {name: _row_of(design) for name, design in DESIGNS.items()}
+    report_error_rates(cases, _with_own_effect, __doc__, n_with_effect=50, alarms=[CONTROL])

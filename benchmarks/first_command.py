@@ -47,18 +47,24 @@ def main() -> None:
             tiny = ("--subjects", 5, "--resolution", 20)
             run("-m", "fmridecode", "simulate", work / "tiny", *tiny)
             flags = ("--data", work / "tiny", *_TOY)
-        sides = {"The first command": partial(first_command, work, ROOT, *flags)}
+        ours, theirs = "The first command", f"At {given.release}"
+        sources = {ours: ROOT}
         if given.release:
-            source = release_source(given.release, work)
-            sides = {f"At {given.release}": partial(first_command, work, source, *flags)} | sides
-        Repeats(given.repeats, sides).compare(
-            "Simulated motor",
-            seconds="Seconds",
-            peak_mb="Peak MB",
-            cache_gb="Cache, GB",
-            net="The net's accuracy",
-            **{name: f"`{name}`" for name in _LINEAR_BASELINES},
+            sources[theirs] = release_source(given.release, work)
+        figures = Repeats(
+            given.repeats,
+            {side: partial(first_command, work, at, *flags) for side, at in sources.items()},
         )
+    figures.show(
+        "Simulated motor",
+        seconds="Seconds",
+        peak_mb="Peak MB",
+        cache_gb="Cache, GB",
+        net="The net's accuracy",
+        **{name: f"`{name}`" for name in _LINEAR_BASELINES},
+    )
+    if given.release:
+        figures.ratio("seconds", ours, theirs)
 
 
 if __name__ == "__main__":

@@ -68,7 +68,7 @@ def of_maps(about: str, size: float, **options: Any) -> Callable[[Any], Any]:
             x = columns["x"] / columns["x"].std() if "x" in columns else np.ones(len(maps))
             return _group_tests(columns, maps + has_effect * size * np.outer(x, _BLOB), options)
 
-        CASES[draw.__name__] = Case(about, "`group`, on maps", outcomes)
+        CASES[draw.__name__] = Case(about, "`group`, on maps", outcomes, n_null=400)
         return draw
 
     return register
@@ -88,7 +88,7 @@ def _group_tests(columns: dict[str, Array], maps: Array, options: dict[str, Any]
     }
     for name in CORRECTIONS:
         correction = correction_for(settings.replace(correction=name), sharing_faces(_VOXELS))
-        outcomes[name] = test.corrected(correction, *draws).min() <= ALPHA
+        outcomes[f"`{name}`"] = test.corrected(correction, *draws).min() <= ALPHA
     return outcomes
 
 
@@ -183,14 +183,11 @@ def _searchlights(random: Random, has_effect: bool, n_subjects: int, **options: 
     values += np.outer(rows["condition"] == "a", pattern)
     options |= {"within": "subject", "radius": 3, "controls": "none", **_QUIET}
     with _study(rows, values, shape) as (study, folder):
-        return {
-            name: bool(
-                fd.searchlight(study, correction=name, out=folder / name, **options).metrics[
-                    "test"
-                ]["n_significant"]
-            )
+        results = {
+            f"`{name}`": fd.searchlight(study, correction=name, out=folder / name, **options)
             for name in ("cluster", "tfce", "fdr")
         }
+    return {test: result.metrics["test"]["n_significant"] > 0 for test, result in results.items()}
 
 
 CASES["sign_flips"] = Case(
@@ -264,6 +261,7 @@ CASES["missing_regions"] = Case(
     "Of 12 subjects, 12, 12, 9, 6, 3 and 1 have the six regions",
     "`rois --within subject`",
     _missing_regions,
+    n_null=400,
 )
 
 
@@ -290,4 +288,4 @@ def discoveries(name: str, number: int, has_effect: bool = False) -> Outcomes:
 
 
 if __name__ == "__main__":
-    report_error_rates(CASES, discoveries, __doc__, uncounted=[PLAIN])
+    report_error_rates(CASES, discoveries, __doc__, n_with_effect=40, uncounted=[PLAIN])

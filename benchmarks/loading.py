@@ -1,7 +1,8 @@
 """Loading simulated runs of HCP's size, beside its peers: python -m benchmarks.loading
 
 It needs 3 GB of disk, and 16 GB of memory for the lab script. `values` checks that the peers of
-`prepare` and `batches` give what we do.
+`prepare` and `batches` give what we do. `--release` sets cold `prepare` beside that of another
+commit; with an empty `--only`, nothing else runs.
 """
 
 from __future__ import annotations
@@ -32,8 +33,8 @@ _TOLERANCE = 2**-10
 
 
 class Benchmark:
-    def __init__(self, work: Path, toy: bool, repeats: int, release: str | None) -> None:
-        self.work, self.toy, self.release = work, toy, release
+    def __init__(self, work: Path, toy: bool, repeats: int) -> None:
+        self.work, self.toy = work, toy
         self.repeats, self.generator = partial(Repeats, repeats), Generator(work, 16 if toy else 2)
         self.mask, self.cache, self.cores = self.generator.mask, work / "cache", resources.cores()
         os.environ["FMRIDECODE_CACHE"] = str(self.cache)
@@ -65,11 +66,8 @@ class Benchmark:
 
     def prepare(self) -> None:
         cold = partial(self._cold, self.data, "--mask", self.mask)
-        sides = {"`fmridecode prepare`": partial(cold, "--threads", self.cores)}
-        if self.release:
-            source = release_source(self.release, self.work)
-            sides[f"At {self.release}"] = partial(cold, "--threads", self.cores, source=source)
-        sides |= {
+        sides = {
+            "`fmridecode prepare`": partial(cold, "--threads", self.cores),
             "With `--threads 1`": partial(cold, "--threads", 1),
             "nilearn's `NiftiMasker`": partial(peer, "nilearn", self.data, self.mask, 1),
             "That in two processes": partial(peer, "nilearn", self.data, self.mask, 2),
@@ -81,6 +79,14 @@ class Benchmark:
             for paths in (self.cache.glob("runs/*"), peers.runs_of(self.data))
         )
         print(f"The cache is {stored / given:.2f} of the {given / 1e6:.0f} MB of gzipped input.")
+
+    def beside_release(self, commit: str) -> None:
+        cold = partial(self._cold, self.data, "--mask", self.mask, "--threads", self.cores)
+        ours, theirs = "`fmridecode prepare`", f"At {commit}"
+        figures = self.repeats(
+            {theirs: partial(cold, source=release_source(commit, self.work)), ours: cold}
+        )
+        figures.compare("Cleaning four NIfTI runs", **_TIME_AND_MEMORY)
 
     def cifti(self) -> None:
         data = self.generator.surface_runs(*((2, 200) if self.toy else (8, 1)))
@@ -122,7 +128,7 @@ def _check(name: str, ours: Array, theirs: Array) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--only", nargs="*", choices=PARTS, default=PARTS)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--work", type=Path, help="keep the generated runs here")
     parser.add_argument("--toy", action="store_true", help="tiny runs, whose figures mean nothing")
@@ -130,11 +136,13 @@ def main() -> None:
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         work = (given.work or Path(scratch)).absolute()
-        benchmark = Benchmark(work, given.toy, given.repeats, given.release)
+        benchmark = Benchmark(work, given.toy, given.repeats)
         print(f"Simulated runs of {benchmark.generator.grid}, on {benchmark.cores} cores.")
         print(f"Medians of {given.repeats}, with any range in brackets.")
         for part in given.only:
             getattr(benchmark, part)()
+        if given.release:
+            benchmark.beside_release(given.release)
 
 
 if __name__ == "__main__":

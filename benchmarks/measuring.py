@@ -67,10 +67,10 @@ def release_source(commit: str, work: Path) -> Path:
     return folder
 
 
-def add_release_option(parser: argparse.ArgumentParser, usual: str = RELEASE) -> None:
+def add_release_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--release", nargs="?", const=usual, metavar="COMMIT",
-        help=f"measure this commit too; by default the release {usual}",
+        "--release", nargs="?", const=RELEASE, metavar="COMMIT",
+        help=f"measure this commit too; by default the release {RELEASE}",
     )  # fmt: skip
 
 
@@ -111,9 +111,10 @@ class Repeats:
                     self._values[side, name].append(value)
         self._sides = list(sides)
 
-    def show(self, title: str, *names: str) -> None:
-        rows = [[side, *(spread(self._values[side, n]) for n in names)] for side in self._sides]
-        table([title, *names], rows)
+    def show(self, title: str, **headings: str) -> None:
+        """A table of the named figures."""
+        rows = [[side, *(spread(self._values[side, n]) for n in headings)] for side in self._sides]
+        table([title, *headings.values()], rows)
 
     def compare(self, title: str, **headings: str) -> None:
         """A table of the named figures, with the first also as a ratio to the first side."""
@@ -128,8 +129,6 @@ class Repeats:
         table([title, headings[first], "Ratio", *(headings[name] for name in others)], rows)
 
     def ratio(self, name: str, above: str, below: str, target: str = "") -> None:
-        if not {above, below} <= set(self._sides):  # the release is measured only on request
-            return
         pairs = zip(self._values[above, name], self._values[below, name], strict=True)
         aim = f"; target {target}" if target else ""
         print(f"{name}, {above} / {below}: {spread([a / b for a, b in pairs])}{aim}", flush=True)
@@ -138,7 +137,7 @@ class Repeats:
 def spread(values: list[float]) -> str:
     """The median, and any range in brackets."""
     middle, low, high = (
-        f"{x:.0f}" if x >= 100 else f"{x:.3g}"
+        f"{x:,.0f}" if round(x, 1) >= 100 else f"{x:#.3g}"
         for x in (statistics.median(values), min(values), max(values))
     )
     return middle if low == high else f"{middle} ({low}–{high})"

@@ -47,9 +47,9 @@ def measure(name: str, batches: list[Any], steps: int) -> list[Any]:
         again = np.asarray(load_model(Path(work, "model.keras")).predict_on_batch(held_x))
     accuracy = float(np.mean(p.argmax(axis=1) == held_y.argmax(axis=1)))
     return [
-        name,
+        f"`{name}`",
+        f"{speed:,.0f}",
         f"{model.count_params():,}",
-        round(speed),
         accuracy,
         f"{abs(p - again).max():.1g}",
     ]
@@ -67,10 +67,10 @@ def main() -> None:
     print(
         f"Keras {keras.__version__} on {keras.backend.backend()}; simulated samples {given.shape}"
     )
-    table(
-        ["Model", "weights", "samples/s", "held-out accuracy", "change on reload"],
-        (measure(name, batches, given.steps) for name in given.models),
-    )
+    rows = [measure(name, batches, given.steps) for name in given.models]
+    table(["Model", "Samples/s"], (row[:2] for row in rows))
+    checks = ["Model", "Weights", "Held-out accuracy", "Change on reload"]
+    table(checks, ([name, *rest] for name, _, *rest in rows))
 
 
 if __name__ == "__main__":

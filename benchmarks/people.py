@@ -54,6 +54,7 @@ def write_film(folder: Path, subjects: int, n_aligning: int) -> Path:
 
 _RUN_1, _COMMON = {"calibrate": "run=1"}, {"hyperalign_on": "common=yes"}
 _PROCRUSTES, _SRM = {"hyperalign": "procrustes"}, {"hyperalign": "srm"}
+_MODELS = ["ridge", "lda", "default"]
 _LDA, _NET = {"model": "lda"}, {"model": "default", "folds": 4}
 # Each study's usual options, and then each row's.
 STUDIES: dict[str, tuple[dict[str, Any], dict[str, dict[str, Any]]]] = {
@@ -84,14 +85,16 @@ STUDIES: dict[str, tuple[dict[str, Any], dict[str, dict[str, Any]]]] = {
 }
 
 
-def rows(study: str, work: Path, is_toy: bool) -> Iterator[list[object]]:
+def rows(study: str, work: Path, models: list[str], is_toy: bool) -> Iterator[list[object]]:
     is_film, (shared, analyses) = study == "film", STUDIES[study]
     data = write_film(work, *((4, 30) if is_toy else (12, 900))) if is_film else public_data(study)
     usual = {"model": "ridge", "baselines": "none", "controls": "none", "alignment": False}
     usual |= {"report": False, "quiet": True, "out": work / "out", "overwrite": True}
     toy = {"alpha": 1000, "folds": 2} if is_toy else {}
     for about, own in analyses.items():
-        metrics = fd.train(data, **usual | shared | own | toy).metrics
+        if (options := usual | shared | own | toy)["model"] not in models:
+            continue
+        metrics = fd.train(data, **options).metrics
         first = [about, metrics["test"]["balanced_accuracy"]]
         for name, baseline in metrics["baselines"].items():
             low, high = baseline["balanced_difference_interval"]
@@ -104,12 +107,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--toy", action="store_true", help="a tiny film; its figures mean nothing")
     parser.add_argument("--only", nargs="+", choices=STUDIES, default=list(STUDIES))
+    parser.add_argument("--models", nargs="+", choices=_MODELS, default=_MODELS)
     given = parser.parse_args()
     quietly()
     with workspace() as work:
         for study in ["film"] if given.toy else given.only:
             title = "A simulated film" if study == "film" else f"`{study}`"
-            table([title, "With", "Without", "Gain (95% CI)"], rows(study, work, given.toy))
+            header = [title, "With", "Without", "Gain (95% CI)"]
+            table(header, rows(study, work, given.models, given.toy))
 
 
 if __name__ == "__main__":

@@ -142,4 +142,4 @@ def discoveries(name: str, number: int, has_effect: bool = False) -> Outcomes:
 
 
 if __name__ == "__main__":
-    report_error_rates(CASES, discoveries, __doc__)
+    report_error_rates(CASES, discoveries, __doc__, n_with_effect=30)

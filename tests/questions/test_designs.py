@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import fmridecode as fd
-from benchmarks.false_positives import discoveries, too_high
+from benchmarks.error_rates import too_high
+from benchmarks.false_positives import discoveries
 from benchmarks.null_studies import DESIGNS, write
 from fmridecode.decoders.inner_folds import inner_folds
 from fmridecode.inference.cross_validation import training_of
@@ -234,8 +235,8 @@ def test_there_is_no_prevalence_from_tests_that_cannot_reject():
 
 def test_holm_corrects_for_the_number_of_tests():
     """Of 400 studies, 29 false positives have p = 0.031, and 40 have p < 0.0001."""
-    assert too_high({"a": 29}, 400) == ["a"]
-    assert too_high({"a": 29, "b": 20, "c": 40}, 400) == ["c"]
+    assert too_high({"a": (29, 400)}) == ["a"]
+    assert too_high({"a": (29, 400), "b": (20, 400), "c": (40, 400)}) == ["c"]
 
 
 @pytest.mark.slow

@@ -25,6 +25,7 @@ def rows(printed):
     ("name", "flags", "n_rows"),
     [
         ("loading", ("--toy", *ONCE), 12),
+        ("first_command", ("--toy", *ONCE), 1),
         ("betas", ("--toy",), 6),
         ("hyperalignment", ("--toy",), 1),
         ("live", ("--toy",), 3),
