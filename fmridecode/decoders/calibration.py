@@ -42,7 +42,7 @@ def temperature_on(samples: Samples, scores: Array, balanced: bool) -> float:
 def inner_scores(
     samples: Samples, fit: Callable[[Samples], Decoder]
 ) -> tuple[Samples, Array] | None:
-    """Each sample's scores by a fit to the other inner folds, if the samples have any."""
+    """Out-of-fold scores of every sample, if the samples have classes and inner folds."""
     if samples.target.kind != "classes" or (folds := inner_folds(samples)) is None:
         return None
     scores = np.zeros(samples.y.shape)

@@ -60,7 +60,7 @@ class Person:
 
 
 def _comparable(scores: Array, reference: Array, target: Target) -> Array:
-    """A decoder's scores in units that `reference`, its scores of the calibration samples, sets.
+    """Normalise a decoder's scores by `reference`, its scores of the calibration samples.
 
     Class scores get unit spread. Values are centred, and so never tell a person's mean label, which
     would correlate with their test labels without any brain.
@@ -81,7 +81,7 @@ class Personalised(Wrapper):
     inner: Decoder
     own: Samples | None = None
     weights: Sequence[float] = ()
-    # The person's own part in the spread of the held-out scores.
+    # The share of the held-out scores' spread that comes from the person's own decoders.
     own_share: float | None = None
     _people: dict[str, Person] = field(default_factory=dict, init=False)
     _references: dict[str, Array] = field(default_factory=dict, init=False)
@@ -187,7 +187,7 @@ def _tuned(group: Decoder, training: Training) -> tuple[list[float], float | Non
     known, target = training.known, training.known.target
     rows, parts, y = [], [], []
     with progress(f"{training.label}, weighing the group and the person", None), hushed():
-        for stranger, own, tested, tested_rows in _rehearsals(group, training):
+        for stranger, own, tested, tested_rows in _held_out_subjects(group, training):
             reference = stranger.predict(own)
             of_group = _comparable(stranger.predict(tested), reference, target)
             parts.append(np.stack([of_group, *Person.fit(stranger, own).parts(tested)]))
@@ -204,11 +204,13 @@ def _tuned(group: Decoder, training: Training) -> tuple[list[float], float | Non
     return weights.tolist(), float(spreads[1:].sum() / max(spreads.sum(), 1e-30))
 
 
-def _rehearsals(
+def _held_out_subjects(
     group: Decoder, training: Training
 ) -> Iterator[tuple[Decoder, Samples, Samples, Array]]:
-    """For some training subjects: a group's decoder that never saw their family, their calibration
-    samples, and their other samples with those rows. A net is trained once more, and not in turn.
+    """Inner cross-validation over the training subjects, each of whom is treated as a new one.
+
+    Yields a group decoder fitted without the subject's family, their calibration samples, their
+    other samples, and the rows of those. A net is trained for one inner fold only.
     """
     known, table = training.known, training.known.table
     folds = table["group"].fillna(table["subject"]).factorize()[0] % INNER_FOLDS

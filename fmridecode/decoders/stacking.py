@@ -23,7 +23,7 @@ class Stack:
     held_out: Samples
 
     def shares(self, prior: Sequence[float]) -> Array:
-        """The weights, none negative, whose sum of scores predicts `y` best."""
+        """Non-negative weights that minimise the loss, with a ridge penalty towards `prior`."""
         from scipy.optimize import minimize  # which is slow to import
 
         target, start = self.held_out.target, np.array(prior, float)

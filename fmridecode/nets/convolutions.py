@@ -87,7 +87,7 @@ def constant(values: Array) -> Any:
 
 
 def stride_for(sizes: Sequence[int], most_places: int) -> int:
-    """The least that leaves so many places of a grid."""
+    """The smallest stride that leaves at most `most_places` of a grid."""
     stride = 1
     while math.prod(math.ceil(size / stride) for size in sizes) > most_places:
         stride += 1
@@ -140,7 +140,7 @@ def mesh_cells(near: Any, most: int) -> Any:
 
 
 def _spread_out(near: Any) -> list[int]:
-    """Features of which no two are adjacent, and of which every other has one beside it."""
+    """A maximal independent set of the adjacency graph, chosen greedily."""
     free, centres = np.ones(near.shape[0], bool), []
     for feature in range(len(free)):
         if free[feature]:

@@ -40,7 +40,6 @@ class _Features:
 
     Adam moves every weight at one pace, so many features are scaled down to a total norm of
     `norm`, or the head would overshoot. `penalty` is the group lasso's strength before that.
-    Both were chosen by trial, as docs/models.md says.
     """
 
     values: Any

@@ -70,15 +70,11 @@ class _Grid(Geometry):
     def local_power(self, x: Any) -> Any:
         """The energy model (Adelson and Bergen, 1985): pairs of filters, squared and summed."""
         patches = Patches(_PATCH_VOXELS)(x)
-        powers = [
-            Square()(
-                layers.Dense(bank.shape[1], use_bias=False, kernel_initializer=constant(bank))(
-                    patches
-                )
-            )
+        filters = [
+            layers.Dense(bank.shape[1], use_bias=False, kernel_initializer=constant(bank))
             for bank in _fourier_pairs([min(_PATCH_VOXELS, size) for size in x.shape[1:-1]])
         ]
-        return CellPooling(2)(layers.Add()(powers))
+        return CellPooling(2)(layers.Add()([Square()(each(patches)) for each in filters]))
 
 
 @dataclass(eq=False)
@@ -107,7 +103,7 @@ class _Mesh(Geometry):
 
 
 class _List(Geometry):
-    """Of which nothing is known, but that files keep neighbours together."""
+    """Features without coordinates. Those that are close in the file are taken as neighbours."""
 
     def smoothed(self, x: Any) -> Any:
         return x

@@ -55,7 +55,7 @@ class TimedDiscriminant(Discriminant):
 
 @register
 class Denoise(keras.layers.Layer):
-    """Damps noise patterns in each volume. Only the default nets of release 1.0 have it."""
+    """Damps noise patterns in each volume. Only saved default nets of release 1.0 have it."""
 
     def __init__(self, components: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)

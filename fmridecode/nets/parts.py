@@ -10,7 +10,7 @@ from keras import layers
 from fmridecode.nets.layers import Blur, TargetScale
 
 HEAD = "head"
-# The name of a layer that no transfer thaws.
+# The name of a layer that stays frozen even in fine-tuning.
 FIXED = "fixed"
 _WIDEST = 5
 
@@ -39,6 +39,7 @@ def normalised(
 
 
 def unit(x: Any, filters: int, size: int = 3, stride: int = 1) -> Any:
+    """Convolution, batch normalisation and ReLU."""
     return layers.ReLU()(normalised(x, filters, size, stride))
 
 

@@ -34,13 +34,8 @@ class Cortex:
             meshes[name], cortical = _hemisphere(side, resolution_mm)
             # CIFTI leaves the medial wall out.
             structures.append(Structure.of(name, len(cortical), np.flatnonzero(cortical | gifti)))
-        taken = np.zeros(len(head.places), bool)
-        for name, ((x, y, z), radius_mm) in {} if gifti else _NUCLEI.items():
-            for side, sign in (("LEFT", -1), ("RIGHT", 1)):
-                distance = np.linalg.norm(head.places - (sign * x, y, z), axis=1)
-                distance[taken | (sign * head.places[:, 0] <= 0)] = np.inf
-                taken |= (inside := distance <= max(radius_mm, distance.min()))
-                structures.append(Structure.of(f"{name}_{side}", 0, np.flatnonzero(inside)))
+        if not gifti:
+            structures += _nuclei(head.places)
         axis = Grayordinates(tuple(structures), None if gifti else head.grid, gifti)
         self.space = SurfaceSpace.of(axis, meshes)
         places = np.vstack([np.asarray(self.space.places(s)) for s in structures])
@@ -53,6 +48,18 @@ class Cortex:
 
 
 cortex = cache(Cortex)
+
+
+def _nuclei(places: Array) -> list[Structure]:
+    """Spheres that do not overlap or cross the midline, each of at least one voxel."""
+    structures, taken = [], np.zeros(len(places), bool)
+    for name, ((x, y, z), radius_mm) in _NUCLEI.items():
+        for side, sign in (("LEFT", -1), ("RIGHT", 1)):
+            distance = np.linalg.norm(places - (sign * x, y, z), axis=1)
+            distance[taken | (sign * places[:, 0] <= 0)] = np.inf
+            taken |= (inside := distance <= max(radius_mm, distance.min()))
+            structures.append(Structure.of(f"{name}_{side}", 0, np.flatnonzero(inside)))
+    return structures
 
 
 def _hemisphere(side: str, resolution_mm: float) -> tuple[Mesh, Array]:

@@ -105,7 +105,8 @@ def _write_truth(design: SimulatedStudy, folder: Path) -> None:
     folder.mkdir(parents=True)
     head = anatomy(design.resolution, design.orientation)
     signals = dict.fromkeys(design.conditions, design.signal)
-    signals |= {RATING: "amplitude"} if design.timing == "rapid" else {}
+    if design.timing == "rapid":
+        signals[RATING] = "amplitude"
     for name, signal in signals.items():
         values = SIGNALS[signal].truth(design, head, name) * np.float32(design.effect)
         if design.space == "volume":

@@ -1,4 +1,4 @@
-"""A study without its images: what a result records, and what a store or a server tells."""
+"""A study without its images: what a result records, and what a store or a server describes."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ class RunRecord(BaseModel):
 
 
 class StoredRun(RunRecord):
-    """With all that it takes to cut the run into samples again."""
+    """A run's record with its timing, events and confounds, so that it can be cut again."""
 
     start_s: float
     n_volumes: int = Field(le=MAX_TABLE_ROWS)  # a table of maps may be one run

@@ -38,8 +38,8 @@ def make_keys(folder: Path) -> None:
     server, client = zmq.curve_keypair(), zmq.curve_keypair()
     with writing(folder):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for name, own, peer in (("server.key", server, client), ("client.key", client, server)):
-            descriptor = os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        for end, own, peer in (("server", server, client), ("client", client, server)):
+            descriptor = os.open(folder / _FILES[end], os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
             with os.fdopen(descriptor, "wb") as stream:
                 stream.write(b"\n".join([*own, peer[0], b""]))
 

@@ -30,7 +30,7 @@ _END_BYTES = 4096
 
 
 class Workspace(threading.local):
-    """Each thread that cleans has its own memory here, and all of them heed one `stop`."""
+    """A thread-local buffer for each thread that cleans, and one `stop` that ends them all."""
 
     def __init__(self, stop: threading.Event) -> None:
         self.stop = stop
@@ -117,18 +117,19 @@ def _causally_cleaned(
 
 
 def _mark_step(space: Space) -> int:
-    """A run's digest is of every so-manieth feature."""
+    """The stride of the features that a run's digest, `Entry.content`, is computed from."""
     return 1 + space.n_features // 256
 
 
 @contextmanager
 def unchanged(run: Run) -> Iterator[None]:
-    """Whatever came of reading a run is void if the image is not the one that was opened."""
+    """Raise, in place of any other error, if an image has changed since the study was opened."""
     try:
         yield
     finally:
-        for image in filter(Image.has_changed, run.images):
-            raise changed_error(image.files[0]) from None
+        for image in run.images:
+            if image.has_changed():
+                raise changed_error(image.files[0]) from None
 
 
 def image_identity(image: Image) -> list[tuple[object, ...]]:

@@ -14,7 +14,7 @@ PROTOCOL = 2
 MAX_HEADER_BYTES = 4096
 MAX_REQUEST_BYTES = 2**20
 MAX_REPLY_BYTES = 2**30
-# ZMQ takes only a whole frame for a sign of life, so over a network an array travels in many.
+# ZMQ's heartbeat timeout is reset only by a whole frame, so remote arrays are sent in small ones.
 FRAME_BYTES = 2**15
 _DTYPES = ("<i2", "<f4", "<i8", "|u1")
 

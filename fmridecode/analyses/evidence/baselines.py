@@ -44,9 +44,11 @@ def baseline_names(
         names = list(target.baselines)
         is_long = has_time and max(blocks) >= _VOLUMES_FOR_CONNECTIVITY
         # Correlations within a window would keep the covariates, and so have an unfair lead.
-        names += [CONNECTIVITY] if is_long and not settings.covariates else []
+        if is_long and not settings.covariates:
+            names.append(CONNECTIVITY)
         # Calibrated, it would be one more net for every subject.
-        names += [UNTRAINED] if model.is_iterative and not settings.calibrate else []
+        if model.is_iterative and not settings.calibrate:
+            names.append(UNTRAINED)
     if CONNECTIVITY in (*names, settings.model) and not has_time:
         raise InputError(
             f"connectivity needs windows of at least {FEWEST_VOLUMES} volumes, and no loader. "

@@ -102,9 +102,8 @@ class Comparisons:
             self._warnings.append(
                 f"The labels {also}differ on average from one run, subject or site to the next, or "
                 "change slowly, and the predictions follow that. So might anything else that does. "
-                "This "
-                f"alone gives a higher {MEASURES[target.metric].label} than chance, which every p "
-                "allows for. So compare the score with `design_chance` in metrics.json."
+                f"This alone gives a higher {MEASURES[target.metric].label} than chance, which "
+                "every p allows for. So compare the score with `design_chance` in metrics.json."
             )
         return float(expected) if np.isfinite(expected) else None
 
@@ -149,7 +148,7 @@ class Comparisons:
         }
 
     def _retrained(self) -> tuple[str, PermutationTest]:
-        """Of the decoder itself; or of untuned ridge, if it would take too long."""
+        """The test with refits: of the decoder or, if that is too slow, of untuned ridge."""
         held_out, decoders = self.held_out, self.model.decoders
         design = (self.samples, held_out.folds, held_out.design, held_out.scheme)
         draws = (self.settings.permutations, self.settings.seed)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from fmridecode.analyses.evidence.control_scores import LEAD_SD
 from fmridecode.analyses.evidence.controls import ALARM_P, CONTROL_PERMUTATIONS
 from fmridecode.report.wording import joined
 from fmridecode.results.folder import SavedResult
@@ -38,5 +39,5 @@ def controls_text(result: SavedResult, is_of_group: bool) -> Iterator[str]:
     if "time" in names and not is_earlier:
         yield (
             "If time was above chance, a score was called confounded unless it exceeded that of "
-            "time by more than 1.645 standard deviations of that control's null."
+            f"time by more than {LEAD_SD} standard deviations of that control's null."
         )

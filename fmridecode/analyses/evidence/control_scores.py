@@ -22,7 +22,7 @@ from fmridecode.samples.variants import Variants
 from fmridecode.study.samples import StoredSamples
 
 # The brain must lead time by this many standard deviations of the control's null: its 95% point.
-_LEAD = 1.645
+LEAD_SD = 1.645
 
 
 @dataclass
@@ -73,7 +73,8 @@ def group_controls(
     subjects with a shared order trip it, although none of them would alone.
     """
     entries, metric = {}, samples.target.metric
-    for name in (name for name in subjects[0] if all(name in own for own in subjects)):
+    shared = [name for name in subjects[0] if all(name in own for own in subjects)]
+    for name in shared:
         each = [own[name] for own in subjects]
         tested = [(own[metric], own["null_mean"], own["null_sd"]) for own in each if own["p"]]
         observed, mean, sd = np.reshape(tested, (-1, 3)).T
@@ -96,7 +97,7 @@ def confounded_up_to(controls: Mapping[str, Mapping[str, Any]], metric: str) -> 
     time = controls.get("time", {})
     if not time.get("above_chance") or "null_sd" not in time:  # which 1.x did not record
         return -np.inf
-    return float(time[metric] + _LEAD * time["null_sd"])
+    return float(time[metric] + LEAD_SD * time["null_sd"])
 
 
 def _sensitive(held_out: HeldOut, reordered: HeldOut, control: Control) -> HeldOut:
@@ -107,6 +108,6 @@ def _sensitive(held_out: HeldOut, reordered: HeldOut, control: Control) -> HeldO
 
     if control.is_of_order:
         return reordered if count(reordered) else held_out
-    return (
-        held_out if count(held_out) > CONTROL_PERMUTATIONS else max(held_out, reordered, key=count)
-    )
+    if count(held_out) > CONTROL_PERMUTATIONS:
+        return held_out
+    return max(held_out, reordered, key=count)

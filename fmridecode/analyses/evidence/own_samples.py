@@ -24,9 +24,8 @@ from fmridecode.transforms.alignment.hyperalignment import Hyperalignment, check
 from fmridecode.transforms.alignment.shared import SharedSamples
 from fmridecode.transforms.base import Transform, behind
 
-# An SRM of a few dozen maps lost accuracy on real data.
+# An SRM keeps no more components than it has samples, so with fewer it loses accuracy.
 _FEWEST_FOR_SRM = 100
-
 
 GROUP_ONLY, OWN_ONLY, UNALIGNED = "group_only", "own_only", "unaligned"
 
@@ -105,8 +104,9 @@ def check_options(settings: Settings, code: OwnCode) -> None:
         },
     }
     for flag, own in obstacles.items():
-        if getattr(settings, flag[2:]) and (found := [what for what in own if own[what]]):
-            raise InputError(f"{flag} cannot go with {found[0]}. Drop one of the two.")
+        clashes = [what for what, is_given in own.items() if is_given]
+        if getattr(settings, flag.removeprefix("--")) and clashes:
+            raise InputError(f"{flag} cannot go with {clashes[0]}. Drop one of the two.")
 
 
 def without_alignment_samples(study: Study) -> Study:

@@ -17,7 +17,7 @@ _BY_HELD_OUT = "chosen by how well held-out alignment samples matched between th
 
 
 def verdict_sentences(result: SavedResult) -> Iterator[str]:
-    """Of `train`."""
+    """For `train`: the model's lead over the baselines that these options bring."""
 
     def beside(name: str) -> str:
         metric, scores = result.metrics["metric"], result.metrics["baselines"][name]
@@ -79,9 +79,11 @@ def _procrustes(result: SavedResult, folds: list[dict[str, Any]]) -> Iterator[st
         "with a weak shared response."
     )
     values = sorted({fold["shrinkage"] or float("inf") for fold in folds})
-    chosen = joined(f"{value:g}".replace("inf", "∞") for value in values) if folds else ""
     how = "fixed" if folds and folds[0]["separation"] is None else _BY_HELD_OUT
-    yield f"The shrinkage was {how}{chosen and f': {chosen} of the norm of the cross-product'}."
+    if values:
+        chosen = joined(f"{value:g}".replace("inf", "∞") for value in values)
+        how += f": {chosen} of the norm of the cross-product"
+    yield f"The shrinkage was {how}."
 
 
 def _srm(result: SavedResult, folds: list[dict[str, Any]]) -> Iterator[str]:

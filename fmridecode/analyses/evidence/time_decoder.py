@@ -11,7 +11,7 @@ from fmridecode.records import Array
 from fmridecode.samples.base import Samples
 
 # Narrow windows find a shared order of trials, and wide ones a label that drifts.
-HALF_WIDTHS_S = (0.1, 2.0, 6.0, 18.0, 54.0)
+_HALF_WIDTHS_S = (0.1, 2.0, 6.0, 18.0, 54.0)
 _INNER_FOLDS = 4
 
 
@@ -22,7 +22,7 @@ class MovingAverage:
     times_s: Array
     # Running totals of the weights, and of the weighted labels.
     totals: Array
-    half_width_s: float = HALF_WIDTHS_S[0]
+    half_width_s: float
 
     temperature = 1.0
 
@@ -33,12 +33,14 @@ class MovingAverage:
         times_s, y = _times_s(samples), samples.y.astype(float)
         weights, runs = samples.target.weights(y), samples.table["run"].factorize()[0]
         folds = np.random.default_rng(0).permutation(runs.max() + 1)[runs] % _INNER_FOLDS
-        errors = np.zeros(len(HALF_WIDTHS_S))
-        for out in (folds == fold for fold in np.unique(folds) if folds.any()):
+        errors = np.zeros(len(_HALF_WIDTHS_S))
+        if not folds.any():
+            return cls._of(times_s, y, weights)
+        for out in (folds == fold for fold in np.unique(folds)):
             inner = cls._of(times_s[~out], y[~out], weights[~out])
-            misses = [inner._at(times_s[out], width) - y[out] for width in HALF_WIDTHS_S]
+            misses = [inner._at(times_s[out], width) - y[out] for width in _HALF_WIDTHS_S]
             errors += np.square(misses).sum(axis=2) @ weights[out]
-        return cls._of(times_s, y, weights, HALF_WIDTHS_S[int(errors.round(9).argmin())])
+        return cls._of(times_s, y, weights, _HALF_WIDTHS_S[int(errors.round(9).argmin())])
 
     def predict(self, samples: Samples) -> Array:
         return self._at(_times_s(samples), self.half_width_s)
@@ -47,10 +49,13 @@ class MovingAverage:
         return {}
 
     @classmethod
-    def _of(cls, times_s: Array, y: Array, weights: Array, *width: float) -> MovingAverage:
+    def _of(
+        cls, times_s: Array, y: Array, weights: Array, half_width_s: float = _HALF_WIDTHS_S[0]
+    ) -> MovingAverage:
         order = np.argsort(times_s, kind="stable")
         steps = np.column_stack([weights, weights[:, None] * y])[order]
-        return cls(times_s[order], np.vstack([0 * steps[0], steps.cumsum(axis=0)]), *width)
+        totals = np.vstack([np.zeros(steps.shape[1]), steps.cumsum(axis=0)])
+        return cls(times_s[order], totals, half_width_s)
 
     def _at(self, times_s: Array, half_width_s: float) -> Array:
         after = np.searchsorted(self.times_s, times_s)

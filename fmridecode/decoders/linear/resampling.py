@@ -1,4 +1,4 @@
-"""A linear decoder's weights, refitted to many halves of its samples.
+"""The half-sample bootstrap of a linear decoder's weights.
 
 The samples are rotated once into their principal components, so no refit sees a voxel. The weights'
 spread is then carried back by a square root of their covariance, whatever the number of refits.

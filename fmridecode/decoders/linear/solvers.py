@@ -16,7 +16,7 @@ from fmridecode.targets.classes import Classes
 Path = Iterator[tuple[Array, Array]]
 Loss = Callable[[Array, Array], tuple[Array, Array]]
 
-# While penalties are compared, each starts from the last, and a rough optimum will do.
+# Along a path of penalties, each fit has a warm start, and a rough optimum will do.
 _ROUGH_STEPS, _EXACT_STEPS = 30, 2000
 # Errors within this many standard deviations of the target cost a regression SVM nothing.
 SVR_EPSILON = 0.1

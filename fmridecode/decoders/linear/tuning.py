@@ -73,9 +73,9 @@ class Search:
         self._timed: dict[View, tuple[Array, list[Selection]]] = {}
 
     def best(self, solver: Solver, start: View, choices: frozenset[str]) -> Tuned | None:
-        """Try each of the view's fields `choices` in turn. `None` if nothing can be held out.
+        """Coordinate search over the view's fields `choices`. `None` if nothing can be held out.
 
-        A change must gain a standard error, or the noise of a small study would do the choosing.
+        By the one-standard-error rule, a change must gain more than the noise of a small study.
         An iterative solver takes the view that suits ridge, and then chooses its own penalty.
         """
         if self.folds is None:
@@ -94,8 +94,10 @@ class Search:
 
         best = trial(start)
         for name, options in self._options().items():
+            if name not in choices:
+                continue
             settled = best
-            for candidate in map(trial, options(best.view) if name in choices else ()):
+            for candidate in map(trial, options(best.view)):
                 if self._gain(settled, candidate) > 1 and self._gain(best, candidate) > 0:
                     best = candidate
         return best if solver.closed_form else self._trial(best.view, [solver], PENALTIES[::2])[0]
@@ -111,13 +113,15 @@ class Search:
         counts = [count for count in SELECTIONS if 2 * count <= space.n_features]
 
         def in_time(view: View) -> list[View]:
-            """Also afresh, since the choices so far know nothing of what averages out over time."""
+            """Views of every time point: this one, and a plain one, since this suits the mean."""
+            if n_times == 1:
+                return []
             # Each inner fold selects its own features, and all of them are held at once.
             room = BUDGET_BYTES // (4 * n_times * len(self._rows))
             views = dict.fromkeys([view, View(standardize=view.standardize)])
             fitting = [v for v in views if (v.n_selected or space.n_features) <= room]
             fitting = fitting or [replace(view, n_selected=max(1, room // INNER_FOLDS))]
-            return [replace(v, every_time_point=True) for v in fitting if n_times > 1]
+            return [replace(v, every_time_point=True) for v in fitting]
 
         return {
             "standardize": lambda view: [replace(view, standardize=True)],

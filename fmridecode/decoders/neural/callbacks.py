@@ -77,7 +77,7 @@ def logs_of(row: dict[str, Any]) -> dict[str, float]:
 def training_with(
     callbacks: list[Any], model: keras.Model, optimizer: Any, epochs: int, steps: int
 ) -> Iterator[Any]:
-    """One training, as `fit` would announce it. It gives a `CallbackList`.
+    """A `CallbackList`, between the `on_train_begin` and `on_train_end` that `fit` would call.
 
     The callbacks get a view of the model, so that what they attach to it is not saved with it.
     """
@@ -85,13 +85,13 @@ def training_with(
     view.optimizer, view.stop_training = optimizer, False
     # Some keep their best loss from one training to the next, which here is another fold.
     bests = [(callback, callback.best) for callback in callbacks if hasattr(callback, "best")]
-    told = keras.callbacks.CallbackList(
+    callback_list = keras.callbacks.CallbackList(
         callbacks, model=view, epochs=epochs, steps=steps, verbose=0
     )
-    told.on_train_begin()
+    callback_list.on_train_begin()
     try:
-        yield told
+        yield callback_list
     finally:
-        told.on_train_end()
+        callback_list.on_train_end()
         for callback, best in bests:
             callback.best = best

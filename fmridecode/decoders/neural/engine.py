@@ -59,18 +59,18 @@ class Engine:
         return model
 
     def total(self, values: Array) -> Array:
-        """The sum over all processes."""
+        """All-reduce: the sum over all processes."""
         return values
 
     def from_chief(self, arrays: Sequence[Array]) -> list[Array]:
-        """The chief's arrays. The other processes pass arrays of the same shapes."""
+        """Broadcast the chief's arrays. The other processes pass arrays of the same shapes."""
         if self.world == 1:
             return list(arrays)
         own = arrays if self.is_chief else map(np.zeros_like, arrays)
         return [self.total(np.asarray(array, float)).astype(array.dtype) for array in own]
 
     def told_by_chief(self, content: T) -> T:
-        """The chief's value of anything that JSON can hold."""
+        """Broadcast the chief's value of anything that JSON can hold."""
         text = np.frombuffer(json.dumps(content).encode(), np.uint8)
         (size,) = self.from_chief([np.array(len(text))])
         told: T = json.loads(self.from_chief([np.resize(text, int(size))])[0].tobytes())

@@ -117,7 +117,7 @@ def _validation_rows(training: Training) -> Array:
 
 
 def _pilot(decoder: NeuralDecoder, training: Training) -> list[dict[str, Any]]:
-    """Without validation runs, what a second net chooses that holds out an inner fold."""
+    """Without validation runs: the choices of a second net, validated on an inner fold."""
     known = training.known
     if (folds := inner_folds(known)) is None:
         return []

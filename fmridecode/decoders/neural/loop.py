@@ -108,7 +108,7 @@ class _Loop:
             self._step = Step(engine.replicate(model), phase.recipe)
         self._position, self._best = Position(), engine.from_chief(model.get_weights())
         self._step.model.set_weights(self._best)
-        # The rate that we last set. Once a callback has changed it, the schedule stands down.
+        # The rate that we last set. Once a callback has changed it, the schedule no longer applies.
         self._scheduled: float | None = self._rate
         if engine.told_by_chief(phase.checkpoint.exists()):
             if phase.recipe.callbacks:
@@ -121,27 +121,29 @@ class _Loop:
         epochs = len(phase.earlier) + phase.epochs
         with training_with(
             phase.recipe.callbacks, self._model, optimizer, epochs, len(flow)
-        ) as told:
-            history = self._epochs(flow, validate, told)
+        ) as callbacks:
+            history = self._epochs(flow, validate, callbacks)
             self._model.set_weights(self._best)
         return history
 
-    def _epochs(self, flow: Flow, validate: Callable[[], Array] | None, told: Any) -> History:
+    def _epochs(self, flow: Flow, validate: Callable[[], Array] | None, callbacks: Any) -> History:
         history, phase = self._position.history, self._phase
         started, resumed_at = time.perf_counter(), len(history)
         last = min(phase.epochs, (phase.last_epoch or math.inf) - len(phase.earlier))
-        while len(history) < last and not (
-            self._stalled() or (history and told.model.stop_training)
-        ):
-            row = self._epoch(flow, told)
+        while len(history) < last and not self._stalled():
+            if history and callbacks.model.stop_training:
+                break
+            row = self._epoch(flow, callbacks)
             self._model.set_weights(self._step.model.get_weights())
             if validate is not None:
-                told.on_test_begin()
+                callbacks.on_test_begin()
                 row["validation_loss"], hits = validate().tolist()
                 row["validation_accuracy"] = hits if phase.objective.has_accuracy else None
-                told.on_test_end(logs_of({n: row[f"validation_{n}"] for n in ("loss", "accuracy")}))
+                callbacks.on_test_end(
+                    logs_of({n: row[f"validation_{n}"] for n in ("loss", "accuracy")})
+                )
                 self._check(row["validation_loss"])
-            told.on_epoch_end(row["epoch"] - 1, logs_of(row))
+            callbacks.on_epoch_end(row["epoch"] - 1, logs_of(row))
             lowest = min(map(_monitored, phase.earlier + history), default=math.inf)
             if validate is None or _monitored(row) < lowest:
                 self._best = self._model.get_weights()
@@ -168,17 +170,17 @@ class _Loop:
             self._step.optimizer.learning_rate = learning_rate(phase.settings, phase.epochs, losses)
             self._scheduled = self._rate
 
-    def _epoch(self, flow: Flow, told: Any) -> dict[str, Any]:
+    def _epoch(self, flow: Flow, callbacks: Any) -> dict[str, Any]:
         engine, phase, position = self._engine, self._phase, self._position
         epoch = len(phase.earlier) + len(position.history)
         self._schedule()
-        told.on_epoch_begin(epoch)
+        callbacks.on_epoch_begin(epoch)
         rate = float(f"{self._rate:.7g}")  # as many digits as float32 has
         started, waited_s = time.perf_counter(), engine.waited_s
         steps = engine.steps(self._step, flow, phase.training.fold, epoch, position.step)
         label = f"{phase.training.label}, epoch {epoch + 1}"
         with closing(steps), progress(label, len(flow) - position.step) as advance:
-            told.on_train_batch_begin(position.step)
+            callbacks.on_train_batch_begin(position.step)
             for *totals, batches, stop in steps:
                 self._check(totals[0])
                 position.totals = np.add(position.totals, totals).tolist()
@@ -188,11 +190,11 @@ class _Loop:
                 if stop:
                     self._save()
                     raise Terminated
-                told.on_train_batch_end(position.step - 1, logs_of(self._means()))
-                if told.model.stop_training:
+                callbacks.on_train_batch_end(position.step - 1, logs_of(self._means()))
+                if callbacks.model.stop_training:
                     break
                 if position.step < len(flow):
-                    told.on_train_batch_begin(position.step)
+                    callbacks.on_train_batch_begin(position.step)
         return {
             "fold": phase.training.fold,
             "phase": phase.name,
@@ -214,6 +216,7 @@ class _Loop:
         }
 
     def _stalled(self) -> bool:
+        """Early stopping, unless the user's own callback does that."""
         if any(map(stops_early, self._phase.recipe.callbacks)):
             return False
         losses = [row["validation_loss"] for row in self._position.history]

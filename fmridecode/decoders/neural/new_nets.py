@@ -81,11 +81,11 @@ def measure_statistics(model: keras.Model, train: Samples, settings: NeuralSetti
     layers = [each for each in model.layers if isinstance(each, keras.layers.BatchNormalization)]
     for own in (each.module for each in model.layers if isinstance(each, TorchNet)):
         layers += [each for each in own.modules() if hasattr(each, "running_mean")]
+    if not layers:
+        return
     momenta = [layer.momentum for layer in layers]
     with ordered_flow(train, settings, shuffle=True, seed=settings.seed) as flow:
-        for count, (x, _) in enumerate(
-            itertools.islice(flow, _BATCHES_FOR_STATISTICS * bool(layers))
-        ):
+        for count, (x, _) in enumerate(itertools.islice(flow, _BATCHES_FOR_STATISTICS)):
             for layer in layers:
                 # A running mean. Keras's momentum is the old value's share, and PyTorch's the new.
                 layer.momentum = (count if isinstance(layer, keras.Layer) else 1) / (count + 1)

@@ -19,10 +19,8 @@ class Step:
     def __init__(self, model: keras.Model, recipe: Recipe) -> None:
         self.model, self._objective, self.xla = model, recipe.objective, recipe.settings.xla
         self.heads = all_heads(model, recipe.objective.takes_scores)
-        self.optimizer, self._weight_decay = (
-            recipe.new_optimizer(),
-            weight_decay_of(recipe.settings),
-        )
+        self.optimizer = recipe.new_optimizer()
+        self._weight_decay = weight_decay_of(recipe.settings)
         if any(layer.compute_dtype == "float16" for layer in model.layers):
             self.optimizer = keras.optimizers.LossScaleOptimizer(self.optimizer)
         self.optimizer.build(self.heads.trainable_variables)
@@ -35,9 +33,11 @@ class Step:
     def penalty(self, values: Sequence[Any]) -> Any:
         """The L2 penalty, from the values of the heads' trainable variables.
 
-        Biases and the scales of batch normalisation, which have one axis, are free.
+        Biases and the scales of batch normalisation, which have one axis, are not penalised.
         """
-        kernels = [value for value in values if len(value.shape) > 1 and self._weight_decay]
+        if not self._weight_decay:
+            return 0.0
+        kernels = [value for value in values if len(value.shape) > 1]
         return self._weight_decay * sum(ops.sum(ops.square(kernel)) for kernel in kernels)
 
     def measure(self, outputs: Any, y: Any, size: Any, penalty: Any) -> tuple[Any, Any]:
