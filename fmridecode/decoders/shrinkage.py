@@ -18,8 +18,8 @@ from fmridecode.records import Array
 # A smaller share of the variance is lost in rounding.
 _NEGLIGIBLE = 1e-10
 _PRIOR_OF_ABSENT_CLASS = 1e-12
-# A fit holds the samples, their deviations in double precision, and three copies of one class's.
-_BYTES_PER_VALUE, _ALWAYS_FITS = 32, 2**22
+# A fit holds the samples, and their deviations and those squared in double precision.
+_BYTES_PER_VALUE, _ALWAYS_FITS = 24, 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,50 +54,60 @@ def shrinkage_lda(
     its share of the weights. Ledoit and Wolf's estimate is 0 for two samples and leaves the
     covariance singular, so if no class has more, the shrinkage is 1: the nearest class mean.
     """
-    if shrinkage == "auto" and y.sum(axis=0).max() <= 2:
+    counts = np.count_nonzero(y, axis=0)
+    if shrinkage == "auto" and counts.max() <= 2:
         shrinkage = 1.0
     count, n_samples, width = rows.shape
     priors = weights @ y / weights.sum()
     means = np.zeros((count, len(priors), width))
     # The pooled covariance is factor.T @ factor + diag(diagonal).
-    factor, diagonal = np.empty(rows.shape), np.zeros((count, width))
-    variance, done = np.zeros(count), 0
-    for label in np.flatnonzero(priors):
-        members = np.flatnonzero(y[:, label])
-        shares = weights[members] / weights[members].sum()
-        means[:, label], deviations = _centred(rows.take(members, axis=1), shares)
+    factors, diagonal, variance = [], np.zeros((count, width)), np.zeros(count)
+    for size in set(counts[counts > 0].tolist()):  # classes of one size are stacked
+        labels = np.flatnonzero(counts == size)
+        members = np.nonzero(y.T[labels])[1].reshape(len(labels), size)
+        shares = weights[members] / weights[members].sum(axis=1, keepdims=True)
+        means[:, labels], deviations = _centred(rows.take(members, axis=1), shares)
         squares = np.square(deviations)
-        variances = shares @ squares
+        variances = _mean(squares, shares)
         if shrinkage == "auto":
-            amount, target = _ledoit_wolf(deviations, squares, variances, shares, sizes)
+            amount, target = _ledoit_wolf(deviations, squares, variances, shares, sizes[:, None])
         else:
-            amount, target = np.full(count, shrinkage), (variances.sum(axis=1) / sizes)[:, None]
-        kept = np.sqrt(priors[label] * np.outer(1 - amount, shares))
-        np.multiply(deviations, kept[:, :, None], out=factor[:, done : done + len(members)])
-        diagonal += priors[label] * amount[:, None] * target
-        variance += priors[label] * variances.sum(axis=1)
-        done += len(members)
+            amount = np.full((count, len(labels)), shrinkage)
+            target = variances.sum(axis=2, keepdims=True) / sizes[:, None, None]
+        deviations *= np.sqrt((priors[labels] * (1 - amount))[:, :, None] * shares)[..., None]
+        factors.append(deviations.reshape(count, -1, width))
+        diagonal += _mean(target, priors[labels] * amount)
+        variance += variances.sum(axis=2) @ priors[labels]
+        del deviations, squares
+    factor = np.concatenate(factors, axis=1) if factors[1:] else factors[0]
+    del factors
     diagonal[variance == 0] = 1  # as with one sample of each class
     centre = (priors @ means)[:, None]
-    means = np.where(priors[:, None] > 0, means - centre, 0).mT
-    is_unshrunk = diagonal.sum(axis=1) < _NEGLIGIBLE * variance
+    means -= centre
+    means[:, counts == 0] = 0
     # An unshrunk covariance may be singular. It gets a pseudo-inverse, in place of the solve's.
-    inverse = np.linalg.pinv(factor[is_unshrunk], np.sqrt(_NEGLIGIBLE))
+    is_unshrunk = diagonal.sum(axis=1) < _NEGLIGIBLE * variance
+    inverses = {n: np.linalg.pinv(factor[n], _NEGLIGIBLE**0.5) for n in np.flatnonzero(is_unshrunk)}
     diagonal[is_unshrunk] = variance[is_unshrunk, None]
     coefficients = (_by_woodbury if n_samples < width else _directly)(factor, diagonal, means)
-    coefficients[is_unshrunk] = inverse @ (inverse.mT @ means[is_unshrunk])
-    bias = np.log(np.maximum(priors, _PRIOR_OF_ABSENT_CLASS))
-    bias = bias - np.einsum("bfk,bfk->bk", means, coefficients) / 2
-    return Discriminants(centre, coefficients, bias[:, None])
+    for number, inverse in inverses.items():
+        coefficients[number] = means[number] @ inverse @ inverse.T
+    bias = np.log(np.maximum(priors, _PRIOR_OF_ABSENT_CLASS)) - np.vecdot(means, coefficients) / 2
+    return Discriminants(centre, coefficients.mT, bias[:, None])
+
+
+def _mean(values: Array, shares: Array) -> Array:
+    """The weighted sum over the last axis but one."""
+    return np.asarray(shares[..., None, :] @ values)[..., 0, :]
 
 
 def _centred(rows: Array, shares: Array) -> tuple[Array, Array]:
-    """The mean, and the deviations from it. Those of a constant feature are exactly 0."""
+    """Each class's mean, and the deviations from it. Those of a constant feature are exactly 0."""
     deviations = rows.astype(float)
-    first = deviations[:, 0].copy()
-    deviations -= first[:, None]
-    offset = shares @ deviations
-    deviations -= offset[:, None]
+    first = deviations[:, :, 0].copy()
+    deviations -= first[:, :, None]
+    offset = _mean(deviations, shares)
+    deviations -= offset[:, :, None]
     return first + offset, deviations
 
 
@@ -106,34 +116,37 @@ def _ledoit_wolf(
 ) -> tuple[Array, Array]:
     """Ledoit and Wolf's (2004) shrinkage of standardised features, and the diagonal it aims at.
 
-    As in `StandardScaler`, a constant feature has a scale of 1.
+    `deviations` is (problems, classes, samples, features), and their `squares` are overwritten. As
+    in `StandardScaler`, a constant feature has a scale of 1.
     """
     varies = variances > 0
-    scales, n_varying = np.where(varies, variances, 1), varies.sum(axis=1)
-    standard = deviations * (1 / np.sqrt(scales))[:, None]
+    scales, n_varying = np.where(varies, variances, 1), np.count_nonzero(varies, axis=2)
+    precisions = 1 / scales
+    lengths = (squares @ precisions[..., None])[..., 0]
+    standard = np.multiply(deviations, np.sqrt(precisions)[:, :, None], out=squares)
     # The correlation matrix's squared Frobenius norm, from the smaller of the two Gram matrices.
-    if standard.shape[1] < standard.shape[2]:
-        norm = np.square(standard @ standard.mT) @ shares @ shares
+    if standard.shape[2] < standard.shape[3]:
+        norm = np.vecdot(_mean(np.square(standard @ standard.mT), shares), shares)
     else:
-        norm = np.square((standard.mT * shares) @ standard).sum(axis=(1, 2))
-    lengths = (squares @ (1 / scales)[:, :, None])[:, :, 0]
+        standard *= np.sqrt(shares)[:, :, None]
+        norm = np.square(standard.mT @ standard).sum(axis=(2, 3))
     # Its squared error as an estimate, over its squared distance from a multiple of the identity.
-    error = (shares @ shares) * (np.square(lengths) @ shares - norm)
+    error = np.vecdot(shares, shares) * (np.vecdot(np.square(lengths), shares) - norm)
     distance = norm - n_varying**2 / sizes
     amount = np.clip(error / np.maximum(distance, 1e-300), 0, 1)
-    return amount, (n_varying / sizes)[:, None] * scales
+    return amount, (n_varying / sizes)[:, :, None] * scales
 
 
 def _directly(factor: Array, diagonal: Array, means: Array) -> Array:
     covariance = factor.mT @ factor
     np.einsum("bii->bi", covariance)[:] += diagonal
-    return np.asarray(np.linalg.solve(covariance, means))
+    return np.asarray(np.linalg.solve(covariance, means.mT)).mT
 
 
 def _by_woodbury(factor: Array, diagonal: Array, means: Array) -> Array:
     """By Woodbury's identity, which inverts samples by samples. It rescales `factor` in place."""
-    scale = 1 / np.sqrt(diagonal)
-    factor *= scale[:, None]
-    means, gram = means * scale[:, :, None], factor @ factor.mT
+    scale = 1 / np.sqrt(diagonal[:, None])
+    factor *= scale
+    means, gram = means * scale, factor @ factor.mT
     np.einsum("bii->bi", gram)[:] += 1
-    return np.asarray(means - factor.mT @ np.linalg.solve(gram, factor @ means)) * scale[:, :, None]
+    return np.asarray(means - np.linalg.solve(gram, factor @ means.mT).mT @ factor) * scale
