@@ -1,8 +1,9 @@
 """The searchlight beside nilearn's: python -m benchmarks.searchlight
 
 The data are 96 simulated betas of 8 classes in 12 runs, in a ball of 2 mm voxels. Our side is the
-whole command in a fresh process, with an empty cache and its report. `--release` sets the ridge
-searchlight of another commit beside this one's.
+whole command in a fresh process, with an empty cache and its report. nilearn is timed on a sample
+of the centres of a study a tenth of a brain in size, and its scores there are compared with ours.
+`--release` sets the ridge searchlight of another commit beside this one's.
 """
 
 from __future__ import annotations
@@ -12,28 +13,30 @@ import resource
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import nibabel as nib
 import numpy as np
 import pandas as pd
+from nilearn.decoding import SearchLight
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import RidgeClassifier
+from sklearn.model_selection import LeaveOneGroupOut
 from threadpoolctl import threadpool_limits
 
-from benchmarks.measuring import ROOT, Repeats, add_release_option, release_source, run, table
+from benchmarks.measuring import ROOT, add_release_option, release_source, run, spread, table
 
 ALPHA, BRAIN = 100, 235_000
 AFFINE = np.diag([2.0, 2.0, 2.0, 1.0])
 CLASSES, RUNS = np.tile(list("abcdefgh"), 12), np.repeat(np.arange(12), 8)
 # Radii in millimetres, by the voxels of a whole sphere.
 RADII = {33: 4, 123: 6}
-RIDGE = "--alpha", ALPHA
-
-# What was measured, its figure and its target.
-Row = tuple[str, float, str]
+RIDGE, LDA = ("--alpha", ALPHA), ("--model", "lda", "--shrinkage", "auto")
+PARTS = "nilearn", "cores", "scale", "permutations"
 
 
 def write_study(folder: Path, n_voxels: int, n_classes: int = 8, n_runs: int = 12) -> int:
@@ -82,108 +85,120 @@ class Study:
 
 
 def searchlight(study: Study, radius: int, *flags: object, **options: Any) -> dict[str, float]:
-    figures = command(study.folder, "searchlight", "--radius", radius, *flags, **options)
-    return figures | {"sphere_ms": 1e3 * figures["cpu_s"] / study.n_voxels}
+    return command(study.folder, "searchlight", "--radius", radius, *flags, **options)
 
 
 @cache
-def ridge(study: Study, radius: int) -> dict[str, float]:
-    """One pass on one core, which several parts compare with."""
-    return searchlight(study, radius, *RIDGE)
+def one_pass(study: Study, radius: int, flags: tuple[object, ...]) -> dict[str, Any]:
+    """On one core and without permutations, which several rows compare with."""
+    figures = searchlight(study, radius, *flags)
+    accuracy = nib.Nifti1Image.from_filename(study.folder / "out/maps/sub-1_accuracy.nii.gz")
+    return figures | {"accuracy": accuracy.get_fdata()}
 
 
-def theirs(study: Study, radius: int, estimator: Any, count: int) -> tuple[float, float]:
-    """nilearn's CPU ms per sphere on some centres, and its largest difference from our last run."""
-    from nilearn.decoding import SearchLight
-    from sklearn.model_selection import LeaveOneGroupOut
-
-    folder = study.folder
-    mask = nib.Nifti1Image.from_filename(folder / "mask.nii")
+def theirs(
+    study: Study, radius: int, estimator: Any, count: int, accuracy: np.ndarray
+) -> tuple[float, float]:
+    """nilearn's CPU ms a sphere on some centres, and its largest difference from our `accuracy`."""
+    mask = nib.Nifti1Image.from_filename(study.folder / "mask.nii")
     inside, part = np.flatnonzero(mask.get_fdata()), np.zeros(mask.shape, np.uint8)
-    part.flat[inside[:: len(inside) // count]] = 1
+    part.flat[np.random.default_rng(0).choice(inside, count, replace=False)] = 1
     light = SearchLight(
         mask, nib.Nifti1Image(part, AFFINE), radius, estimator, cv=LeaveOneGroupOut()
     )
     started = time.process_time()
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        light.fit(nib.load(folder / "betas.nii"), CLASSES, RUNS)
+        light.fit(nib.load(study.folder / "betas.nii"), CLASSES, RUNS)
     seconds = time.process_time() - started
-    scores = nib.Nifti1Image.from_filename(folder / "out/maps/sub-1_accuracy.nii.gz").get_fdata()
-    return 1e3 * seconds / part.sum(), float(np.abs(light.scores_ - scores)[part > 0].max())
+    return 1e3 * seconds / count, float(np.abs(light.scores_ - accuracy)[part > 0].max())
 
 
-def ridge_rows(brain: Study, small: Study, radius: int, n_centres: int) -> Iterator[Row]:
-    from sklearn.linear_model import RidgeClassifier
-
-    ours = {"brain": ridge(brain, radius), "small study": ridge(small, radius)}
-    their_ms, difference = theirs(small, radius, RidgeClassifier(ALPHA), n_centres)
-    yield "Ridge: nilearn, CPU ms a sphere", their_ms, ""
-    yield "Largest difference in accuracy", difference, "0"
-    for name, figures in ours.items():
-        yield f"Ours on the {name}, CPU ms a sphere", figures["sphere_ms"], ""
-        yield "Times as fast", their_ms / figures["sphere_ms"], "100 or more"
-
-
-def permutation_rows(small: Study, radius: int, count: int) -> Iterator[Row]:
-    one_pass = ridge(small, radius)
-    permuted = searchlight(small, radius, *RIDGE, "--permutations", count)
-    yield f"Ridge: {count:,} permutations, CPU ms a sphere", permuted["sphere_ms"], ""
-    yield "That over one pass", permuted["cpu_s"] / one_pass["cpu_s"], "30 or less"
-
-
-def scale_rows(brain: Study, small: Study, radius: int) -> Iterator[Row]:
-    whole, tenth = ridge(brain, radius), ridge(small, radius)
-    yield "Ridge: peak memory for the brain, MB", whole["peak_mb"], "2000 or less"
-    yield "Ten times the voxels, CPU time", whole["cpu_s"] / tenth["cpu_s"], "11 or less"
-
-
-def core_rows(brain: Study, radius: int) -> Iterator[Row]:
-    one, two = ridge(brain, radius), searchlight(brain, radius, *RIDGE, threads=2)
-    yield "Ridge: two cores against one, wall time", one["seconds"] / two["seconds"], "1.7 or more"
-
-
-def compare_with(release: Path, small: Study, radius: int, repeats: int) -> None:
-    sources = {"ours": ROOT, release.name: release}
-    sides = {
-        name: partial(searchlight, small, radius, *RIDGE, source=source)
-        for name, source in sources.items()
+def beside_nilearn(
+    brain: Study, small: Study, radii: dict[int, int], n_centres: int
+) -> Iterator[dict[str, str]]:
+    """LDA is timed on the small study alone, where the command's fixed costs count against us."""
+    decoders = {
+        "Ridge": (RIDGE, RidgeClassifier(ALPHA), brain),
+        "Shrinkage LDA": (LDA, LinearDiscriminantAnalysis("lsqr", "auto"), small),
     }
-    figures = Repeats(repeats, dict(sides))
-    for name in ("cpu_s", "seconds"):
-        figures.ratio(name, *sources, target="1 or less")
+    for name, (flags, estimator, study) in decoders.items():
+        for voxels, radius in radii.items():
+            ours, accuracy = (
+                one_pass(study, radius, flags),
+                one_pass(small, radius, flags)["accuracy"],
+            )
+            our_ms = 1e3 * ours["cpu_s"] / study.n_voxels
+            their_ms, difference = theirs(small, radius, estimator, n_centres, accuracy)
+            yield {
+                "Decoder": name,
+                "Voxels in a sphere": str(voxels),
+                "Voxels of 2 mm": f"{study.n_voxels:,}",
+                "Ours, CPU ms a sphere": f"{our_ms:.2f}",
+                "nilearn": f"{their_ms:.0f}",
+                "Times as fast": f"{their_ms / our_ms:.0f}",
+                "Largest difference in accuracy": f"{difference:.3f}",
+                "Our peak MB": f"{ours['peak_mb']:.0f}",
+            }
+
+
+def ridge_ratios(
+    brain: Study, small: Study, radii: Collection[int], parts: Collection[str], n_permutations: int
+) -> Iterator[list[str]]:
+    """Rows with a column for each radius."""
+
+    def two_cores(radius: int) -> float:
+        one, two = one_pass(brain, radius, RIDGE), searchlight(brain, radius, *RIDGE, threads=2)
+        return one["seconds"] / two["seconds"]
+
+    def tenfold(radius: int) -> float:
+        return one_pass(brain, radius, RIDGE)["cpu_s"] / one_pass(small, radius, RIDGE)["cpu_s"]
+
+    if "cores" in parts:
+        yield ["Wall time on one core, over two", *(f"{two_cores(r):.2f}" for r in radii)]
+    if "scale" in parts:
+        yield ["CPU time of ten times the voxels", *(f"{tenfold(r):.1f}" for r in radii)]
+    if "permutations" in parts:
+        radius, *larger = radii  # one pass is cheapest at the first
+        permuted = searchlight(small, radius, *RIDGE, "--permutations", n_permutations)
+        ratio = permuted["cpu_s"] / one_pass(small, radius, RIDGE)["cpu_s"]
+        about = f"CPU time of {n_permutations:,} permutations, over one pass"
+        yield [about, f"{ratio:.1f}", *("" for _ in larger)]
+
+
+def over_release(release: Path, study: Study, radius: int, repeats: int) -> str:
+    """Our CPU time over the release's. The two take turns, so that noise falls on both alike."""
+
+    def cpu_s(source: Path) -> float:
+        return searchlight(study, radius, *RIDGE, source=source)["cpu_s"]
+
+    return spread([cpu_s(ROOT) / cpu_s(release) for _ in range(repeats)])
 
 
 def main() -> None:
-    parts = ("nilearn", "permutations", "scale", "cores")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--toy", action="store_true", help="tiny data, to check that it runs")
-    parser.add_argument("--only", nargs="*", choices=parts, default=parts)
+    parser.add_argument("--only", nargs="*", choices=PARTS, default=PARTS)
     add_release_option(parser)
     options = parser.parse_args()
-    toy, only = options.toy, set(options.only)
-    size, n_centres = (200, 4) if toy else (BRAIN, 100)
+    size, n_centres, n_permutations, repeats = (
+        (200, 4, 10, 1) if options.toy else (BRAIN, 50, 1000, 3)
+    )
+    radii = {123: RADII[123]} if options.toy else RADII
     with tempfile.TemporaryDirectory() as scratch:
         brain, small = (
             Study(Path(scratch, name), write_study(Path(scratch, name), n_voxels))
             for name, n_voxels in (("brain", size), ("small", max(size // 10, 100)))
         )
-        print(
-            f"Voxels: {brain.n_voxels:,} in the brain, and {small.n_voxels:,} in the small study."
-        )
-        for voxels, radius in list(RADII.items())[toy:]:
-            # In this order, since nilearn is compared with the maps of our last run.
-            rows = {
-                "nilearn": ridge_rows(brain, small, radius, n_centres),
-                "scale": scale_rows(brain, small, radius),
-                "cores": core_rows(brain, radius),
-            }
-            if toy or voxels == min(RADII):  # where one pass is cheapest
-                rows["permutations"] = permutation_rows(small, radius, 10 if toy else 1000)
-            chosen = (row for part, own in rows.items() if part in only for row in own)
-            table([f"Spheres of {voxels} voxels", "Figure", "Target"], chosen)
-            if options.release:
-                release = release_source(options.release, Path(scratch))
-                compare_with(release, small, radius, 1 if toy else 3)
+        if "nilearn" in options.only:
+            rows = list(beside_nilearn(brain, small, radii, n_centres))
+            table(list(rows[0]), (row.values() for row in rows))
+        ratios = list(ridge_ratios(brain, small, radii.values(), options.only, n_permutations))
+        if options.release:
+            release = release_source(options.release, Path(scratch))
+            cells = [over_release(release, small, radius, repeats) for radius in radii.values()]
+            ratios.append([f"CPU time, over that at {options.release}", *cells])
+        if ratios:
+            table(["Ridge", *(f"Spheres of {voxels} voxels" for voxels in radii)], ratios)
 
 
 if __name__ == "__main__":

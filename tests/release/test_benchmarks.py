@@ -58,7 +58,8 @@ def test_on_public_data(public, name, flags, n_rows):
 
 
 def test_searchlight():
-    assert "in accuracy | 0.000 |" in benchmark("searchlight", "--toy", "--only", "nilearn")
+    printed = benchmark("searchlight", "--toy", "--only", "nilearn", "scale")
+    assert rows(printed) == 3 and printed.count("| 0.000 |") == 2  # the differences from nilearn
 
 
 def test_rsa():
