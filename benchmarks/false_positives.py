@@ -24,6 +24,8 @@ from fmridecode.targets.catalogue import MEASURES
 RETRAINED, FIXED, INTERVAL = "`train`, retrained", "`train`, fixed", "`train`, interval"
 T_TEST, FLIPS, REGIONS = "`train`, t-test", "`searchlight`, sign flips", "`rois`"
 CONTROL = "Control for time"
+# One design again, as a row of its own: shrinkage LDA is refitted for each permutation.
+_LDA_SEARCHLIGHT, _LDA_DESIGN = "lda_searchlight", "streaks"
 _PERMUTATIONS, _FOLDS = 99, 5
 
 
@@ -47,7 +49,21 @@ def discoveries(name: str, number: int, effect: float = 0.0) -> dict[str, bool]:
 
 
 def _with_own_effect(name: str, number: int, has_effect: bool) -> Outcomes:
+    if name == _LDA_SEARCHLIGHT:
+        return _lda_searchlight(number, has_effect)
     return discoveries(name, number, DESIGNS[name].effect * has_effect)
+
+
+def _lda_searchlight(number: int, has_effect: bool) -> Outcomes:
+    design = DESIGNS[_LDA_DESIGN]
+    random = np.random.default_rng([zlib.crc32(_LDA_SEARCHLIGHT.encode()), number, has_effect])
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        data = write(design.draw(random), design.effect * has_effect, random, folder)
+        options = {"model": "lda", "hrf_delay": 4, "seed": number, "threads": 1, "alignment": False}
+        study = fd.open_study(data, mask=folder / "mask.nii", cache=folder / "cache", **options)
+        result = _ask(fd.searchlight, study, folder, radius=4.5, permutations=_PERMUTATIONS)
+    return {"`searchlight`, permutations": result.metrics["test"]["n_significant"] > 0}
 
 
 def _ask(command: Any, study: fd.Study, folder: Path, **options: Any) -> Any:
@@ -105,4 +121,5 @@ def _row_of(design: Design) -> Row:
 
 if __name__ == "__main__":
     cases = {name: _row_of(design) for name, design in DESIGNS.items()}
+    cases[_LDA_SEARCHLIGHT] = Row(DESIGNS[_LDA_DESIGN].about, "One subject, with shrinkage LDA")
     report_error_rates(cases, _with_own_effect, __doc__, n_with_effect=50, alarms=[CONTROL])
