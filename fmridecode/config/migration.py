@@ -19,6 +19,8 @@ def migrated(values: dict[str, Any], version: object) -> dict[str, Any]:
     values = dict(values)
     if values.get("model") == "resnet":
         values["model"] = "resnet18"
+    if values.get("model") == "lda" and values.get("radius"):  # a searchlight then tuned it
+        values["shrinkage"] = "tuned"
     if values.get("target") and values.get("baselines") == ["svm", "lda"]:  # then the default
         values["baselines"] = ["svm", "ridge"]
     if isinstance(decay := values.get("weight_decay"), float) and decay <= _IDLE_WEIGHT_DECAY:

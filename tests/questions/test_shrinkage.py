@@ -13,6 +13,7 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 import fmridecode as fd
 from fmridecode._runtime import resources
 from fmridecode.analyses.neighbourhoods import analysis
+from fmridecode.config.loading import load_settings
 from fmridecode.decoders import shrinkage
 from fmridecode.decoders.shrinkage_decoder import ShrinkageDecoder
 from tests.questions.test_lda_engine import contrasts, lda
@@ -98,6 +99,13 @@ def test_a_tuned_searchlight_has_the_scores_of_tuned_regions(maps):
     whole = fd.rois(maps, atlas="two.nii", out="whole", **options)
     assert light.metrics["mean"] == pytest.approx(whole.group["balanced_accuracy"].item())
     assert "nested cross-validation" in methods(light) and "Ledoit" not in methods(light)
+
+
+@pytest.mark.parametrize(("version", "expected"), [(2, "tuned"), (3, None)])
+def test_the_settings_of_an_earlier_searchlight_still_tune(version, expected):
+    Path("config.toml").write_text('model = "lda"\nradius = 4.0')
+    Path("metrics.json").write_text(f'{{"format_version": {version}}}')
+    assert load_settings("config.toml").shrinkage == expected
 
 
 def test_train_gives_scikit_learns_decisions_and_keeps_the_tuned_baseline(maps, trained):
