@@ -17,6 +17,7 @@ from fmridecode.config.commands import SETTINGS_HEADING
 ROOT = Path(__file__).parents[1]
 public_members = runpy.run_path(str(ROOT / "docs/public_names.py"))["public_members"]
 LINK = re.compile(r"\[([^\]]+)\]\(([^)#]+)\)")
+SECTION = re.compile(r"^\| ([^|]+) \| (\[.*) \|$", re.MULTILINE)
 
 project = html_title = "fmridecode"
 release = fmridecode.__version__
@@ -34,14 +35,21 @@ html_copy_source = html_show_copyright = False
 
 
 def contents(page: str, text: str) -> str:
-    """The sidebar follows the README's table of pages; the nets' cards hang below Models."""
-    pages = []
-    if page == root_doc:
-        links = LINK.findall(text.partition("\n## Manual\n")[2])
-        pages = [f"{name[0].upper()}{name[1:]} <{to}>" for name, to in links if to.endswith(".md")]
-    elif page == "docs/models":
-        pages = [f"/models/{card.name}" for card in sorted(ROOT.glob("models/*.md"))]
-    return "\n```{toctree}\n:hidden:\n" + "\n".join(pages) + "\n```\n" if pages else ""
+    """The sidebar follows the rows of the README's table of pages."""
+    if page == "docs/nets":
+        return toctree([f"/models/{card.name}" for card in sorted(ROOT.glob("models/*.md"))])
+    if page != root_doc:
+        return ""
+    sections = SECTION.findall(text.partition("\n## Manual\n")[2])
+    return "".join(
+        toctree([f"{title} <{path}>" for title, path in LINK.findall(links)], caption)
+        for caption, links in sections
+    )
+
+
+def toctree(pages: list[str], caption: str = "") -> str:
+    options = [":hidden:", f":caption: {caption}"] if caption else [":hidden:"]
+    return "\n".join(["", "```{toctree}", *options, "", *pages, "```", ""])
 
 
 def reference() -> str:
