@@ -14,7 +14,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from tests.release.pages import EXAMPLES, follow, pictures_of
+from tests.release.pages import PAGES, follow, pictures_of
 from tests.support.processes import ROOT
 
 
@@ -47,6 +47,6 @@ def photograph_report(report):
 
 
 if __name__ == "__main__":
-    pages = [*sorted(EXAMPLES.glob("*.md")), ROOT / "docs/rsa.md", ROOT / "docs/timing.md"]
+    pages = [page for page in PAGES if page.parent != ROOT and pictures_of(page)]
     for path in [Path(name).absolute() for name in sys.argv[1:]] or pages:
         (photograph_report if path.suffix == ".html" else draw_example)(path)
