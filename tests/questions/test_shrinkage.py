@@ -81,6 +81,18 @@ def test_batches_give_the_scores_and_p_of_the_general_path(maps, monkeypatch, op
     assert "true labels had chosen" not in methods(batched)
 
 
+def test_a_searchlights_p_values_are_the_general_paths(maps, monkeypatch):
+    write_image(
+        "row.nii", np.pad(np.ones((8, 1, 1), np.uint8), ((0, 0), (0, 3), (0, 2))), affine=AFFINE
+    )
+    options = AUTO | {"radius": 7, "mask": "row.nii", "folds": 2, "permutations": 39}
+    batched = fd.searchlight(maps, out="batched", **options)
+    monkeypatch.setattr(analysis, "can_batch", lambda settings: False)
+    alone = fd.searchlight(maps, out="alone", **options)
+    p, expected = (nib.load(own.maps["group_p_fwe"]).get_fdata() for own in (batched, alone))
+    assert len(np.unique(p)) > 2 and np.array_equal(p, expected)
+
+
 def test_a_time_course_generalises_as_on_the_general_path(monkeypatch):
     options = {"lags": (0, 2), "generalise": True, "folds": 2, "controls": "none", **AUTO}
     batched = fd.timecourse(data := block_study("d", [1, 2], 0.3), out="batched", **options)

@@ -56,10 +56,8 @@ class BatchedLda:
         for permuted in labels.shuffled():
             each = []
             for fold in labels.folds:
-                fit, known = (
-                    self._retrainer(rows, sizes, fold),
-                    permuted.labellings.take(fold.train),
-                )
+                fit = self._retrainer(rows, sizes, fold)
+                known = permuted.labellings.take(fold.train)
                 each.append(by_neighbourhood(retrained_scores(fit, known, target)))
             null.append(permuted.statistic(np.concatenate(each, axis=1)))
         return np.concatenate(scores, axis=1), null
