@@ -8,21 +8,28 @@ products are uncorrelated, so a one-sample t statistic over the pairs tells a pe
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from fmridecode._runtime.progress import stage
-from fmridecode.analyses.evidence.hrf_delay import NEAR_PEAK, Alignment, averaging, evenly_spaced
+from fmridecode.analyses.evidence.hrf_delay import (
+    NEAR_PEAK,
+    Alignment,
+    averaging,
+    evenly_spaced,
+    map_runs,
+    mean_patterns,
+)
 from fmridecode.config.settings import SplitSettings
 from fmridecode.errors import InputError
 from fmridecode.inference.folds import Fold, Split
 from fmridecode.records import Array, Event, Run
-from fmridecode.samples.cleaning import as_float, kept_volumes
+from fmridecode.samples.cleaning import as_float
 from fmridecode.samples.plan import USUAL_DELAY_S
 from fmridecode.samples.windows import class_events
-from fmridecode.study.loaded_run import stored_rows
 from fmridecode.study.study import Study
 from fmridecode.study.subjects import Check, Subjects, each_subject, folding_of
 from fmridecode.study.variants import at_delay
@@ -198,9 +205,12 @@ def _by_pair(study: Study, split: Split) -> _ByPair:
     blocks = {run: own for run, own in blocks.items() if own}
     if len(blocks) < 2:
         return {}
-    study.only([run.name for run in blocks]).prepare()
     width = max(1, _MOST_VALUES // (len(_DELAYS_S) * sum(map(len, blocks.values()))))
-    patterns = {run: _patterns(run, own, study, width) for run, own in blocks.items()}
+
+    def of_blocks(run: Run, stored: Array) -> Array:
+        return mean_patterns(run, _binned(stored, width), averaging(run, blocks[run], _DELAYS_S))
+
+    patterns = dict(zip(blocks, map_runs(of_blocks, study, list(blocks)), strict=True))
     labels = {run: _labels(own, study) for run, own in blocks.items()}
     pairs = {}
     for a, b in itertools.combinations(blocks, 2):
@@ -233,11 +243,11 @@ def _labels(blocks: list[list[Event]], study: Study) -> Array:
     return np.asarray(labels - labels.mean(axis=0))
 
 
-def _patterns(run: Run, blocks: list[list[Event]], study: Study, width: int) -> Array:
-    """(delays, blocks, features): each block's mean, with adjacent features summed to fit."""
-    source, count = study.voxel_source, study.space.n_features
-    rows = as_float(stored_rows(source, source.index[run.name])[:, :count])
-    if count > width:
-        rows = np.add.reduceat(rows, np.arange(0, count, -(-count // width)), axis=1)
-    centred = rows - rows[kept_volumes(run)].mean(axis=0)
-    return np.asarray(averaging(run, blocks, _DELAYS_S) @ centred)
+def _binned(stored: Array, width: int) -> Array:
+    """Stored rows as float32, with adjacent features summed so that at most `width` are left."""
+    size = math.ceil(stored.shape[1] / width)
+    sums = as_float(stored[:, ::size])
+    for offset in range(1, size):
+        addend = as_float(stored[:, offset::size])
+        sums[:, : addend.shape[1]] += addend
+    return sums

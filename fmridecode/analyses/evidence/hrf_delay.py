@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
+from fmridecode._runtime import resources
 from fmridecode._runtime.progress import stage
+from fmridecode._runtime.threads import one_blas_thread, ordered_map
 from fmridecode.errors import InputError
 from fmridecode.records import Array, Event, Run
 from fmridecode.samples.cleaning import as_float, kept_volumes
@@ -24,6 +26,8 @@ _EARLIEST_S, _LATEST_S = -6.0, 16.0
 # A delay fits where the agreement is at least this share of its peak.
 NEAR_PEAK = 0.75
 _MOST_DELAYS, _MOST_RUNS, _MOST_VOXELS = 32, 48, 20_000
+# A run is held as it is stored, and in float32.
+_BYTES_PER_VALUE = 8
 
 
 @dataclass(frozen=True)
@@ -52,22 +56,22 @@ def align(train: Study) -> Alignment | None:
     step_s = tr_s * math.ceil((_LATEST_S - _EARLIEST_S) / tr_s / _MOST_DELAYS)
     steps = np.arange(math.ceil(_EARLIEST_S / step_s), _LATEST_S // step_s + 1)
     delays_s = np.round(step_s * steps, 3).tolist()
-    source, n_voxels = train.voxel_source, train.space.n_features
-    voxels = slice(0, n_voxels, 1 + n_voxels // _MOST_VOXELS)
-    total: Array | float = 0.0
-    own = np.zeros((len(delays_s), len(train.classes)))
-    counts = np.zeros_like(own)
-    for run in runs:
-        rows = as_float(stored_rows(source, source.index[run.name])[:, voxels])
-        centred = rows - rows[kept_volumes(run)].mean(axis=0)
+    step = 1 + train.space.n_features // _MOST_VOXELS
+
+    def of_classes(run: Run, stored: Array) -> tuple[Array, Array]:
         events = defaultdict(list)
         for event in class_events(run, train.plan.rule.merge_gap_s):
             events[event.condition].append(event)
         weights = averaging(run, [events[name] for name in train.classes], delays_s)
-        patterns = (weights.reshape(-1, run.n_volumes) @ centred).reshape(*own.shape, -1)
+        return mean_patterns(run, as_float(stored[:, ::step]), weights), weights.any(axis=2)
+
+    total: Array | float = 0.0
+    own = np.zeros((len(delays_s), len(train.classes)))
+    counts = np.zeros_like(own)
+    for patterns, is_present in map_runs(of_classes, train, runs):
         total += patterns
         own += np.einsum("dkv,dkv->dk", patterns, patterns)
-        counts += weights.any(axis=2)
+        counts += is_present
     if not (counts > 1).any():
         return None
     # The products of all pairs of different runs, beside those of each run with itself.
@@ -83,6 +87,26 @@ def best_delay(train: Study) -> float:
         )
     pairs = zip(alignment.agreement, alignment.delays_s, strict=True)
     return max((agreement, delay_s) for agreement, delay_s in pairs if delay_s >= 0)[1]
+
+
+def map_runs(function: Callable[[Run, Array], T], study: Study, runs: Sequence[Run]) -> Iterator[T]:
+    """A function of each run and its stored (volumes, features), for as many at once as fit."""
+    source, width = study.voxel_source, study.space.n_features
+    source.contents([source.index[run.name] for run in runs])
+
+    def of_run(run: Run) -> T:
+        return function(run, stored_rows(source, source.index[run.name])[:, :width])
+
+    run_bytes = _BYTES_PER_VALUE * width * max(run.n_volumes for run in runs)
+    wanted = study.settings.threads or resources.default_threads()
+    with one_blas_thread():
+        yield from ordered_map(of_run, runs, resources.how_many_fit(run_bytes, 0.1, wanted))
+
+
+def mean_patterns(run: Run, rows: Array, weights: Array) -> Array:
+    """(delays, groups, features): `averaging` applied to `rows`, which are centred in place."""
+    rows -= rows[kept_volumes(run)].mean(axis=0)
+    return np.asarray(weights.reshape(-1, len(rows)) @ rows).reshape(*weights.shape[:2], -1)
 
 
 def averaging(run: Run, groups: Sequence[Sequence[Event]], delays_s: Sequence[float]) -> Array:
