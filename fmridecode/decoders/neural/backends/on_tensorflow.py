@@ -51,7 +51,7 @@ class TensorFlow(Backend):
                 total = tf.reduce_sum(model(x, training=False) * weights)
             return tape.gradient(total, x)
 
-        return lambda x, weights: run(x, weights).numpy()
+        return lambda x, weights: np.asarray(run(_shared(x), weights))
 
     def gpus(self) -> list[str]:
         gpus = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
