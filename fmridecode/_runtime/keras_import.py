@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import os
 import platform
@@ -16,6 +17,8 @@ from fmridecode.errors import InputError
 
 # TensorFlow is not installed where it has no wheels.
 _BACKENDS = ("tensorflow", "jax", "torch")
+# mallopt's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD.
+_MALLOC_OPTIONS = {-1: 2**28, -2: 2**26, -3: 2**25}
 # Set by the command line, whose process serves one job and ends.
 runs_one_job = threading.Event()
 
@@ -28,6 +31,16 @@ def prefer_onednn() -> None:
     """
     if runs_one_job.is_set() and sys.platform == "linux" and platform.machine() == "x86_64":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
+def _keep_freed_memory() -> None:
+    """Have glibc reuse a step's tensors, if this process serves one job.
+
+    By default it hands them back to the system, which then clears every page for the next step.
+    """
+    if runs_one_job.is_set() and platform.libc_ver()[0] == "glibc":
+        for option, n_bytes in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, n_bytes)
 
 
 def prepare_backend() -> None:
@@ -59,6 +72,7 @@ def import_keras() -> None:
     A user's own earlier import of Keras has neither looked for GPUs nor quietened the logger.
     """
     prepare_backend()
+    _keep_freed_memory()
     log.info("Importing Keras, which takes several seconds.")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
