@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 # Z-scores are stored as int16 multiples of this step: within 0.0005, and up to ±32.
 STEP = 2.0**-10
 # Few enough to stay in the processor's cache.
-_VOXELS_AT_ONCE = 384
+_VOXELS_AT_ONCE = 1024
 # A residual this much smaller than the voxel's signal is float32 rounding, not data.
 _ROUNDING = 2e-6
 # The most values of a temporary array. Cosines beyond it are removed by DCT instead of as columns.

@@ -32,15 +32,15 @@ class Mask:
 def read_mask(path: Path) -> Mask:
     """A probability map or an interpolated mask is cut at half its height."""
     image, values = single_map(path)
-    is_whole = np.abs(values - np.rint(values)) <= WHOLE
     positive = values > WHOLE * min(1, values.max())
+    if not positive.any() or not np.ptp(values[positive]):
+        return Mask(image, positive, [])
+    is_whole = np.abs(values - np.rint(values)) <= WHOLE
     labels = np.unique(np.rint(values[is_whole & (values > 0.5)]))
     like_an_atlas = (
         f"The mask has {len(labels)} labels, like an atlas, and they are used as one mask. For a "
         "decoder per region use `fmridecode rois`; for the regions' means, --parcellate."
     )
-    if not positive.any() or not np.ptp(values[positive]):
-        return Mask(image, positive, [])
     if is_whole.all() and len(labels) and not is_graded(path, values):
         return Mask(image, values > 0.5, [like_an_atlas] if len(labels) > 1 else [])
     is_percentage = _NAMED_AS_PROBABILITY.search(path.name) or _HIGHEST_T < values.max() <= 100
