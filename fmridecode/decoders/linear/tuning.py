@@ -157,7 +157,7 @@ class Search:
             losses = target.loss(held_out, y)[0]
             return Tuned(view, penalty, penalty * energy, factor, self._rows, held_out, losses)
 
-        width = (view.n_selected or self._samples.space.n_features) * self._samples.n_times
+        width = (view.n_selected or smoothed.shape[2]) * smoothed.shape[1]
         threads = resources.how_many_fit(12 * len(y) * width, 0.1, resources.default_threads())
         tasks = zip(self._held_out(), selections, strict=False)
         energy = float(np.mean(list(ordered_map(one_fold, tasks, threads))))
