@@ -128,7 +128,8 @@ def shrinkage_text(settings: Settings) -> Iterator[str]:
         return
     how = (
         "towards its diagonal, by the amount that the Ledoit–Wolf estimator gave for its "
-        "standardised training samples (Ledoit and Wolf, 2004)"
+        "standardised training samples (Ledoit and Wolf, 2004), or wholly where no class had more "
+        "than two"
         if shrinkage == "auto"
         else f"towards a multiple of the identity, by a fixed share of {shrinkage:g}"
     )

@@ -100,8 +100,11 @@ def _srm(result: SavedResult, folds: list[dict[str, Any]]) -> Iterator[str]:
 def calibration_methods(result: SavedResult, is_net: bool) -> Iterator[str]:
     if not result.settings.calibrate:
         return
-    own = "The same kind of decoder was fitted to them alone (ridge in place of LDA, if there was "
-    own += "only one of each class)."
+    stand_in = "ridge" if result.settings.untuned_shrinkage is None else "the nearest class mean"
+    own = (
+        f"The same kind of decoder was fitted to them alone ({stand_in} in place of LDA, if there "
+        "was only one of each class)."
+    )
     if is_net:
         own = (
             "A copy of the network was fine-tuned on them at a tenth of the learning rate, and a "
