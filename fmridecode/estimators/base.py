@@ -79,7 +79,9 @@ class DecoderEstimator(BaseEstimator):
         decoder: Any = decoder_for(settings, target, code.model)
         for warning in unused_options(settings, "fit", OPTIONS, decoder.is_iterative):
             log.warning("%s", warning)
-        samples = Rows.of(x, space, target, labels, None if groups is None else np.asarray(groups))
+        samples = Rows.of_array(
+            x, space, target, labels, None if groups is None else np.asarray(groups)
+        )
         training = Training.on(samples)
         if decoder.is_iterative:
             decoder = replace(decoder, steering=code.steering)
@@ -93,4 +95,4 @@ class DecoderEstimator(BaseEstimator):
         x = validate_data(self, x, reset=False, allow_nd=True, dtype=(np.float64, np.float32))
         if x.shape[1:] != self._shape:
             raise InputError(f"X has samples of shape {x.shape[1:]}, and `fit` had {self._shape}.")
-        return self.decoder_.predict(ExactRows.of(x, self._space, self._target))
+        return self.decoder_.predict(ExactRows.of_array(x, self._space, self._target))

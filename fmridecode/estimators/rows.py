@@ -24,7 +24,7 @@ class Rows(ArraySamples):
     """An estimator's input, which can feed a net too."""
 
     @classmethod
-    def of(
+    def of_array(
         cls, x: Array, space: Space, target: Target, labels: Any = None, groups: Array | None = None
     ) -> Rows:
         """`x` is (samples, features) or (samples, features, time), in the space's public order."""

@@ -52,7 +52,8 @@ class TorchDataset:
         """`DataLoader` asks for a whole batch through this."""
         flow, epoch = self._flow, self._epoch.value
         places = np.arange(self._length)[list(map(int, indices))]
-        ids, items = flow.order(epoch)[places], {}
+        ids = flow.order(epoch)[places]
+        items: dict[int, tuple[Array, Array]] = {}
         # Each pass of `repeat` has an augmentation of its own.
         keys = np.array([flow.augmentation_key(epoch, place) for place in places.tolist()])
         for key in np.unique(keys).tolist():

@@ -63,7 +63,8 @@ def align(train: Study) -> Alignment | None:
         for event in class_events(run, train.plan.rule.merge_gap_s):
             events[event.condition].append(event)
         weights = averaging(run, [events[name] for name in train.classes], delays_s)
-        return mean_patterns(run, as_float(stored[:, ::step]), weights), weights.any(axis=2)
+        is_present = np.asarray(weights.any(axis=2))
+        return mean_patterns(run, as_float(stored[:, ::step]), weights), is_present
 
     total: Array | float = 0.0
     own = np.zeros((len(delays_s), len(train.classes)))
