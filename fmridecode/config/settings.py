@@ -187,6 +187,11 @@ class SourceSettings(Group):
         return self.labels is True
 
     @property
+    def data_in_words(self) -> str:
+        """For a message. A server's study and the default simulation have no path."""
+        return str(self.data or "the study")
+
+    @property
     def tasks(self) -> list[str]:
         return list(dict.fromkeys(split_names(self.task or "")))
 

@@ -106,13 +106,13 @@ def _narrowed(
     for name in (name for name in new if name.startswith("exclude_")):
         new[name] = [label for label in new[name] if label not in getattr(theirs, name)]
     if not (runs := select([stored.run for stored in store.runs], new)):
-        raise InputError(f"No run of {settings.data} is left. Check the selection.")
+        raise InputError(f"No run of {settings.data_in_words} is left. Check the selection.")
     if any(_TOOK_DIAGNOSES in warning for warning in store.warnings):
         runs = [replace(run, group=None) for run in runs]
         findings.warn("The store's column `group` is no longer taken for families.")
     if new.get("tasks_as_classes") and not all(run.task for run in runs):
         raise InputError(
-            f"--tasks-as-classes needs a task for each run, and {settings.data} lacks one."
+            f"--tasks-as-classes needs a task for each run, and {settings.data_in_words} lacks one."
         )
     if new.get("target") or new.get("label_column"):
         runs = _relabelled(runs, settings.replace(label_column=new.get("label_column")), theirs)

@@ -31,6 +31,13 @@ def test_evaluate_repeats_the_test(cli, moved, trained):
     assert cli("evaluate", moved, "--out", moved, "--overwrite").refused("is a result")
 
 
+def test_evaluate_without_any_of_its_own_test_runs(moved, simulated, trained):
+    everyone = {folder.name for folder in simulated.glob("9*")}
+    learned = min(everyone - set(trained.predictions["subject"]))
+    with pytest.raises(fd.InputError, match=r"None of the runs that .*moved here tested"):
+        fd.evaluate(moved, subjects=learned)
+
+
 def test_runs_that_were_learned_from_are_never_scored(moved, simulated, trained):
     shutil.copytree(simulated, "copy")
     for subject in Path("copy").glob("9*"):

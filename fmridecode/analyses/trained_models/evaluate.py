@@ -136,7 +136,7 @@ def evaluate(
             scored.append(outcome)
     if not scored:
         raise InputError(
-            f"{settings.data} has no run to score: the model learned from them"
+            f"There is no run to score in {settings.data_in_words}: the model learned from them"
             f"{' or was calibrated on them' if settings.calibrate else ''}, or they have none of "
             f"its classes ({listed(result.classes)}). Give other --data, or --rename the "
             "conditions."
@@ -144,7 +144,7 @@ def evaluate(
     predictions = pd.concat(scored, ignore_index=True)
     seen = predictions.pop(_SEEN)
     if seen.all():
-        _check_more_than_recognition(result, settings.data)
+        _check_more_than_recognition(result, settings.data_in_words)
     apart = predictions[seen & ~seen.all()]
     tested, families = predictions.drop(apart.index), {run.name: run.group for run in study.runs}
 
@@ -189,11 +189,16 @@ def evaluate(
 def _tested_runs(result: Result, study: Study) -> list[str]:
     """The result's own test runs, unless other images have taken their place."""
     own = study.only(result.predictions["run"])
-    recorded = {part for run in result.record["runs"] for part in run["content"].split("+")}
-    if own.runs and recorded.isdisjoint(own.take(np.arange(1)).prepare()[0].split("+")):
+    if not own.runs:
         raise InputError(
-            f"The images of {study.settings.data} are not those that {result.folder} tested. "
-            "To score them all the same, name them with --data."
+            f"None of the runs that {result.folder} tested is in {study.settings.data_in_words}. "
+            "Give those, or others to score, with --data."
+        )
+    recorded = {part for run in result.record["runs"] for part in run["content"].split("+")}
+    if recorded.isdisjoint(own.take(np.arange(1)).prepare()[0].split("+")):
+        raise InputError(
+            f"The images of {study.settings.data_in_words} are not those that {result.folder} "
+            "tested. To score them all the same, name them with --data."
         )
     return [run.name for run in own.runs]
 
@@ -216,7 +221,7 @@ def _chance_given_covariates(
     return float(level) if np.isfinite(level) else None
 
 
-def _check_more_than_recognition(result: Result, data: Path | None) -> None:
+def _check_more_than_recognition(result: Result, data: str) -> None:
     if labels_are_of_people(result.predictions["subject"], result.predictions["true"]):
         raise InputError(
             f"The model of {result.folder} learned from every subject of {data}, and each has one "

@@ -49,8 +49,8 @@ def sample_predictions(result: Result, study: Study, loader: Loader | None) -> p
         tables.append(table.assign(learned=has_learned))
     if not tables:
         raise InputError(
-            f"Every sample of {study.settings.data} calibrates or aligns its subject, which leaves "
-            "none to predict. Give further data, or another --calibrate."
+            f"Every sample of {study.settings.data_in_words} calibrates or aligns its subject, "
+            "which leaves none to predict. Give further data, or another --calibrate."
         )
     if n_own:
         log.warning(

@@ -111,7 +111,7 @@ def _without_alignment_samples(runs: list[Run], settings: Settings) -> list[Run]
 def nothing_to_decode(settings: Settings) -> InputError:
     return InputError(
         f"{filters_text('--hyperalign-on', settings.aligns_by)} names all of "
-        f"{settings.data or 'the study'}, which leaves nothing to decode. Name only a part of it."
+        f"{settings.data_in_words}, which leaves nothing to decode. Name only a part of it."
     )
 
 
