@@ -31,7 +31,7 @@ _RELAYED = (Terminated, InputError, TrainingError, FmridecodeError)
 
 
 @contextmanager
-def session(settings: ExecutionSettings, given: Any) -> Iterator[Any]:
+def session(settings: ExecutionSettings, given: Any = None) -> Iterator[Any]:
     """The caller's session, or one of our own, or `None` if the strategy is not Spark."""
     if given is not None or settings.strategy != "spark":
         yield given
