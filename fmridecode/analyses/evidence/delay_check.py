@@ -245,9 +245,7 @@ def _labels(blocks: list[list[Event]], study: Study) -> Array:
 
 def _binned(stored: Array, width: int) -> Array:
     """Stored rows as float32, with adjacent features summed so that at most `width` are left."""
-    size = math.ceil(stored.shape[1] / width)
-    sums = as_float(stored[:, ::size])
-    for offset in range(1, size):
-        addend = as_float(stored[:, offset::size])
-        sums[:, : addend.shape[1]] += addend
-    return sums
+    rows, count = as_float(stored), stored.shape[1]
+    if count <= width:
+        return rows
+    return np.add.reduceat(rows, np.arange(0, count, math.ceil(count / width)), axis=1)
