@@ -129,7 +129,7 @@ def _no_match(settings: Settings, filters: dict[str, list[str]], is_stated: bool
         fix = "Check the column and its values. Events need labels; a film needs a run of its own."
     if names_a_store(settings):
         fix += " A store holds no run without events, so a film needs the original data."
-    where = settings.data or "the study"
+    where = settings.data_in_words
     return InputError(f"{filters_text(FLAG, filters)} matches no sample of {where}. {fix}")
 
 

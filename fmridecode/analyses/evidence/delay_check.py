@@ -158,7 +158,7 @@ def default_delay(parts: Sequence[tuple[Study, Split]]) -> float:
     if peak_s > USUAL_DELAY_S and whole.is_usable(USUAL_DELAY_S, peak_s):
         return USUAL_DELAY_S
     raise InputError(
-        f"In the training runs of {parts[0][0].settings.data or 'the study'}, the signal follows "
+        f"In the training runs of {parts[0][0].settings.data_in_words}, the signal follows "
         f"the labels best after {peak_s:g} s, and clearly worse after the usual "
         f"{USUAL_DELAY_S:g} s. Check the onsets, the TR and any dummy scans. Then state the delay "
         "with --hrf-delay SECONDS; `train` also takes --hrf-delay auto."
