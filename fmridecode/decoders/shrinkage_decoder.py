@@ -12,9 +12,9 @@ import numpy as np
 from fmridecode._runtime.threads import one_blas_thread
 from fmridecode.config.values import Shrinkage
 from fmridecode.decoders.array_files import save_arrays, stored_arrays
-from fmridecode.decoders.base import Decoder, Retrainer, Training
+from fmridecode.decoders.base import Retrainer, Training
 from fmridecode.decoders.calibration import inner_scores
-from fmridecode.decoders.linear.decoder import LinearModel, solver_of
+from fmridecode.decoders.linear.decoder import LinearModel, LinearModelDecoder, solver_of
 from fmridecode.decoders.linear.resampling import ResampledWeights
 from fmridecode.decoders.shrinkage import check_memory, shrinkage_lda
 from fmridecode.records import Array
@@ -25,7 +25,7 @@ from fmridecode.targets.base import Target, weights_of
 
 
 @dataclass(frozen=True, eq=False)
-class ShrinkageDecoder(Decoder):
+class ShrinkageDecoder(LinearModelDecoder):
     """It holds every window's mean in memory. Its `model` takes the rows of `Study.arrays`."""
 
     shrinkage: Shrinkage
@@ -49,18 +49,6 @@ class ShrinkageDecoder(Decoder):
     def model(self) -> LinearModel:
         assert self.fitted is not None
         return self.fitted
-
-    def predict(self, samples: Samples) -> Array:
-        model = self._in_stored_order(samples.space)
-        return np.concatenate([model(chunk) for chunk in samples.means()])
-
-    def window_scorer(self, space: Space, target: Target) -> Callable[[Array], Array]:
-        model = self._in_stored_order(space)
-        return lambda window: model(window[None])[0]
-
-    def linear_form(self, space: Space, target: Target) -> tuple[Array, Array]:
-        model = self._in_stored_order(space)
-        return model.weights, model.bias
 
     def shuffled_scores(self, samples: Samples, seeds: range) -> list[Array]:
         return self.model.shuffled_scores(_rows(samples), seeds)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import lru_cache
@@ -66,6 +67,27 @@ class LinearModel:
         return [self.of_features(order)(samples) for order in orders]
 
 
+class LinearModelDecoder(Decoder):
+    """A decoder that scores by a `LinearModel`, however that was fitted."""
+
+    @abstractmethod
+    def _in_stored_order(self, space: Space) -> LinearModel:
+        """The model, for samples with the space's features in the order that they are stored."""
+
+    def predict(self, samples: Samples) -> Array:
+        model = self._in_stored_order(samples.space)
+        chunks = samples.means() if model.weights.shape[1] == 1 else samples.chunks()
+        return np.concatenate([model(chunk) for chunk in chunks])
+
+    def window_scorer(self, space: Space, target: Target) -> Callable[[Array], Array]:
+        model = self._in_stored_order(space)
+        return lambda window: model(window[None])[0]
+
+    def linear_form(self, space: Space, target: Target) -> tuple[Array, Array]:
+        model = self._in_stored_order(space)
+        return model.weights, model.bias
+
+
 def solver_of(name: str, target: Target) -> Solver:
     if name not in (known := SOLVERS[target.kind]):
         raise InputError(
@@ -75,7 +97,7 @@ def solver_of(name: str, target: Target) -> Solver:
 
 
 @dataclass(frozen=True, eq=False)
-class LinearDecoder(Decoder):
+class LinearDecoder(LinearModelDecoder):
     """Unless `alpha` is fixed, tuning chooses it and the fields of `view` that `tunes` names."""
 
     name: str
@@ -169,19 +191,6 @@ class LinearDecoder(Decoder):
     @property
     def temperature(self) -> float:
         return self.model.temperature
-
-    def predict(self, samples: Samples) -> Array:
-        model = self._in_stored_order(samples.space)
-        chunks = samples.means() if model.weights.shape[1] == 1 else samples.chunks()
-        return np.concatenate([model(chunk) for chunk in chunks])
-
-    def window_scorer(self, space: Space, target: Target) -> Callable[[Array], Array]:
-        model = self._in_stored_order(space)
-        return lambda window: model(window[None])[0]
-
-    def linear_form(self, space: Space, target: Target) -> tuple[Array, Array]:
-        model = self._in_stored_order(space)
-        return model.weights, model.bias
 
     def _in_stored_order(self, space: Space) -> LinearModel:
         if self.public_order is None:
