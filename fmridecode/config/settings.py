@@ -611,6 +611,11 @@ class NetSettings(Group):
         """`None` unless the decoder is LDA with nothing to tune."""
         return self.shrinkage if self.model == "lda" and self.shrinkage != "tuned" else None
 
+    @property
+    def fixes_regularisation(self) -> bool:
+        """Whether `alpha` or `shrinkage` leaves a linear decoder nothing to tune."""
+        return self.alpha is not None or self.untuned_shrinkage is not None
+
 
 class FitSettings(Group):
     epochs: PositiveInt = OF_NETS(20, "N", "The most epochs.", "20; 10 for the default net")

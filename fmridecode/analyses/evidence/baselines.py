@@ -62,8 +62,7 @@ def baseline_names(
         )
     for name in set(names) - {UNTRAINED}:
         classical_decoder(name, target, settings.class_weights)  # refuses another kind of target
-    is_tuned = settings.alpha is None and settings.untuned_shrinkage is None
-    return [name for name in names if name != settings.model or not is_tuned]
+    return [name for name in names if name != settings.model or settings.fixes_regularisation]
 
 
 def are_usual(settings: Settings) -> bool:

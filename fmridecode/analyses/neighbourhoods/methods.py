@@ -87,9 +87,8 @@ def _decoders(result: LocalResult) -> Iterator[str]:
 
 
 def _is_tuned(settings: Settings) -> bool:
-    is_stated = settings.alpha is not None or settings.untuned_shrinkage is not None
     is_linear = settings.model in ("lda", "svm", "logistic", "ridge")
-    return is_linear and not is_stated and not is_batched_ridge(settings)
+    return is_linear and not settings.fixes_regularisation and not is_batched_ridge(settings)
 
 
 def _measures(result: LocalResult) -> Iterator[str]:
