@@ -128,10 +128,9 @@ class Repeats:
             )
         table([title, headings[first], "Ratio", *(headings[name] for name in others)], rows)
 
-    def ratio(self, name: str, above: str, below: str, target: str = "") -> None:
+    def ratio(self, name: str, above: str, below: str) -> None:
         pairs = zip(self._values[above, name], self._values[below, name], strict=True)
-        aim = f"; target {target}" if target else ""
-        print(f"{name}, {above} / {below}: {spread([a / b for a, b in pairs])}{aim}", flush=True)
+        print(f"{name}, {above} / {below}: {spread([a / b for a, b in pairs])}", flush=True)
 
 
 def spread(values: list[float]) -> str:
