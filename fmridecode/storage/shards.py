@@ -81,19 +81,31 @@ def _shared(path: str) -> Iterator[Any]:
 
 
 def read_rows(file: RunFile, volumes: range, columns: slice) -> Array:
-    dtype = np.dtype(file.dtype)
-    size = file.n_columns * dtype.itemsize
-    out = np.empty((len(volumes), columns.stop - columns.start), dtype)
+    out = np.empty((len(volumes), columns.stop - columns.start), file.dtype)
     try:
-        with _shared(file.path) as shard, shard.begin(buffers=True) as transaction:
-            for volume, target in zip(volumes, out, strict=True):
-                value = transaction.get(_key(file.run, volume)) or b""
-                if bytes(value[size:]) != _CHECKSUM.pack(crc32(value[:size], file.seal)):
-                    raise lmdb.Error(f"volume {volume} of run {file.run} fails its checksum")
-                target[:] = np.frombuffer(value[:size], dtype)[columns]
+        with _shared(file.path) as shard:
+            n_intact = _copy_intact_rows(shard, file, volumes, columns, out)
+        if n_intact < len(volumes):
+            raise lmdb.Error(f"volume {volumes[n_intact]} of run {file.run} fails its checksum")
     except (lmdb.Error, OSError) as error:
         raise InputError(
             f"{file.path} is damaged, or was replaced while in use: {error}. "
             "Copy or export the store again, and start anew."
         ) from None
     return out
+
+
+def _copy_intact_rows(shard: Any, file: RunFile, volumes: range, columns: slice, out: Array) -> int:
+    """Fill `out` up to the first volume that fails its checksum, and count the rows.
+
+    The transaction is freed on return, while the caller still holds the shard. In lmdb 1.5,
+    freeing it while another thread closes the shard crashes the process.
+    """
+    size = file.n_columns * out.itemsize
+    with shard.begin(buffers=True) as transaction:
+        for row, volume in enumerate(volumes):
+            value = transaction.get(_key(file.run, volume)) or b""
+            if bytes(value[size:]) != _CHECKSUM.pack(crc32(value[:size], file.seal)):
+                return row
+            out[row] = np.frombuffer(value[:size], out.dtype)[columns]
+    return len(volumes)
