@@ -131,6 +131,8 @@ def _without_unused(node: Any) -> Any:
     if not isinstance(node, dict):
         return node
     node = {key: _without_unused(value) for key, value in node.items()}
-    if str(node.get("module")).startswith("keras") and isinstance(node.get("config"), dict):
+    # Our layers inherit the options of Keras's.
+    is_known = str(node.get("module")).startswith(("keras", "fmridecode"))
+    if is_known and isinstance(node.get("config"), dict):
         node["config"] = {k: v for k, v in node["config"].items() if (k, v) not in _UNUSED.items()}
     return node

@@ -18,11 +18,13 @@ def copy(trained):
     return Path(shutil.copytree(trained.folder, "result"))
 
 
-def rewrite(path, change, **more):
+def rewrite(path, change, module="", **more):
+    """Change the last layer whose module begins so."""
     with zipfile.ZipFile(path) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
     config = json.loads(members["config.json"])
-    change(config["config"]["layers"][-1])
+    layers = config["config"]["layers"]
+    change([layer for layer in layers if layer["module"].startswith(module)][-1])
     with zipfile.ZipFile(path, "w") as archive:
         for name, content in (members | {"config.json": json.dumps(config)} | more).items():
             archive.writestr(name, content)
@@ -71,10 +73,11 @@ def test_importing_the_nets_registers_every_layer_of_ours():
     assert len(ours) > 7 and ours <= set(succeed(sys.executable, "-c", script).split())
 
 
-def test_a_model_of_a_later_keras_opens_unless_it_uses_what_this_one_lacks(copy):
+@pytest.mark.parametrize("module", ["keras", "fmridecode"])
+def test_a_model_of_a_later_keras_opens_unless_it_uses_what_this_one_lacks(copy, module):
     def saved_with(**options):
         later = {"metadata.json": json.dumps({"keras_version": "3.100.0"})}
-        rewrite(copy / "model.keras", lambda layer: layer["config"].update(options), **later)
+        rewrite(copy / "model.keras", lambda own: own["config"].update(options), module, **later)
         return fd.open_result(copy)
 
     expected = fd.open_result(copy).model().get_weights()
