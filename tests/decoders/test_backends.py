@@ -80,3 +80,26 @@ def test_the_other_strategies_say_that_they_need_tensorflow(simulated):
     with started("train", *flags, KERAS_BACKEND="jax") as job:
         err = job.communicate()[1]
     assert job.returncode == 2 and "mirrored needs TensorFlow" in err and "jax" in err
+
+
+# A CPU has a deterministic kernel for every layer, so this raises what PyTorch 2.11 does on a GPU.
+WITHOUT_A_KERNEL = """
+import sys, torch, fmridecode as fd
+def refuse(*_, **__):
+    raise RuntimeError(
+        "max_pool3d_with_indices_backward_cuda does not have a deterministic implementation, "
+        "but you set 'torch.use_deterministic_algorithms(True)'."
+    )
+torch.autograd.grad = refuse
+try:
+    fd.train(sys.argv[1], model="vgg", deterministic=True, quiet=True)
+except fd.InputError as error:
+    print(error)
+"""
+
+
+@pytest.mark.torch
+def test_a_layer_without_a_deterministic_kernel_is_named(simulated):
+    pytest.importorskip("torch")
+    said = succeed(sys.executable, "-c", WITHOUT_A_KERNEL, simulated, KERAS_BACKEND="torch")
+    assert "max_pool3d" in said and "Drop the setting deterministic" in said

@@ -49,7 +49,7 @@ class Torch(Backend):
             tensors = [variable.value for variable in variables]
             penalty = sum(step.heads.losses) + step.penalty(tensors)
             loss, totals = step.measure(outputs, labels, size, penalty)
-            slopes = torch.autograd.grad(loss, tensors, materialize_grads=True)
+            slopes = _gradient(loss, tensors)
             with torch.no_grad():
                 step.optimizer.apply(list(slopes), variables)
             return ops.convert_to_numpy(totals)
@@ -66,7 +66,7 @@ class Torch(Backend):
             samples = ops.convert_to_tensor(x).requires_grad_()
             with torch.backends.cudnn.flags(enabled=False) if is_recurrent else nullcontext():
                 total = (model(samples, training=False) * ops.convert_to_tensor(weights)).sum()
-            return ops.convert_to_numpy(torch.autograd.grad(total, samples)[0])
+            return ops.convert_to_numpy(_gradient(total, [samples])[0])
 
         return gradient
 
@@ -79,3 +79,16 @@ class Torch(Backend):
         if torch.cuda.is_available():
             return bool(torch.cuda.is_bf16_supported(including_emulation=False))
         return not torch.backends.mps.is_available()
+
+
+def _gradient(total: Any, tensors: list[Any]) -> Any:
+    try:
+        return torch.autograd.grad(total, tensors, materialize_grads=True)
+    except RuntimeError as error:  # PyTorch has no class of its own for this
+        kernel, is_lacking, _ = str(error).partition(" does not have a deterministic")
+        if not is_lacking:
+            raise
+        raise InputError(
+            f"This net needs PyTorch's {kernel}, which is not deterministic. "
+            "Drop the setting deterministic, or set KERAS_BACKEND=jax."
+        ) from None
