@@ -49,7 +49,7 @@ class Torch(Backend):
             tensors = [variable.value for variable in variables]
             penalty = sum(step.heads.losses) + step.penalty(tensors)
             loss, totals = step.measure(outputs, labels, size, penalty)
-            slopes = _gradient(loss, tensors)
+            slopes = _gradient(loss, tensors, materialize_grads=True)
             with torch.no_grad():
                 step.optimizer.apply(list(slopes), variables)
             return ops.convert_to_numpy(totals)
@@ -81,9 +81,9 @@ class Torch(Backend):
         return not torch.backends.mps.is_available()
 
 
-def _gradient(total: Any, tensors: list[Any]) -> Any:
+def _gradient(total: Any, tensors: list[Any], materialize_grads: bool = False) -> Any:
     try:
-        return torch.autograd.grad(total, tensors, materialize_grads=True)
+        return torch.autograd.grad(total, tensors, materialize_grads=materialize_grads)
     except RuntimeError as error:  # PyTorch has no class of its own for this
         kernel, is_lacking, _ = str(error).partition(" does not have a deterministic")
         if not is_lacking:
