@@ -103,3 +103,19 @@ def test_a_layer_without_a_deterministic_kernel_is_named(simulated):
     pytest.importorskip("torch")
     said = succeed(sys.executable, "-c", WITHOUT_A_KERNEL, simulated, KERAS_BACKEND="torch")
     assert "max_pool3d" in said and "Drop the setting deterministic" in said
+
+
+DETACHED = """
+import numpy as np, pytest, fmridecode, keras
+from fmridecode.decoders.neural.backends.base import backend
+layers = [keras.Input((3,)), keras.layers.Lambda(keras.ops.stop_gradient), keras.layers.Dense(2)]
+gradient = backend().input_gradient(keras.Sequential(layers))
+with pytest.raises(RuntimeError, match="used in the graph"):
+    gradient(np.ones((1, 3), np.float32), np.ones((1, 2), np.float32))
+"""
+
+
+@pytest.mark.torch
+def test_a_net_that_detaches_its_input_gets_no_gradient_of_zeros():
+    pytest.importorskip("torch")
+    succeed(sys.executable, "-c", DETACHED, KERAS_BACKEND="torch")
